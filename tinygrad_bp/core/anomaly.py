@@ -1,0 +1,73 @@
+"""A debugging mode that stops where a NaN or an infinity first appears."""
+
+import traceback
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from .modes import SCOPE, TRACE, WATCHER, Scope, setting
+from .op import Array, Op
+from .tape import Node
+from .tensor import Tensor
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """In this block, raise FloatingPointError at the first op that makes a NaN or an infinity.
+
+    The message names the op and the line of your code, in the forward or the backward pass.
+    `jit` and `fit` run eagerly meanwhile.
+    """
+    with setting(WATCHER, _Watcher()), np.errstate(all="ignore"):
+        yield
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.lines: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
+
+    def forward(self, op: Op, result: Tensor, arrays: list) -> None:
+        frames = [frame for frame, _ in traceback.walk_stack(None)]
+        # A rule may pass through infinities that a mask clears, so `backward` judges its result.
+        in_rule = any(frame.f_code.co_name == "backpropagate" for frame in frames)
+        caller = next(f for f in frames if not _is_library(Path(f.f_code.co_filename)))
+        entry = traceback.FrameSummary(caller.f_code.co_filename, caller.f_lineno, "")
+        self.lines[result.node] = line = f"{entry.filename}, line {entry.lineno}: {entry.line}"
+        fault = _fault(result.value)
+        # An infinity that was passed in, as a mask or a bound, is no fault of this op.
+        if fault and not in_rule and (fault == "NaN" or not any(map(_fault, arrays))):
+            verb = "was given" if "NaN" in map(_fault, arrays) else "made"
+            raise FloatingPointError(
+                f"{_name(op, SCOPE.get())} {verb} {fault} in the forward pass, at {line}"
+            )
+
+    def backward(self, node: Node, gradient: Array) -> None:
+        if fault := _fault(getattr(gradient, "value", gradient)):
+            line = self.lines.get(node, "a line that ran before detect_anomaly began")
+            raise FloatingPointError(
+                f"the gradient of {_name(node.op, node.scope)} made {fault} in the backward "
+                f"pass. The op is from {line}"
+            )
+
+
+def _is_library(file: Path) -> bool:
+    return file.is_relative_to(_PACKAGE) or file.is_relative_to(Path(np.__file__).parent)
+
+
+def _fault(value: Array) -> str | None:
+    if TRACE.get() is not None or np.isfinite(value).all():
+        return None
+    return "NaN" if np.isnan(value).any() else "an infinity"
+
+
+def _name(op: Op | None, scope: Scope | None) -> str:
+    """The op, and the function that the user called if that is something else."""
+    called = None
+    while scope is not None and isinstance(scope.owner, str):
+        called, scope = scope.owner, scope.parent
+    return f"{op}" if called in (None, f"{op}") else f"{op} (inside {called})"

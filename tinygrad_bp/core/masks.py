@@ -1,0 +1,53 @@
+"""Why a branch that `where` discards contributes nothing.
+
+Zeroing that branch's gradient is not enough: further back, zero times an infinite slope is NaN.
+So a mask of the live elements travels with the gradient, and clears the dead ones after each rule.
+A zero that arises in any other way gets no such help, so `sqrt(x)**2` at 0 stays an honest NaN.
+"""
+
+import numpy as np
+
+from . import primitives as ops
+from .op import Array, Op, Rule, Shape
+
+
+def masked_gradient(
+    op: Op, rule: Rule, position: int, g: Array, live: Array | None, args: list, params: dict
+) -> tuple[Array, Array | None]:
+    """Apply a rule to args = [out, *arguments]. Return the gradient and its own live elements."""
+    if op is ops.where:
+        taken = ops.broadcast_to(args[1] if position == 1 else ~args[1], shape=g.shape)
+        return rule(g, *args), taken if live is None else live & taken
+    if op.kind == "elementwise":
+        return ops.where(live, rule(g, *args, **params), 0), live
+    if op.kind == "structural":
+        return rule(g, *args, **params), rule(_ones(live), *args, **params) > 0
+    if op is ops.reduce_max:
+        live = ops.broadcast_to(
+            ops.restore_axes(live, args[1], params["axis"]), shape=args[1].shape
+        )
+        return ops.where(live, rule(g, *args, **params), 0), live
+    if op is ops.matmul:
+        out, a, b = args
+        rows, columns = (_any(live, axis) for axis in (g.ndim - 1, g.ndim - 2))
+        g = rule(g, out, ops.where(rows, a, 0), ops.where(columns, b, 0))
+        live = ops.broadcast_to(columns if position else rows, shape=g.shape)
+        return ops.where(live, g, 0), live
+    return rule(g, *args, **params), None
+
+
+def unbroadcast_mask(live: Array, shape: Shape) -> Array:
+    return live if live.shape == shape else ops.unbroadcast(_ones(live), shape) > 0
+
+
+def merge_masks(first: Array | None, second: Array | None) -> Array | None:
+    """Where two paths meet, an element is live if it is on either. None means all live."""
+    return None if first is None or second is None else first | second
+
+
+def _ones(live: Array) -> Array:
+    return ops.astype(live, dtype=np.dtype(np.float32))
+
+
+def _any(live: Array, axis: int) -> Array:
+    return ops.reduce_sum(_ones(live), axis=(axis,), keepdims=True) > 0

@@ -1,0 +1,150 @@
+"""Python's operators and NumPy's dispatch, which all lead to the primitives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import primitives as ops
+from .op import Op, Shape
+from .primitives import NUMPY
+
+Method = Callable[..., Any]
+_NO_PARAMS: dict = {}
+
+
+def _operator(op: Op) -> Method:
+    return lambda self, other: self.record(op, (self, other), _NO_PARAMS)
+
+
+def _unary(op: Op) -> Method:
+    return lambda self: self.record(op, (self,), _NO_PARAMS)
+
+
+def _arithmetic(op: Op) -> tuple[Method, Method, Method]:
+    """The plain, reflected and in-place forms of an operator."""
+    return (
+        _operator(op),
+        lambda self, other: self.record(op, (other, self), _NO_PARAMS),
+        lambda self, other: self._update(op(self, other)),
+    )
+
+
+def _equality(op: Op) -> Method:
+    return lambda self, other: (
+        NotImplemented if other is None or isinstance(other, str) else op(self, other)
+    )
+
+
+def _method(function: Any) -> Method:
+    return lambda self, *args, **options: _find(function)(self, *args, **options)
+
+
+def _reflected(function: Any) -> Method:
+    return lambda self, other: _find(function)(other, self)
+
+
+def _find(function: Any) -> Method:
+    if function not in NUMPY:
+        raise TypeError(
+            f"{getattr(function, '__module__', 'numpy')}.{function.__name__} is not supported on "
+            "Tensors. Compose it from supported calls, define it with tb.primitive, or apply it "
+            "to t.numpy() if it needs no gradient."
+        )
+    return NUMPY[function]
+
+
+class ArrayProtocols:
+    """The part of Tensor that makes it look like a NumPy array."""
+
+    __slots__ = ()
+    shape: Any
+    dtype: Any
+
+    def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
+        return _find(function)(*args, **options)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise TypeError(
+                f"numpy.{ufunc.__name__} cannot write a Tensor into an existing array. "
+                "Write `a = a + t` in place of `a += t`, or use t.numpy()."
+            )
+        if method != "__call__" or options:
+            detail = f" with {', '.join(options)}=" if method == "__call__" else f".{method}"
+            raise TypeError(f"numpy.{ufunc.__name__}{detail} is not supported on Tensors")
+        return _find(ufunc)(*args)
+
+    __add__, __radd__, __iadd__ = _arithmetic(ops.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
+    __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
+    __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _arithmetic(ops.bitwise_xor)
+    __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.right_shift)
+    __matmul__, __rmatmul__ = _method(np.matmul), _reflected(np.matmul)
+    __floordiv__, __rfloordiv__ = _method(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _method(np.remainder), _reflected(np.remainder)
+    __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
+    __gt__, __ge__ = _operator(ops.greater), _operator(ops.greater_equal)
+    __eq__, __ne__ = _equality(ops.equal), _equality(ops.not_equal)
+    __hash__ = object.__hash__
+    __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.absolute), _unary(ops.invert)
+
+    exp, log, sqrt, abs = _unary(ops.exp), _unary(ops.log), _unary(ops.sqrt), __abs__
+    sigmoid, tanh, relu = _unary(ops.sigmoid), _unary(ops.tanh), _unary(ops.relu)
+    sin, cos = _unary(ops.sin), _unary(ops.cos)
+
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    all, any, round = _method(np.all), _method(np.any), _method(np.round)
+    cumsum, cumprod, clip = _method(np.cumsum), _method(np.cumprod), _method(np.clip)
+    dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
+    squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+    take, repeat = _method(np.take), _method(np.repeat)
+    ravel = flatten = _method(np.ravel)
+
+    def astype(self, dtype: Any) -> Any:
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "biu" and dtype.char not in "fd":
+            raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}")
+        return ops.astype(self, dtype=dtype)
+
+    def copy(self) -> Any:
+        """A separate Tensor with the same value, through which gradients pass."""
+        return ops.astype(self, dtype=self.dtype)
+
+    __pos__ = copy
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return NUMPY[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Any:
+        return NUMPY[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Any:
+        return ops.transpose(self, axes=tuple(range(self.ndim))[::-1])
+
+    @property
+    def mT(self) -> Any:
+        last = self.ndim - 1
+        return ops.transpose(self, axes=(*range(last - 1), last, last - 1))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        shape: Shape = self.shape
+        if not shape:
+            raise TypeError("a scalar Tensor has no length")
+        return shape[0]

@@ -1,0 +1,123 @@
+"""The record of what was computed, and the walk back through it."""
+
+import itertools
+from collections.abc import Callable, Container
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from . import primitives as ops
+from .masks import masked_gradient, merge_masks, unbroadcast_mask
+from .modes import TRACE, WATCHER, Scope
+from .op import Array, Op
+
+CLOCK = itertools.count()
+
+
+class Node:
+    """Where a value came from. A leaf, which has no op, is an input, a parameter or a constant.
+
+    A node holds arrays but never its own Tensor, so the graph has no cycles. Backward frees the
+    arrays and leaves the rest, which is enough to draw it.
+    """
+
+    # Defaults, which spare each new node the work of setting them.
+    op: Op | None = None
+    params: dict
+    parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
+    arrays: list | None = None  # [output, *arguments], until backward frees them
+    scope: Scope | None = None
+    name: str | None = None
+    grad: Any = None
+    retains_grad = False
+    tensor: Callable[[], Any]  # a weak reference
+
+    def __init__(self, value: Array, requires_grad: bool) -> None:
+        self.shape = value.shape
+        self.dtype = value.dtype
+        self.requires_grad = requires_grad
+        self.time = next(CLOCK)  # later than that of any parent
+
+
+def ancestors(*roots: Node) -> list[Node]:
+    """The roots and every node that they came from, parents first."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+    return sorted(seen, key=lambda node: node.time)
+
+
+# Rules may pass through infinities that a mask then clears. Any that remain show in the result.
+@np.errstate(all="ignore")
+def backpropagate(
+    root: Node,
+    seed: Array,
+    *,
+    free: bool = False,
+    lift: Callable[[Array, Node], Array] | None = None,
+    within: Container[Node] | None = None,
+    wanted: Container[Node] = (),
+) -> dict[Node, Array]:
+    """Return the gradients of the leaves, of nodes that retain theirs, and of those `wanted`.
+
+    Rules run on plain arrays, unless `lift` turns each into a Tensor so that they are recorded
+    in their turn. `within` confines the walk to some nodes.
+    """
+    watcher, trace = WATCHER.get(), TRACE.get()
+    found = {}
+    pending: dict[Node, tuple[Array, Array | None]] = {root: (seed, None)}
+    queue = [(0, root)]
+    while queue:
+        # The latest node has heard from all of its consumers.
+        node = heappop(queue)[1]
+        g, live = pending.pop(node)
+        op, arrays = node.op, node.arrays
+        if op is None or node.retains_grad or node in wanted:
+            found[node] = g
+        if op is None:
+            continue
+        if trace is not None:
+            trace.check_differentiable(node)
+        if arrays is None:
+            raise RuntimeError(
+                f"backward reached a {op.name} whose values are gone. If an earlier backward "
+                "freed them, pass retain_graph=True to it, or compute the result again. If it "
+                "is the result of a jitted function, call backward inside that function."
+            )
+        if lift is not None:
+            sources = zip(arrays, [node, *node.parents], strict=True)
+            arrays = [array if source is None else lift(array, source) for array, source in sources]
+
+        for position, parent in enumerate(node.parents):
+            if parent is None or not parent.requires_grad:
+                continue
+            if within is not None and parent not in within:
+                continue
+            rule = op.rule(position)
+            if rule is None:
+                raise TypeError(f"{op.name} has no gradient rule for argument {position + 1}")
+            if live is None and op is not ops.where:
+                part, mask = rule(g, *arrays, **node.params), None
+            else:
+                part, mask = masked_gradient(op, rule, position, g, live, arrays, node.params)
+                mask = mask if mask is None else unbroadcast_mask(mask, parent.shape)
+            if part.shape != parent.shape:
+                part = ops.unbroadcast(part, parent.shape)
+            if part.dtype != parent.dtype:
+                part = ops.astype(part, dtype=parent.dtype)
+            if parent in pending:
+                earlier, earlier_mask = pending[parent]
+                part, mask = earlier + part, merge_masks(earlier_mask, mask)
+            else:
+                heappush(queue, (-parent.time, parent))
+            pending[parent] = part, mask
+            if watcher is not None:
+                watcher.backward(node, part)
+        if free:
+            node.arrays = None
+    return found

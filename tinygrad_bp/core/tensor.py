@@ -1,0 +1,403 @@
+"""Tensor: an array that remembers how it was computed."""
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from . import primitives as ops
+from .modes import GRAD, SCOPE, TRACE, WATCHER, TraceError, setting
+from .op import Array, Op, Recordable, Shape
+from .primitives import NUMPY
+from .protocols import ArrayProtocols
+from .tape import Node, backpropagate
+
+_NUMBERS = (float, int, bool)
+
+
+class Tensor(ArrayProtocols, Recordable):
+    """An array for which operators and NumPy functions record what they do.
+
+        x = Tensor([1.0, 2.0], requires_grad=True)
+        np.sum(x * x).backward()
+        x.grad  # Tensor([2., 4.])
+
+    The array inside is never written to. `assign` binds a new one, and the graph keeps the old.
+    """
+
+    __slots__ = ("__weakref__", "node", "value")
+    value: Any  # a NumPy array or scalar, or the compiler's stand-in for one
+    node: Node
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, dtype: Any = None, name: str | None = None
+    ) -> None:
+        if dtype is None and requires_grad and not hasattr(data, "dtype"):
+            dtype = np.float64
+        if isinstance(data, Tensor):
+            data._refuse_if_tracked("Tensor(t)")
+            value = current(data if dtype is None else data.detach().astype(dtype))
+        else:
+            value = _copy_in(data, dtype)
+            if (trace := TRACE.get()) is not None:
+                value = trace.constant(value)
+        _fill(self, value, False)
+        self.node.name = name
+        self.requires_grad = requires_grad
+
+    @staticmethod
+    def record(op: Op, args: tuple, params: dict) -> "Tensor":
+        """Run a primitive, and note it on the tape if a gradient may have to pass through it."""
+        trace = TRACE.get()
+        arrays: list = []
+        parents: list[Node | None] = []
+        tracked = has_scalar = False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                node = arg.node
+                arrays.append(arg.value if trace is None else trace.read(arg))
+                parents.append(node)
+                tracked = tracked or node.requires_grad
+                has_scalar = has_scalar or not node.shape
+            else:
+                if type(arg) not in _NUMBERS:
+                    arg = _copy_in(arg)
+                    has_scalar = has_scalar or not arg.shape
+                arrays.append(arg)
+                parents.append(None)
+        if has_scalar and op.kind == "elementwise" and (matched := _match_scalars(args, arrays)):
+            return Tensor.record(op, matched, params)
+
+        try:
+            out = op.forward(*arrays, **params) if trace is None else trace(op, arrays, params)
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            shapes = " and ".join(str(getattr(array, "shape", ())) for array in arrays)
+            raise ValueError(f"{op.name} failed on shapes {shapes}: {error}") from error
+
+        tracked = tracked and bool(op.rules) and out.dtype.kind == "f" and GRAD.get()
+        result = _fill(_new(Tensor), out, tracked)
+        if tracked:
+            node = result.node
+            node.op, node.params, node.parents = op, params, parents
+            node.arrays, node.scope = [out, *arrays], SCOPE.get()
+        if (watcher := WATCHER.get()) is not None:
+            watcher.forward(op, result, arrays)
+        return result
+
+    # What it is
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.node.dtype
+
+    @property
+    def name(self) -> str | None:
+        return self.node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self.node.name = name
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and self.dtype.kind != "f":
+            raise TypeError(f"only floats have gradients, not {self.dtype}; pass dtype=float")
+        if not wanted and self.node.op is not None:
+            raise RuntimeError("a computed Tensor cannot stop requiring grad; use detach()")
+        self.node.requires_grad = bool(wanted)
+
+    def requires_grad_(self, wanted: bool = True) -> "Tensor":
+        self.requires_grad = wanted
+        return self
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that backward has accumulated, as a Tensor, or None."""
+        trace = TRACE.get()
+        return self.node.grad if trace is None else trace.read_grad(self.node)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        _set_grad(self.node, None if grad is None else self._conform(grad, "gradient"))
+
+    def retain_grad(self) -> None:
+        """Make backward keep the gradient of this computed Tensor, as it does for leaves."""
+        if not self.requires_grad:
+            raise RuntimeError("retain_grad needs a Tensor that requires grad")
+        self.node.retains_grad = True
+
+    def backward(
+        self, gradient: Any = None, retain_graph: bool = False, create_graph: bool = False
+    ) -> None:
+        """Add the gradient of this Tensor to `.grad` of each leaf that it depends on.
+
+        `gradient` is the seed, which a scalar does not need. With `create_graph`, the gradients
+        can be differentiated in their turn.
+        """
+        if not self.requires_grad:
+            raise RuntimeError(
+                "backward needs a result that depends on a Tensor with requires_grad=True, "
+                "computed outside no_grad"
+            )
+        if gradient is None and self.size != 1:
+            raise ValueError(
+                f"backward on shape {self.shape} needs a seed: sum the Tensor, or pass gradient="
+            )
+        free = not (retain_graph or create_graph)
+        trace = TRACE.get()
+        for node, grad in gradients(self, gradient, create_graph, free=free).items():
+            earlier = node.grad if trace is None else trace.read_grad(node)
+            if earlier is not None:
+                with setting(GRAD, create_graph):
+                    grad = earlier + grad
+            _set_grad(node, grad)
+
+    # Changing the value
+
+    def assign(self, value: Any) -> "Tensor":
+        """Take on a new value of the same shape. No gradient passes through an assignment."""
+        if self.node.op is not None:
+            raise RuntimeError("a computed Tensor cannot be assigned to; make a new one instead")
+        store(self, self._conform(value, "value"))
+        return self
+
+    def zero_(self) -> "Tensor":
+        return self.assign(np.zeros(self.shape, self.dtype))
+
+    def detach(self) -> "Tensor":
+        """The same value, cut off from the graph."""
+        return wrap(current(self))
+
+    @property
+    def data(self) -> "Tensor":
+        """The detached value. Updating it updates this Tensor, and is not recorded."""
+        data = _fill(_new(_Data), current(self), False)
+        data.owner = self
+        return data
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.assign(value)
+
+    def _update(self, result: "Tensor") -> "Tensor":
+        """Finish an operator such as `+=`."""
+        if not result.requires_grad:
+            return self.assign(result)
+        if self.requires_grad and self.node.op is None:
+            raise RuntimeError(
+                "a leaf that requires grad cannot be updated in place while gradients are "
+                "recorded; do it under tb.no_grad(), or through .data"
+            )
+        result = self._conform(result, "value")
+        if (trace := TRACE.get()) is not None and trace.is_outside(self):
+            raise TraceError("this in-place update would keep a graph between calls; use detach()")
+        self.value, self.node = result.value, result.node
+        self.node.tensor = weakref.ref(self)
+        return self
+
+    def _conform(self, value: Any, what: str) -> "Tensor":
+        tensor = as_tensor(value)
+        if not tensor.shape and self.shape:
+            tensor = ops.broadcast_to(tensor, shape=self.shape)
+        if tensor.shape != self.shape:
+            raise ValueError(f"a Tensor of shape {self.shape} got a {what} of shape {tensor.shape}")
+        if tensor.dtype.kind == "f" != self.dtype.kind:
+            raise TypeError(f"a Tensor of {self.dtype} got a {what} of {tensor.dtype}")
+        return tensor if tensor.dtype == self.dtype else tensor.astype(self.dtype)
+
+    # Reading the value
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the value."""
+        return np.array(current(self), order="C")
+
+    def item(self) -> Any:
+        return np.asarray(current(self)).item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def _refuse_if_tracked(self, action: str) -> None:
+        node = self.node
+        has_graph = node.requires_grad and (node.op is None or node.arrays is not None)
+        if has_graph and GRAD.get():
+            raise TypeError(
+                f"{action} would cut a Tensor off from its gradient. To keep it, use NumPy's "
+                "functions: np.sin(t), np.dot(array, t), np.stack([t, t]). For the bare value, "
+                "use t.item(), t.numpy() or t.detach()."
+            )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        self._refuse_if_tracked("converting to an array")
+        return np.array(current(self), dtype)
+
+    def __float__(self) -> float:
+        self._refuse_if_tracked("converting to a float")
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        label = type(self).__name__.replace("_Data", "Tensor")
+        value = current(self)
+        if isinstance(value, np.ndarray | np.generic):
+            value = np.array2string(np.asarray(value), separator=", ", prefix=f"{label}(")
+        notes = ", dtype=float32" * (self.dtype == np.float32)
+        notes += ", requires_grad=True" * self.requires_grad
+        return f"{label}({value}{notes}{f', name={self.name!r}' if self.name else ''})"
+
+    def __reduce__(self) -> tuple:
+        if self.node.op is not None:
+            self._refuse_if_tracked("copying")
+        return type(self), (np.array(current(self)), self.requires_grad, None, self.name)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return NUMPY[operator.getitem](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError(
+            "a Tensor's elements cannot be set; build a new Tensor with np.where or "
+            "np.concatenate, or replace the whole value with assign()"
+        )
+
+
+class _Data(Tensor):
+    """What `.data` returns: it passes updates on to its owner."""
+
+    __slots__ = ("owner",)
+    owner: Tensor
+
+    def _update(self, result: Tensor) -> Tensor:
+        return self.assign(result)
+
+    def assign(self, value: Any) -> Tensor:
+        super().assign(self.owner.assign(value))
+        return self
+
+    def __reduce__(self) -> tuple:
+        return self.detach().__reduce__()
+
+
+_new: Callable[[type], Any] = object.__new__
+
+
+def _fill(tensor: Any, value: Array, requires_grad: bool) -> Any:
+    tensor.value = value
+    tensor.node = node = Node(value, requires_grad)
+    node.tensor = weakref.ref(tensor)
+    return tensor
+
+
+def _copy_in(data: Any, dtype: Any = None) -> np.ndarray:
+    """Copy the caller's data, which they may go on to change."""
+    if type(data).__name__ == "MaskedArray":  # by name, since numpy.ma is slow to import
+        raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
+    array = np.array(data, dtype)
+    if array.dtype.char not in "fd?bhilqBHILQ" or not array.dtype.isnative:
+        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {array.dtype}")
+    return array
+
+
+def _match_scalars(args: tuple, arrays: list) -> tuple | None:
+    """Give scalars the dtype of their float partner, so that `x / mask.sum()` stays float32.
+
+    Arrays outrank scalar Tensors, which outrank NumPy's scalars. None means nothing to change.
+    """
+    floats = [
+        (bool(array.shape), isinstance(arg, Tensor) or bool(array.shape), array.dtype)
+        for arg, array in zip(args, arrays, strict=True)
+        if type(array) not in _NUMBERS and array.dtype.kind == "f"
+    ]
+    if not floats:
+        return None
+    dtype = max(floats)[2]
+    matched, changed = list(args), False
+    for i, array in enumerate(arrays):
+        if type(array) not in _NUMBERS and not array.shape and array.dtype not in (dtype, bool):
+            matched[i], changed = ops.astype(args[i], dtype=dtype), True
+    return tuple(matched) if changed else None
+
+
+def _set_grad(node: Node, grad: Tensor | None) -> None:
+    if (trace := TRACE.get()) is None:
+        node.grad = grad
+    else:
+        trace.write_grad(node, grad)
+
+
+def _lift(value: Array, node: Node) -> Tensor:
+    tensor = _new(Tensor)
+    tensor.value, tensor.node = value, node
+    return tensor
+
+
+def wrap(value: Array) -> Tensor:
+    """A Tensor round an array that nobody else will write to, without a copy."""
+    return _fill(_new(Tensor), value, False)
+
+
+def as_tensor(data: Any) -> Tensor:
+    return data if isinstance(data, Tensor) else Tensor(data)
+
+
+def current(tensor: Tensor) -> Array:
+    """The array inside, or its stand-in during a trace."""
+    trace = TRACE.get()
+    return tensor.value if trace is None else trace.read(tensor)
+
+
+def load(tensor: Tensor) -> Array:
+    """The value, for arithmetic with no gradient: a bare array for speed, unless it is traced."""
+    return tensor.value if TRACE.get() is None else tensor.detach()
+
+
+def store(tensor: Tensor, value: Array) -> None:
+    """Rebind a Tensor to a result computed from `load`, with no copy and no checks."""
+    if (trace := TRACE.get()) is not None:
+        trace.write(tensor, current(as_tensor(value)))
+    else:
+        tensor.value = value.value if isinstance(value, Tensor) else value
+
+
+def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dict[Node, Tensor]:
+    """Backpropagate from a Tensor. The seed defaults to ones; `walk` goes to `backpropagate`."""
+    if seed is None:
+        seed = np.ones(output.shape, output.dtype)
+    elif np.shape(seed) != output.shape:
+        raise ValueError(f"the seed has shape {np.shape(seed)}, but the result has {output.shape}")
+    else:
+        seed = output._conform(seed, "seed")
+    if not create_graph and TRACE.get() is None:
+        found = backpropagate(output.node, getattr(seed, "value", seed), **walk)
+        return {node: wrap(grad) for node, grad in found.items()}
+    with setting(GRAD, create_graph):
+        found = backpropagate(output.node, as_tensor(seed), lift=_lift, **walk)
+        # Rules may hand one Tensor to several leaves, which must not share later updates.
+        return {node: grad.copy() for node, grad in found.items()}
