@@ -1,1 +1,37 @@
-"""A small autograd engine on NumPy."""
+"""A small autograd engine on NumPy that trains small networks in native vector code."""
+
+import importlib
+from typing import Any
+
+from . import functions, nn, optim
+from .core import (
+    Tensor,
+    TraceError,
+    composite,
+    detect_anomaly,
+    enable_grad,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    no_grad,
+    primitive,
+    value_and_grad,
+    vjp,
+)
+
+# Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
+_LAZY = {
+    "fit": "training.fit",
+    "jit": "compiler.jit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]

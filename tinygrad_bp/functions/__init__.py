@@ -1,0 +1,1 @@
+"""The wider NumPy coverage, composed from the primitives. Importing it registers each call."""

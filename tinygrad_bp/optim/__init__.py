@@ -1,0 +1,3 @@
+"""Optimisers."""
+
+from .optimizers import SGD, Adam, AdamW, Optimizer

@@ -1,0 +1,163 @@
+"""Gradient descent and its relatives, by PyTorch's formulas.
+
+All that changes between steps is a Tensor made in the constructor, so a step can be compiled.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Tensor
+from ..core.modes import TRACE
+from ..core.primitives import astype
+from ..core.tensor import load, store
+
+# Far below any gradient that matters, yet far above the subnormal numbers, which are slow.
+_NEGLIGIBLE = {np.dtype(np.float32): 2.0**-60, np.dtype(np.float64): 2.0**-500}
+
+
+class Optimizer:
+    """The loop over parameters. A subclass supplies `initial_state` and `update`."""
+
+    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+        if isinstance(params, Tensor) or not isinstance(params, Iterable):
+            raise TypeError("an optimiser takes a list of Tensors, such as model.parameters()")
+        given = list(params)
+        if not given:
+            raise ValueError("the optimiser got no parameters")
+        for p in given:
+            if not isinstance(p, Tensor) or p.node.op is not None or p.dtype.kind != "f":
+                raise TypeError(f"an optimiser can only update leaf Tensors of floats, not {p!r}")
+        self.params = list({id(p): p for p in given}.values())
+        self.state = [[Tensor(array) for array in self.initial_state(p)] for p in self.params]
+        self._lr = Tensor(0.0)
+        self.lr = lr
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate: a float, or a Tensor inside a compiled step."""
+        return self._lr.item() if TRACE.get() is None else self._lr.detach()
+
+    @lr.setter
+    def lr(self, lr: float | Tensor) -> None:
+        if not isinstance(lr, Tensor):
+            _require("lr", lr)
+        self._lr.assign(lr)
+
+    def initial_state(self, parameter: Tensor) -> list[np.ndarray]:
+        return []
+
+    def update(self, value: Array, grad: Array, lr: Array, *state: Array) -> tuple[Array, ...]:
+        """Return the parameter's new value, followed by its new state."""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        lr = self.lr
+        changes: list[tuple[Tensor, Array]] = []
+        for parameter, state in zip(self.params, self.state, strict=True):
+            if (grad := parameter.grad) is not None:
+                new = self.update(load(parameter), load(grad), lr, *map(load, state))
+                changes += zip((parameter, *state), new, strict=True)
+        for tensor, value in changes:
+            store(tensor, value)
+
+    def zero_grad(self) -> None:
+        for parameter in self.params:
+            parameter.grad = None
+
+
+class SGD(Optimizer):
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        self.momentum = _require("momentum", momentum)
+        self.weight_decay = _require("weight_decay", weight_decay)
+        self.nesterov = nesterov
+        super().__init__(params, lr)
+
+    def initial_state(self, parameter: Tensor) -> list[np.ndarray]:
+        return [np.zeros_like(parameter.value)]
+
+    def update(self, value: Array, grad: Array, lr: Array, *state: Array) -> tuple[Array, ...]:
+        (velocity,) = state
+        if self.weight_decay:
+            grad = grad + self.weight_decay * value
+        if self.momentum:
+            velocity = _flushed(self.momentum * velocity + grad)
+            grad = grad + self.momentum * velocity if self.nesterov else velocity
+        return value - lr * grad, velocity
+
+
+class Adam(Optimizer):
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.betas = tuple(_require("each beta", beta, below=1) for beta in betas)
+        self.eps = _require("eps", eps)
+        self.weight_decay = _require("weight_decay", weight_decay)
+        super().__init__(params, lr)
+
+    def initial_state(self, parameter: Tensor) -> list[np.ndarray]:
+        zeros = np.zeros_like(parameter.value)
+        return [zeros, zeros, np.zeros(()), np.zeros(())]
+
+    def decay(self, value: Array, grad: Array, lr: Array) -> tuple[Array, Array]:
+        return value, grad + self.weight_decay * value
+
+    def update(self, value: Array, grad: Array, lr: Array, *state: Array) -> tuple[Array, ...]:
+        mean, square, mean_weight, square_weight = state
+        first, second = self.betas
+        if self.weight_decay:
+            value, grad = self.decay(value, grad, lr)
+        mean = _flushed(first * mean + (1 - first) * grad)
+        square = second * square + (1 - second) * grad * grad + _NEGLIGIBLE[grad.dtype] ** 2
+        # The same averages of a constant 1 are the bias corrections, 1 - beta**steps.
+        mean_weight = first * mean_weight + (1 - first)
+        square_weight = second * square_weight + (1 - second)
+        root = square_weight**0.5
+        rate = astype(lr * root / mean_weight, dtype=value.dtype)
+        eps = astype(self.eps * root, dtype=value.dtype)
+        value = value - rate * mean / (np.sqrt(square) + eps)
+        return value, mean, square, mean_weight, square_weight
+
+
+class AdamW(Adam):
+    """Adam, with weight decay applied to the weights and not to their gradients."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def decay(self, value: Array, grad: Array, lr: Array) -> tuple[Array, Array]:
+        return value * (1 - lr * self.weight_decay), grad
+
+
+def _flushed(moment: Array) -> Array:
+    """Round away what is left of a moment that has decayed for long, before it turns subnormal."""
+    negligible = _NEGLIGIBLE[moment.dtype]
+    return (moment + negligible) - negligible
+
+
+def _require(name: str, value: float, below: float = np.inf) -> float:
+    if not 0 <= value < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+    return float(value)
