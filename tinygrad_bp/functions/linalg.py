@@ -1,0 +1,189 @@
+"""numpy.linalg: norms, which are compositions, and the ops that call LAPACK."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import Array, Op, Tensor, implements
+from ..core.dispatch import Axis, axes_of
+from ..core.primitives import keep, select
+from .common import floating, root, safe_scale
+from .shapes import expand_dims, moveaxis, squeeze
+
+# Solving
+
+
+def _solve_left(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return -_solve(a.mT, g) @ out.mT
+
+
+_solve: Op = Op("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: _solve(a.mT, g))
+_inv = Op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+
+
+@implements(np.linalg.solve)
+def solve(a: Array, b: Array) -> Tensor:
+    a, b = floating(a), floating(b)
+    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+
+
+@implements(np.linalg.inv)
+def inv(a: Tensor) -> Tensor:
+    return _inv(a)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Tensor, n: int) -> Tensor:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}")
+    if not isinstance(n, int | np.integer):
+        raise TypeError(f"matrix_power needs an integer exponent, not {n!r}")
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return a.copy() if n else select(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+# Determinants
+
+
+def _product_of_others(x: np.ndarray) -> np.ndarray:
+    return np.where(np.eye(x.shape[-1], dtype=bool), 1, x[..., None, :]).prod(-1)
+
+
+def _cofactor_matrix(a: np.ndarray) -> np.ndarray:
+    """det(a) * inv(a).T, by a route that singular matrices can take too."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    a, factor = np.where(finite, a, 0), np.where(finite, 1, a.dtype.type(np.nan))
+    # The SVD is accurate only relative to the largest element, so level the rows and columns.
+    for axis in (-1, -2):
+        scale = np.abs(a).max(axis, keepdims=True, initial=0)
+        scale[scale == 0] = 1
+        a = a / scale
+        factor = factor * _product_of_others(scale.squeeze(axis)).reshape(scale.shape)
+    u, s, vt = np.linalg.svd(a)
+    orientation = np.sign(np.linalg.det(u @ vt))[..., None, None]
+    return factor * orientation * (u * _product_of_others(s)[..., None, :] @ vt)
+
+
+def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
+    # A cofactor is linear in each row but its own, so put each row of g in place in turn.
+    row = np.eye(a.shape[-1], dtype=bool)[:, :, None]
+    return keep(~row, _cofactors(select(row, g[..., None, :, :], a[..., None, :, :]))).sum(-3)
+
+
+_cofactors: Op = Op("cofactors", _cofactor_matrix, _cofactors_rule)
+_det = Op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a))
+_det_sign = Op("slogdet", lambda a: np.linalg.slogdet(a).sign)
+_log_det = Op(
+    "slogdet",
+    lambda a: np.linalg.slogdet(a).logabsdet,
+    lambda g, out, a: g[..., None, None] * _inv(a).mT,
+)
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+@implements(np.linalg.det)
+def det(a: Tensor) -> Tensor:
+    return _det(a)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Tensor) -> SlogdetResult:
+    return SlogdetResult(_det_sign(a), _log_det(a))
+
+
+# Factorisations
+
+
+def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
+    # NumPy reads only the lower triangle, so that is where the whole gradient goes.
+    n = a.shape[-1]
+    lower = np.tri(n, dtype=a.dtype) - np.eye(n, dtype=a.dtype) / 2
+    inner = lower * (out.mT @ keep(lower > 0, g))
+    return lower * _solve(out.mT, _solve(out.mT, inner + inner.mT).mT)
+
+
+_cholesky = Op("cholesky", np.linalg.cholesky, _cholesky_rule)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
+    return _cholesky(a.mT).mT if upper else _cholesky(a)
+
+
+def _eigenvalues_rule(g: Array, out: Array, a: Array) -> Array:
+    vectors = _eigenvectors(a)
+    return vectors * g[..., None, :] @ vectors.mT
+
+
+def _eigenvectors_rule(g: Array, out: Array, a: Array) -> Array:
+    values = _eigenvalues(a)[..., None, :]
+    gaps = values - values.mT
+    apart = abs(gaps) > 100 * np.finfo(a.dtype).eps * abs(values).max(-1, keepdims=True)
+    return out @ keep(apart, out.mT @ g / select(apart, gaps, 1)) @ out.mT
+
+
+# These two serve the matrix norms, and only ever see symmetric matrices.
+_eigenvalues: Op = Op("eigenvalues", np.linalg.eigvalsh, _eigenvalues_rule)
+_eigenvectors: Op = Op("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvectors_rule)
+
+
+def _singular_values(a: Tensor) -> Tensor:
+    """They are the largest eigenvalues of the symmetric matrix [[0, a], [a.T, 0]]."""
+    rows, columns = a.shape[-2:]
+    corner = np.pad(a, [(0, 0)] * (a.ndim - 2) + [(0, columns), (rows, 0)])
+    return abs(_eigenvalues(corner + corner.mT)[..., max(rows, columns) :])
+
+
+# Norms
+
+
+@implements(np.linalg.norm)
+def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    x = floating(x)
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise ValueError(f"a norm is taken over one axis or two, not axes {axes} of {x.shape}")
+    if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
+        result = _vector_norm(x, 2, axes)
+    else:
+        result = (_vector_norm if len(axes) == 1 else _matrix_norm)(x, ord, axes)
+    return result if keepdims else squeeze(result, axes)
+
+
+def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
+    if isinstance(p, str):
+        raise ValueError(f"vectors have no norm of order {p!r}")
+    if p == 0:
+        return (x != 0).sum(axes, x.dtype, keepdims=True)
+    if p == 1 or not x.size:
+        return abs(x).sum(axes, keepdims=True)
+    extreme = np.max if p > 0 else np.min
+    if abs(p) == np.inf:
+        return extreme(abs(x), axes, keepdims=True)
+    leading = extreme(abs(x.detach()), axes, keepdims=True)
+    if p == 2:
+        scale = safe_scale(leading)
+        return root(np.square(x * scale).sum(axes, keepdims=True)) / scale
+    # Dividing by the leading element keeps the powers in range.
+    x = x / select((leading > 0) & (leading < np.inf), leading, 1)
+    powers = x**p if p > 0 and p % 2 == 0 else root(abs(x), 1 / p)
+    return root(powers.sum(axes, keepdims=True), p) * leading
+
+
+def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
+    if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
+        raise ValueError(f"matrices have no norm of order {ord!r}")
+    x = moveaxis(x, axes, (-2, -1))
+    sizes = (
+        _singular_values(x) if ord in ("nuc", 2, -2) else abs(x).sum(-2 if abs(ord) == 1 else -1)
+    )
+    combine = np.sum if ord == "nuc" else np.max if ord > 0 else np.min
+    return expand_dims(combine(sizes, -1), axes)
