@@ -23,6 +23,7 @@ from .core import (
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
     "fit": "training.fit",
+    "gradcheck": "check.gradcheck",
     "jit": "compiler.jit",
 }
 

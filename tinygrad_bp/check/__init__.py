@@ -1,0 +1,1 @@
+"""Checks on derivatives: of Tensor functions, and of backprop that was written by hand."""

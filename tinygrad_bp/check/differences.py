@@ -1,0 +1,41 @@
+"""Finite differences that know how far they can be trusted."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Slope(NamedTuple):
+    value: float
+    rounding: float  # how much of the value may be rounding error
+    error: float  # that, and an estimate of what curvature adds
+    jump: float  # the slope on the right less the slope on the left; 0 where f is smooth
+
+    @property
+    def is_kink(self) -> bool:
+        return abs(self.jump) > max(self.error, 1e-4 * abs(self.value))
+
+
+@np.errstate(all="ignore")
+def measure(change: Callable[[float], Any], step: float, noise: float) -> Slope:
+    """The slope at 0 of `change(t)`, which is f(x + t) - f(x) and may be off by `noise`."""
+    left, near_left, near_right, right = (change(step * t) for t in (-1, -0.5, 0.5, 1))
+    wide, narrow = (right - left) / (2 * step), (near_right - near_left) / step
+    rounding = 3 * noise / step
+    # Halving the step quarters the error of a central difference, and halves the gap between the
+    # one-sided ones. What remains of that gap at step 0 is a kink.
+    return Slope(
+        value=float(narrow + (narrow - wide) / 3),
+        rounding=rounding,
+        error=float(abs(narrow - wide) + rounding),
+        jump=float((4 * (near_right + near_left) - (right + left)) / step),
+    )
+
+
+def measure_carefully(change: Callable[[float], Any], at: float, noise: float) -> Slope:
+    """Try steps of every size, for a point near a kink, a pole or the edge of the domain."""
+    sizes = {max(abs(at), 1.0), abs(at) or 1.0}
+    steps = [size * 8.0**-power for size in sizes for power in range(2, 14)]
+    slopes = [measure(change, step, noise) for step in steps]
+    return min(slopes, key=lambda slope: np.nan_to_num(slope.error + abs(slope.jump), nan=np.inf))
