@@ -1,0 +1,1 @@
+"""Diagrams of graphs and networks, and charts."""
