@@ -26,6 +26,7 @@ _LAZY = {
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
     "jit": "compiler.jit",
+    "read_table": "tables.read",
 }
 
 

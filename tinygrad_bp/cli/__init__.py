@@ -1,0 +1,37 @@
+"""The `tinygrad-bp` command. Each subcommand has a file, and imports heavy packages as it runs."""
+
+import io
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from .common import say
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """Run a command. Bad input ends it with one plain message and exit code 2."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", True)
+                return super().invoke(context)
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except (ValueError, TypeError, OSError, FloatingPointError) as error:
+            say(f"Error: {error}", err=True)
+        except MemoryError:
+            say("Error: there is not enough memory for this table and network", err=True)
+        context.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def main() -> None:
+    """Train small neural networks on tables, and use them."""
+
+
+# One line for each command.

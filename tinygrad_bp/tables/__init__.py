@@ -1,0 +1,1 @@
+"""From a table as it was saved to a trained predictor, its file and its report."""

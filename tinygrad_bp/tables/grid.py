@@ -1,0 +1,216 @@
+"""From a file's bytes to a grid of its cells, with no meaning given to them yet."""
+
+import csv
+import io
+import itertools
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import chardet
+import clevercsv
+import numpy as np
+import python_calamine as calamine
+
+from .text import key, listed, quoted
+
+MAX_BYTES = 2 * 10**9
+MAX_COLUMNS = 20_000
+MAX_CELLS = 200_000_000
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+# With more candidates than these, most small cp1252 files are misread.
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "gb18030",
+    "cp1252",
+]
+_UNSAVED_FORMULA = re.compile(
+    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+
+
+@dataclass
+class Grid:
+    cells: np.ndarray  # objects, (rows, columns); an empty cell is ""
+    rows: np.ndarray  # each row's number in the file, from 1
+    lengths: np.ndarray | None  # the fields on each line of a text file
+    form: str  # how the file was read, in words
+    separator: str | None = None
+
+
+def read_grid(path: Path, sheet: str | None, encoding: str | None, separator: str | None) -> Grid:
+    try:
+        size = path.stat().st_size
+        _check_limit(size, MAX_BYTES, "bytes")
+        data = path.read_bytes()
+    except OSError as error:
+        raise type(error)(f"cannot read {path}: {error.strerror}") from error
+    if not data:
+        raise ValueError("the file is empty")
+    # By content, because many programs export plain text under the name .xls.
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        try:
+            return _read_workbook(data, sheet)
+        except (calamine.CalamineError, zipfile.BadZipFile) as error:
+            raise ValueError(f"the workbook is damaged, locked or not one: {error}") from error
+    if sheet is not None:
+        raise ValueError("a text file has no sheets; leave out --sheet")
+    return _read_text(data, encoding, separator)
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"it has {count:,} {what} or more, and the limit is {limit:,}")
+
+
+def _check_shape(rows: int, columns: int) -> None:
+    _check_limit(columns, MAX_COLUMNS, "columns")
+    _check_limit(rows * columns, MAX_CELLS, "cells")
+
+
+def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid:
+    if encoding is None:
+        guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))
+        encoding = guess["encoding"]
+        if encoding is None:
+            raise ValueError("it is neither text nor a workbook")
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise ValueError(f"there is no encoding called {quoted(encoding)}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not {encoding} text; give its --encoding") from None
+    lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+    del text
+    if separator is not None and separator not in SEPARATORS:
+        raise ValueError(f"the separator must be one of {listed(SEPARATORS)}")
+    separator = separator or _sniff(lines)
+
+    blocks, numbers, lengths = [], [], []
+    records = _records(lines, SEPARATORS[separator])
+    # In blocks, so that the garbage collector never has a million lists to walk.
+    while batch := list(itertools.islice(records, 500)):
+        numbers += [number for number, _ in batch]
+        lengths += [len(fields) for _, fields in batch]
+        width = max(lengths[-len(batch) :])
+        _check_shape(len(lines), width)
+        blocks.append(np.array([f + [""] * (width - len(f)) for _, f in batch], dtype=object))
+    cells = np.full((len(numbers), max(lengths, default=0)), "", dtype=object, order="F")
+    for index, block in enumerate(blocks):
+        cells[index * 500 : (index + 1) * 500, : block.shape[1]] = block
+    form = f"{encoding.lower()}, {separator}-separated"
+    return Grid(cells, np.array(numbers), np.array(lengths), form, separator)
+
+
+def _sniff(lines: list[str]) -> str:
+    sample, size = [], 0
+    # From the end, where no title rows are.
+    for line in itertools.islice(filter(re.compile(r"\w").search, reversed(lines)), 60):
+        sample.append(re.sub(" +", " ", line.strip(" \n"))[:20_000])
+        if (size := size + len(sample[-1])) > 20_000 and len(sample) > 2:
+            break
+    text = "\n".join(reversed(sample))
+    dialect = clevercsv.Detector().detect(text, delimiters=list(SEPARATORS.values()))
+    if dialect is None and text:
+        raise ValueError("cannot tell what separates its columns; give the --separator")
+    names = {mark: name for name, mark in SEPARATORS.items()}
+    return names.get(dialect.delimiter or ",", "comma") if dialect else "comma"
+
+
+def _records(lines: list[str], mark: str) -> Iterator[tuple[int, list[str]]]:
+    """The fields of each record, with the line on which it starts."""
+    if mark == " ":
+        tidy = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    else:
+        padding = re.compile(f'(?<=[^"{mark}]") +(?=[{mark}\n])')
+        tidy = (padding.sub("", line) if '" ' in line else line for line in lines)
+    reader = csv.reader(tidy, delimiter=mark, skipinitialspace=True, strict=True)
+    start = 1
+    try:
+        for fields in reader:
+            yield start, fields
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"row {start} has a stray or unclosed quote mark ({error})") from None
+
+
+def _read_workbook(data: bytes, wanted: str | None) -> Grid:
+    unsaved = _inspect_archive(data) if data.startswith(b"PK") else set()
+    book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+    sheet = book.get_sheet_by_name(_choose_sheet(book, wanted))
+    cells = np.array(sheet.to_python(skip_empty_area=False) or [[]], dtype=object)
+    if unsaved:
+        _refuse_unsaved_formulas(data, sheet.name, cells)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        if top < len(cells) and left < cells.shape[1]:
+            cells[top : bottom + 1, left] = cells[top, left]
+    others = [name for name in book.sheet_names if name != sheet.name]
+    form = f"sheet {quoted(sheet.name)}" + (f", not {listed(others, 3)}" if others else "")
+    return Grid(cells, np.arange(1, len(cells) + 1), None, form)
+
+
+def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
+    """The sheet asked for, by name or number; else the first of numbers; else the largest."""
+    names = book.sheet_names
+    if wanted is not None:
+        choices = {str(number): name for number, name in enumerate(names, 1)}
+        choices |= {key(name): name for name in names}
+        if key(wanted) not in choices:
+            raise ValueError(f"there is no sheet {quoted(wanted)}; it has {listed(names)}")
+        return choices[key(wanted)]
+    sizes = {}
+    for about in book.sheets_metadata:
+        if about.typ == calamine.SheetTypeEnum.WorkSheet:
+            if about.visible != calamine.SheetVisibleEnum.Visible:
+                continue
+            sheet = book.get_sheet_by_name(about.name)
+            top = sheet.to_python(nrows=50)
+            if any(sum(type(cell) in (int, float) for cell in row) > 1 for row in top):
+                return about.name
+            sizes[about.name] = sheet.height * sheet.width
+    if not sizes:
+        raise ValueError("the workbook has no visible sheet")
+    return max(sizes, key=sizes.__getitem__)
+
+
+def _inspect_archive(data: bytes) -> set[bytes]:
+    """Refuse a workbook too large to unpack. Return its formula cells that have no value."""
+    from openpyxl.utils import column_index_from_string
+
+    unsaved = set()
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        _check_limit(sum(part.file_size for part in archive.filelist), MAX_BYTES, "bytes unpacked")
+        for name in archive.namelist():
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                xml = archive.read(name)
+                if b"</f>" in xml:
+                    unsaved.update(_UNSAVED_FORMULA.findall(xml))
+                # One cell far to the right and down makes the reader allocate all between.
+                if far := set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', xml)):
+                    last = max(map(int, re.findall(rb'<row r="(\d+)"[^>/]*>', xml)), default=1)
+                    _check_shape(last, max(column_index_from_string(c.decode()) for c in far))
+    return unsaved
+
+
+def _refuse_unsaved_formulas(data: bytes, sheet: str, cells: np.ndarray) -> None:
+    """Such a formula reads as an empty cell. Only the slower openpyxl can see it."""
+    import openpyxl
+
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True)
+    for cell in itertools.chain.from_iterable(book[sheet].iter_rows()):
+        if cell.data_type == "f":
+            value = cells[cell.row - 1 : cell.row, cell.column - 1 : cell.column]
+            if (value == "").all():
+                raise ValueError(
+                    f"row {cell.row}, column {cell.column_letter} is a formula with no saved "
+                    "value; open the workbook in a spreadsheet program and save it again"
+                )

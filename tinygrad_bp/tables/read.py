@@ -1,0 +1,328 @@
+"""The one reader of tables: a file's cells, and each column as numbers or as labels."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .grid import read_grid
+from .layout import find_table
+from .text import as_text, counted, key, listed, quoted
+from .values import GAPS, NUMBER_GAPS, is_date, read_number
+
+# Digits that are a code and no amount: 007, or more than a float holds.
+_CODE = re.compile(r"0\d+|\d{17,}")
+_USUAL_GAPS = ["", "NA", "N/A", "?", "null", "NULL"]
+
+
+def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+    """Read a workbook or a text table as it was saved.
+
+    Columns of numbers are float64, the others are text, and gaps are NaN. `attrs["notes"]` lists
+    what was decided on the way. The options are those of `open_table`.
+    """
+    table = open_table(path, **options)
+    frame = pd.DataFrame({name: table.values(name) for name in table.names})
+    frame.attrs["notes"] = table.notes
+    return frame
+
+
+def open_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+    missing: Mapping[str, Any] | None = None,
+) -> "Table":
+    """Find the table in a file. Its columns are converted, or refused, only when asked for.
+
+    `sheet` is a name, or a number from 1. `decimal` is "point" or "comma". `header` is the
+    header's row number, or 0 for none. `missing` maps a column to a value, or a list of values,
+    that marks a gap in it.
+    """
+    if decimal not in (None, "point", "comma"):
+        raise ValueError(f"decimal must be 'point' or 'comma', not {decimal!r}")
+    path = Path(path)
+    try:
+        grid = read_grid(path, None if sheet is None else str(sheet), encoding, separator)
+        layout = find_table(grid, header)
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+    rows, columns = layout.cells.shape
+    read = f"Read {path.name} ({grid.form}): {counted(rows, 'row')}, {counted(columns, 'column')}."
+    notes = [read, *layout.notes]
+    table = Table(layout.cells, path.name, layout.named, notes, decimal, grid.separator)
+    for name, values in (missing or {}).items():
+        table.mark_missing(name, values if isinstance(values, list | tuple | set) else [values])
+    return table
+
+
+@dataclass
+class _Parsed:
+    """A column's cells, read as numbers under each decimal mark."""
+
+    point: np.ndarray
+    comma: np.ndarray
+    text: np.ndarray  # which cells are neither numbers nor gaps
+
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell can only be read with."""
+        point, comma = ~np.isnan(self.point), ~np.isnan(self.comma)
+        only = {"point": point & ~comma, "comma": comma & ~point}
+        return {mark for mark, cells in only.items() if cells.any()}
+
+
+@dataclass
+class Table:
+    cells: pd.DataFrame  # as they were saved, indexed by their row numbers in the file
+    source: str = "the table"
+    named: bool = True
+    notes: list[str] = field(default_factory=list)
+    decimal: str | None = None
+    separator: str | None = None
+    missing: dict[str, list[Any]] = field(default_factory=dict)
+    _parsed: dict[str, _Parsed] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, source: Any, **options: Any) -> "Table":
+        """A Table from a path, or from anything that makes a DataFrame."""
+        if isinstance(source, Table):
+            return source
+        if isinstance(source, str | os.PathLike):
+            return open_table(source, **options)
+        frame = pd.DataFrame(source)
+        named = not isinstance(frame.columns, pd.RangeIndex)
+        names = [as_text(name if named else name + 1) for name in frame.columns]
+        if twins := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"the table has more than one column named {listed(twins)}")
+        cells = frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
+        return cls(cells, named=named, **options)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def find(self, name: str) -> str:
+        """The column that a user means by `name`, whatever its letter case and padding."""
+        if name in self.cells.columns:
+            return name
+        found = self._names_by_key.get(key(name), [])
+        if len(found) > 1:
+            raise ValueError(f"{self.source}: {quoted(name)} could be any of {listed(found)}")
+        if not found:
+            raise ValueError(
+                f"{self.source} has no column {quoted(name)}; it has {listed(self.names, 30)}"
+            )
+        return found[0]
+
+    def mark_missing(self, name: str, values: Iterable[Any]) -> None:
+        name = self.find(name)
+        self.missing.setdefault(name, []).extend(values)
+        self._parsed.pop(name, None)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def kind(self, name: str) -> str:
+        """One of "number", "date" and "text". A number column may yet hold a stray word."""
+        parsed, cells = self._parse(name), self._column(name)
+        is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
+        words, count = cells[parsed.text], int(is_number.sum())
+        if not len(words):
+            whole = np.all(parsed.point[is_number] % 1 == 0) if count else False
+            if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
+                return "text"
+            return "number"
+        sample = words[:: len(words) // 200 + 1]
+        if len(words) > count and sum(map(is_date, sample)) > 0.8 * len(sample):
+            return "date"
+        numbers, spellings = len(pd.unique(cells[is_number])), len(pd.unique(words))
+        common = len(words) >= max(3, 0.05 * count)
+        mostly_words = len(words) > count and numbers <= max(spellings, 2)
+        levels = common and numbers <= 12 and np.all(parsed.point[is_number] % 1 == 0)  # 1, 2, 3+
+        codes = common and spellings > 10 and len(words) > 0.15 * count  # 113803, PC 17599
+        return "text" if mostly_words or levels or codes else "number"
+
+    def values(self, name: str) -> Any:
+        """A column as whichever it holds: numbers, or text."""
+        if self.kind(name) == "number":
+            return self.numbers(name)
+        return pd.Series(np.asarray(self.labels(name), dtype=object))
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as float64, with NaN for its gaps."""
+        parsed = self._parse(name)
+        self.refuse(
+            name,
+            parsed.text,
+            "is not a number; correct it, or give --missing COLUMN=VALUE if it marks a gap",
+        )
+        values = np.where(np.isnan(parsed.point), parsed.comma, parsed.point)
+        self.refuse(name, np.isinf(values), "is not a finite number")
+        # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
+        doubtful = np.abs(np.nan_to_num(parsed.point - parsed.comma)) > 0
+        if doubtful.any() and self._decimal_mark(name, doubtful) == "comma":
+            values = np.where(doubtful, parsed.comma, values)
+        for gap in filter(None, map(read_number, self.missing.get(name, []))):
+            values[values == (gap.comma if np.isnan(gap.point) else gap.point)] = np.nan
+        return values
+
+    def labels(self, name: str, known: Collection[str] = ()) -> pd.Categorical:
+        """A column as text, each label in its commonest spelling or as it is in `known`."""
+        codes, distinct = pd.factorize(self._column(name))
+        counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+        keys, texts = [key(cell) for cell in distinct], [as_text(cell) for cell in distinct]
+        spelling = {keys[code]: texts[code] for code in np.argsort(-counts, kind="stable")[::-1]}
+        spelling |= {key(label): label for label in known}
+        gaps = GAPS - _labels_like_gaps(spelling) - set(map(key, known))
+        gaps |= set(map(key, self.missing.get(name, [])))
+        order = {k: code for code, k in enumerate(sorted(spelling.keys() - gaps, key=_natural))}
+        if merged := {t for k, t in zip(keys, texts, strict=True) if k in order} - {
+            *spelling.values()
+        }:
+            example = min(merged)
+            self.note(
+                f"In {quoted(name)}, {quoted(example)} counts as {quoted(spelling[key(example)])}"
+                + (f", and so on for {len(merged) - 1} more." if len(merged) > 1 else ".")
+            )
+        recoded = np.array([order.get(k, -1) for k in keys] + [-1])[codes]
+        return pd.Categorical.from_codes(recoded, pd.Index([spelling[k] for k in order], object))
+
+    def days(self, name: str) -> np.ndarray:
+        """A column of dates as days since 1970, with NaN for its gaps."""
+        labels = self.labels(name)
+        texts = labels.categories.str.replace("[年月]", "-", regex=True).str.rstrip("日-")
+        year_first = texts.str.match(r"\d{4}").all()
+        readings = []
+        for day_first in [False] if year_first else [False, True]:
+            dates = pd.to_datetime(
+                texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True
+            )
+            days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+            readings.append(np.append(days, np.nan)[labels.codes])
+        self.refuse(name, np.isnan(readings[0]) & (labels.codes >= 0), "is not a date")
+        parts = texts.str.extract(r"^(\d\d?)\D(\d\d?)\D").astype(float)
+        day_first, month_first = (parts > 12).any()
+        if day_first == month_first:
+            differ = np.nan_to_num(readings[0] - readings[-1]) != 0
+            self.refuse(name, differ, "could be day first or month first; write it as 2024-01-31")
+        return readings[-1 if day_first else 0]
+
+    def refuse(self, name: str, faulty: np.ndarray, reason: str) -> None:
+        """Raise about the first faulty cell of a column, if there is one."""
+        if faulty.any():
+            row, count = int(faulty.argmax()), int(faulty.sum())
+            raise ValueError(
+                f"{self.source}, row {self.cells.index[row]}, column {quoted(name)}"
+                + (f" (and {counted(count - 1, 'more row')})" if count > 1 else "")
+                + f": {quoted(self._column(name)[row])} {reason}"
+            )
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.names:
+            names.setdefault(key(name), []).append(name)
+        return names
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        parsed = map(self._parse, self.names)
+        return {mark for column in parsed if column.text.mean() < 0.5 for mark in column.marks()}
+
+    def _column(self, name: str) -> np.ndarray:
+        return self.cells[name].to_numpy()
+
+    def _parse(self, name: str) -> _Parsed:
+        if name not in self._parsed:
+            gaps = NUMBER_GAPS | {key(v) for v in self.missing.get(name, []) if not read_number(v)}
+            self._parsed[name] = _parse(self._column(name), gaps)
+        return self._parsed[name]
+
+    def _decimal_mark(self, name: str, doubtful: np.ndarray) -> str:
+        """The mark that the column shows; else the one given; else the one that the table shows."""
+        own = self._parse(name).marks()
+        if len(own) == 1:
+            return own.pop()
+        if self.decimal:
+            return self.decimal
+        example = as_text(self._column(name)[doubtful.argmax()])
+        marks = own or self._marks
+        if not own and "." in example and marks != {"comma"}:
+            return "point"
+        if not own and "." in example and doubtful[~np.isnan(self._parse(name).point)].all():
+            # Three decimals throughout are as likely as thousands, and only programs that write
+            # a decimal point put commas between columns.
+            marks = {"point"} if self.separator == "comma" else set()
+        if len(marks) != 1:
+            self.refuse(
+                name, doubtful, "may hold decimals or thousands; give --decimal point or comma"
+            )
+        (mark,) = marks
+        self.note(
+            f"In {quoted(name)}, {quoted(example)} is read with a decimal {mark}; "
+            "--decimal changes that."
+        )
+        return mark
+
+
+def _parse(cells: np.ndarray, gaps: Collection[str]) -> _Parsed:
+    if cells.dtype.kind in "fiu":
+        values = cells.astype(float)
+        return _Parsed(values, values, np.zeros(len(cells), bool))
+    if (plain := _parse_plain(cells)) is not None:
+        return plain
+    codes, distinct = pd.factorize(cells)
+    readings = np.full((len(distinct) + 1, 2), np.nan)  # the last is for pandas' own gaps
+    text = np.zeros(len(readings), bool)
+    for code, cell in enumerate(distinct):
+        if (number := read_number(cell)) and not (np.isinf(number.point) and key(cell) in gaps):
+            readings[code] = number
+        else:
+            text[code] = key(cell) not in gaps
+    return _Parsed(readings[codes, 0], readings[codes, 1], text[codes])
+
+
+def _parse_plain(cells: np.ndarray) -> _Parsed | None:
+    """The quick way, for text that float() reads and that plainly has a decimal point."""
+    try:
+        joined = "\n".join(cells)
+        # float() also takes 1_000 and infinity.
+        if "_" in joined or not re.search(r"\.(?!\d{3}\s*$)\d|^0\.\d", joined, re.MULTILINE):
+            return None
+        values = np.where(pd.Index(cells, object).isin(_USUAL_GAPS), "nan", cells).astype(float)
+    except (TypeError, ValueError):
+        return None
+    if np.isinf(values).any():
+        return None
+    return _Parsed(values, np.broadcast_to(np.nan, len(cells)), np.zeros(len(cells), bool))
+
+
+def _labels_like_gaps(spelling: Mapping[str, str]) -> set[str]:
+    """Gaps that their company shows to be labels: - beside +, NA beside EU, and sodium."""
+    others = [text for k, text in spelling.items() if k not in GAPS]
+    labels = {"-", "--"} if "+" in spelling else set()
+    if spelling.get("na") == "Na" or (
+        others and all(re.fullmatch("[A-Z]{2}", text) and text != "NO" for text in others)
+    ):
+        labels.add("na")
+    return labels
+
+
+def _natural(label: str) -> tuple[bool, int, str]:
+    """Sorts whole numbers by size, before other labels."""
+    return (False, len(label), label) if label.isdecimal() else (True, 0, label)

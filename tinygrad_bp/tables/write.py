@@ -1,0 +1,97 @@
+"""Writing tables as CSV or xlsx, so that text stays text in a spreadsheet."""
+
+import csv
+import io
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..files import replacing
+from .text import printable
+from .values import read_number
+
+_FORMULA_START = re.compile(r"(?:^|\n)\s*(?:[=@]|[+-](?![\d.]+(?:[eE][+-]?\d+)?(?:\n|$)))")
+
+
+def check_table_path(path: str | os.PathLike[str]) -> str:
+    """The suffix of a path that a table can be written to."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".csv", ".tsv", ".xlsx"):
+        raise ValueError(f"cannot write a table to {path}: use .csv, .tsv or .xlsx")
+    return suffix
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], sheet: str = "Sheet1") -> None:
+    """Write a DataFrame, without its index, in the format that the suffix names."""
+    suffix = check_table_path(path)
+    if suffix == ".xlsx":
+        write_workbook({sheet: frame}, path)
+        return
+    text = csv_text(frame, "\t" if suffix == ".tsv" else ",")
+    with replacing(path) as scratch:
+        # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+        scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
+
+
+def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
+    """CSV in which an apostrophe goes before any text that would run as a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
+    writer.writerow([_guarded(str(name)) for name in frame.columns])
+    for start in range(0, len(frame), 20_000):
+        block = frame.iloc[start : start + 20_000]
+        writer.writerows(zip(*(_csv_cells(column) for _, column in block.items()), strict=True))
+    return text.getvalue()
+
+
+def _csv_cells(column: pd.Series) -> list[Any]:
+    cells = column.to_numpy(object, na_value="").tolist()
+    if column.dtype.kind in "fiub" or not _FORMULA_START.search("\n".join(map(str, cells))):
+        return cells
+    return [_guarded(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _guarded(text: str) -> str:
+    start = text.lstrip()[:1]
+    harmless = start not in ("=", "+", "-", "@") or not text.strip("+- ") or read_number(text)
+    return text if harmless else "'" + text
+
+
+def write_workbook(sheets: Mapping[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write an xlsx file with one DataFrame on each sheet."""
+    import openpyxl
+
+    for frame in sheets.values():
+        if len(frame) >= 2**20 or frame.shape[1] > 2**14:
+            raise ValueError("a sheet holds 1,048,575 rows of 16,384 columns at most; write .csv")
+    with replacing(path) as scratch:
+        book = openpyxl.Workbook(write_only=True)
+        for title, frame in sheets.items():
+            sheet = book.create_sheet(title)
+            sheet.freeze_panes = "A2"
+            sheet.append([sheet_cell(sheet, str(name)) for name in frame.columns])
+            for row in frame.itertuples(index=False, name=None):
+                sheet.append([sheet_cell(sheet, value) for value in row])
+        book.save(scratch)
+
+
+def sheet_cell(sheet: Any, value: Any) -> Any:
+    """What to append to an openpyxl sheet for a value, so that text is never a formula."""
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if not isinstance(value, str):
+        return None if pd.isna(value) else value.item() if isinstance(value, np.generic) else value
+    value = printable(value)
+    if not value.startswith(("=", "#")):
+        return value or None
+    from openpyxl.cell import WriteOnlyCell
+
+    cell = WriteOnlyCell(sheet, value)
+    cell.data_type, cell.quotePrefix = "s", True
+    return cell
