@@ -1,5 +1,6 @@
 """A debugging mode that stops where a NaN or an infinity first appears."""
 
+import inspect
 import traceback
 import weakref
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ class _Watcher:
         self.lines: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
     def forward(self, op: Op, result: Tensor, arrays: list) -> None:
-        frames = [frame for frame, _ in traceback.walk_stack(None)]
+        frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
         # A rule may pass through infinities that a mask clears, so `backward` judges its result.
         in_rule = any(frame.f_code.co_name == "backpropagate" for frame in frames)
         caller = next(f for f in frames if not _is_library(Path(f.f_code.co_filename)))

@@ -23,6 +23,8 @@ def implements(*functions: Any) -> Callable[[F], F]:
     """Make NumPy functions run the decorated one whenever they are given a Tensor."""
 
     def register(implementation: F) -> F:
+        # Python's error for an argument that we do not take then names the user's call.
+        implementation.__qualname__ = f"on Tensors, {functions[0].__name__}"
         for function in functions:
             NUMPY[function] = composite(implementation, function.__name__)
         return implementation
@@ -36,7 +38,8 @@ def axes_of(x: Array, axis: Axis) -> Shape:
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape if np.ndim(shape) else [shape]))
+    many = isinstance(shape, tuple | list) or np.ndim(shape)
+    return tuple(map(operator.index, shape if many else [shape]))
 
 
 @implements(np.shape)
@@ -49,31 +52,57 @@ def ndim(a: Tensor) -> int:
     return a.ndim
 
 
-@implements(np.sum)
-def sum_(a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    total = ops.reduce_sum(
-        a if dtype is None else a.astype(dtype), axis=axes_of(a, axis), keepdims=keepdims
+def _chosen(a: Tensor, where: Array, otherwise: Any) -> Tensor:
+    """Apply a reduction's `where`, by putting a neutral value in the places that it leaves out."""
+    if where is True:
+        return a
+    return ops.where(
+        broadcast_to(as_tensor(where), a.shape).astype(bool), a, a.dtype.type(otherwise)
     )
+
+
+@implements(np.sum)
+def sum_(
+    a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
+) -> Tensor:
+    terms = _chosen(a if dtype is None else a.astype(dtype), where, 0)
+    total = ops.reduce_sum(terms, axis=axes_of(a, axis), keepdims=keepdims)
     return total if dtype is None else total.astype(dtype)
 
 
 @implements(np.mean)
-def mean(a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def mean(
+    a: Array, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
+) -> Tensor:
+    a = as_tensor(a)
     if dtype is None and a.dtype.kind != "f":
         dtype = np.float64
-    count = math.prod([a.shape[i] for i in axes_of(a, axis)])
-    return sum_(a, axis, dtype, keepdims=keepdims) / count
+    total = sum_(a, axis, dtype, keepdims=keepdims, where=where)
+    if where is True:
+        result = total / math.prod([a.shape[i] for i in axes_of(a, axis)])
+    else:
+        chosen = broadcast_to(as_tensor(where).astype(bool), a.shape)
+        result = total / sum_(chosen, axis, total.dtype, keepdims=keepdims)
+    return result if dtype is None else result.astype(dtype)
 
 
 @implements(np.max, np.amax)
-def max_(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return ops.reduce_max(a, axis=axes_of(a, axis), keepdims=keepdims)
+def max_(a: Tensor, axis: Axis = None, *, keepdims: bool = False, initial: Array = None) -> Tensor:
+    axes = axes_of(a, axis)
+    if initial is None:
+        return ops.reduce_max(a, axis=axes, keepdims=keepdims)
+    least = as_tensor(initial).astype(a.dtype)
+    if not a.size:
+        return sum_(a, axes, a.dtype, keepdims=keepdims) + least
+    return ops.maximum(ops.reduce_max(a, axis=axes, keepdims=keepdims), least)
 
 
 @implements(np.min, np.amin)
-def min_(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def min_(a: Tensor, axis: Axis = None, *, keepdims: bool = False, initial: Array = None) -> Tensor:
     reverse = ops.negative if a.dtype.kind == "f" else ops.invert  # either reverses the order
-    return reverse(max_(reverse(a), axis, keepdims=keepdims))
+    if initial is not None:
+        initial = reverse(as_tensor(initial).astype(a.dtype))
+    return reverse(max_(reverse(a), axis, keepdims=keepdims, initial=initial))
 
 
 @implements(np.where)
@@ -81,6 +110,8 @@ def where(condition: Array, x: Array = None, y: Array = None) -> Any:
     condition = as_tensor(condition)
     if x is None and y is None:
         return condition.numpy().nonzero()
+    if x is None or y is None:
+        raise ValueError("where needs both x and y, or neither")
     return ops.where(condition if condition.dtype == bool else condition != 0, x, y)
 
 

@@ -1,70 +1,127 @@
 """Functions that turn a function into its derivative, as in JAX. They nest to any depth."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .modes import DIFFERENTIATING, GRAD, enable_grad, setting
-from .tape import Node, ancestors
+from .tape import CLOCK, Node
 from .tensor import Tensor, as_tensor, gradients
-from .trees import leaves, rebuild, tree_map
+from .trees import leaves, tree_map
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+
+# The leaves that these transforms have made, whose `.grad` nobody will ever read.
+_OWN_LEAVES: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class _Recording:
     """One run of `function(primal)`, which can be differentiated with respect to the primal."""
 
     def __init__(self, function: Function, primal: Any, has_aux: bool = False) -> None:
-        self.primal = tree_map(_fresh_input, primal)
-        self.inputs: list[Tensor] = leaves(self.primal)
-        self.nodes = [x.node for x in self.inputs]
+        self.began = next(CLOCK)
+        self.primal = _map_arrays(_fresh_input, primal)
+        self.inputs = _arrays(self.primal)
         with enable_grad(), setting(DIFFERENTIATING, True):
-            result = function(rebuild(self.primal, self.inputs))
+            # Copies, which unlike leaves may be updated with `+=`.
+            result = function(_map_arrays(Tensor.copy, self.primal))
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError("with has_aux=True, the function must return a pair: (result, aux)")
         result, aux = result if has_aux else (result, None)
-        result = tree_map(as_tensor, result)
-        self.outputs: list[Tensor] = leaves(result)
-
-        tensors = [t for t in leaves([result, aux]) if isinstance(t, Tensor)]
-        self.between: set[Node] = set(self.nodes)
-        # Results keep their graph only if an enclosing derivative may pass through them.
-        self.nested = False
-        for node in ancestors(*(t.node for t in tensors)):
-            if any(parent in self.between for parent in node.parents):
-                self.between.add(node)
-            elif node.requires_grad and node.op is None and node not in self.between:
-                self.nested = GRAD.get()
+        result = _map_arrays(as_tensor, result)
+        self.outputs = _arrays(result)
+        self._survey([t.node for t in leaves([result, aux]) if isinstance(t, Tensor)])
         self.result, self.aux = tree_map(self._release, (result, aux))
 
+    def _survey(self, roots: list[Node]) -> None:
+        """Find the nodes that depend on the inputs, and whether an outer derivative needs them."""
+        seen, stack = set(roots), list(roots)
+        while stack:
+            node = stack.pop()
+            if node.time > self.began:  # older history, however long, cannot hold an input
+                parents = {parent for parent in node.parents if parent is not None} - seen
+                seen |= parents
+                stack += parents
+        self.between = {x.node for x in self.inputs}
+        for node in sorted(seen, key=lambda node: node.time):
+            if not self.between.isdisjoint(node.parents):
+                self.between.add(node)
+        # Results keep their graph only if an enclosing derivative may pass through them.
+        self.nested = GRAD.get() and any(
+            node.time < self.began or (node.op is None and node not in _OWN_LEAVES)
+            for node in seen
+            if node.requires_grad
+        )
+
     def _release(self, value: Any) -> Any:
-        return value.detach() if isinstance(value, Tensor) and not self.nested else value
+        if not isinstance(value, Tensor):
+            return value
+        return value.copy() if self.nested else value.detach()
 
     def pull_back(self, seeds: Sequence[Any]) -> list[Tensor]:
         """The inputs' gradients, given one seed or None for each output."""
-        tracked_seed = any(isinstance(seed, Tensor) and seed.requires_grad for seed in seeds)
-        create_graph = GRAD.get() and (self.nested or tracked_seed)
-        totals: dict[Node, Tensor] = {}
-        for output, seed in zip(self.outputs, seeds, strict=True):
-            if seed is not None and output.node in self.between:
-                found = gradients(
-                    output, seed, create_graph, within=self.between, wanted=set(self.nodes)
-                )
-                for node, part in found.items():
-                    totals[node] = totals[node] + part if node in totals else part
+        pairs = [(y, g) for y, g in zip(self.outputs, seeds, strict=True) if g is not None]
+        for y, seed in pairs:
+            if np.shape(seed) != y.shape:
+                raise ValueError(f"a seed or tangent has shape {np.shape(seed)}, not {y.shape}")
+        pairs = [(y, seed) for y, seed in pairs if y.node in self.between]
+        found: dict[Node, Tensor] = {}
+        if pairs:
+            create_graph = GRAD.get() and (self.nested or any(map(_is_tracked, seeds)))
+            root, seed, joints = _joined(pairs)
+            wanted = {x.node for x in self.inputs}
+            found = gradients(root, seed, create_graph, within=self.between | joints, wanted=wanted)
         return [
-            totals[node] if node in totals else Tensor(np.zeros(node.shape, node.dtype))
-            for node in self.nodes
+            found[x.node] if x.node in found else Tensor(np.zeros(x.shape, x.dtype))
+            for x in self.inputs
         ]
+
+
+def _joined(pairs: list[tuple[Tensor, Any]]) -> tuple[Tensor, Any, set[Node]]:
+    """One output and seed that stand for several, so that one walk serves; and the new nodes."""
+    if len(pairs) == 1:
+        return *pairs[0], set()
+    with enable_grad():
+        parts = [y.ravel() for y, _ in pairs]
+        root: Any = np.concatenate(parts)
+    seed = np.concatenate([as_tensor(seed).ravel() for _, seed in pairs])
+    return root, seed, {part.node for part in parts}
+
+
+def _map_arrays(function: Function, tree: Any) -> Any:
+    """As in JAX, None is a gap in a tree, such as a missing bias, and stays None."""
+    return tree_map(lambda leaf: None if leaf is None else function(leaf), tree)
+
+
+def _arrays(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(tree) if leaf is not None]
+
+
+def _refill(tree: Any, arrays: list) -> Any:
+    supply = iter(arrays)
+    return _map_arrays(lambda _: next(supply), tree)
+
+
+def _is_tracked(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
 
 
 def _fresh_input(value: Any) -> Tensor:
     """Give an argument a node of its own, so that nested derivatives cannot confuse it."""
-    if not isinstance(value, Tensor):
-        return Tensor(value, requires_grad=True)
-    return value.copy() if value.requires_grad and GRAD.get() else value.detach().requires_grad_()
+    if _is_tracked(value) and GRAD.get():
+        return value.copy()
+    if not isinstance(value, int | float) and not hasattr(value, "__array__"):
+        raise TypeError(
+            "derivatives are taken with respect to numbers, arrays and Tensors, alone or in "
+            f"lists, tuples and dicts, not a {type(value).__name__}"
+        )
+    leaf = value.detach().requires_grad_() if isinstance(value, Tensor) else Tensor(value, True)
+    _OWN_LEAVES.add(leaf.node)
+    return leaf
 
 
 def _record(f: Function, argnums: Argnums, args: tuple, options: dict, aux: bool) -> _Recording:
@@ -100,7 +157,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
             raise TypeError(
                 f"grad needs a scalar result, not shape {shape}; sum it, or use jacobian"
             )
-        gradient = rebuild(run.primal, run.pull_back([np.ones(run.result.shape)]))
+        gradient = _refill(run.primal, run.pull_back([np.ones(run.result.shape)]))
         return ((run.result, run.aux) if has_aux else run.result), gradient
 
     return both
@@ -121,59 +178,67 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 def _matching(tree: Any, model: Any) -> list:
     """The leaves of `tree` in the order of `model`'s, whatever the order of its dict keys."""
     if not isinstance(model, dict | list | tuple):
-        return [tree]
-    if len(tree) != len(model):
-        raise ValueError(f"expected {len(model)} seeds or tangents here, but got {len(tree)}")
-    keys = model if isinstance(model, dict) else range(len(model))
+        return [] if model is None else [tree]
+    keys = _keys(model)
+    if not isinstance(tree, dict | list | tuple) or set(_keys(tree)) != set(keys):
+        raise ValueError(f"the seeds or tangents need a {type(model).__name__} with entries {keys}")
     return [leaf for key in keys for leaf in _matching(tree[key], model[key])]
 
 
-def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+def _keys(branch: dict | list | tuple) -> list:
+    return list(branch if isinstance(branch, dict) else range(len(branch)))
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple:
     """Return f(*primals), and a function from a seed of that form to each primal's gradient."""
-    run = _Recording(lambda args: f(*args), primals)
-    return run.result, lambda seed: rebuild(run.primal, run.pull_back(_matching(seed, run.result)))
+    run = _Recording(lambda args: f(*args), primals, has_aux)
+
+    def pull_back(seed: Any) -> tuple:
+        return _refill(run.primal, run.pull_back(_matching(seed, run.result)))
+
+    return (run.result, pull_back, run.aux) if has_aux else (run.result, pull_back)
 
 
-def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(f: Function, primals: Sequence, tangents: Sequence, has_aux: bool = False) -> tuple:
     """Return f(*primals), and its derivative in the direction of the tangents."""
-    run = _Recording(lambda args: f(*args), tuple(primals))
-    nested = run.nested
-    # The pullback is linear in its seed, so its own pullback is the forward derivative.
-    run.nested = True
-    ones = [np.ones(y.shape, y.dtype if y.dtype.kind == "f" else float) for y in run.outputs]
+    if not isinstance(primals, tuple | list):
+        raise TypeError("jvp takes a tuple of primals and one of tangents: jvp(f, (x,), (v,))")
+    run = _Recording(lambda args: f(*args), primals, has_aux)
     directions = _matching(tangents, run.primal)
-    slopes = _Recording(run.pull_back, ones).pull_back(directions)
-    if not nested and not any(isinstance(v, Tensor) and v.requires_grad for v in directions):
-        slopes = [slope.detach() for slope in slopes]
-    return run.result, rebuild(run.result, slopes)
+    keep_graph = run.nested or any(map(_is_tracked, directions))
+    # The pullback is linear in its seed, so its own pullback is the forward derivative.
+    ones = [np.ones(y.shape, y.dtype if y.dtype.kind == "f" else float) for y in run.outputs]
+    transposed = _Recording(run.pull_back, ones)
+    transposed.nested = keep_graph
+    slopes = _refill(run.result, transposed.pull_back(directions))
+    return (run.result, slopes, run.aux) if has_aux else (run.result, slopes)
 
 
-def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Return a function that gives d f / d argument, of shape f's shape + the argument's."""
 
-    def blocks(run: _Recording, y: Tensor) -> Any:
-        rows = []
+    def blocks(run: _Recording, position: int) -> Any:
+        y, rows = run.outputs[position], []
         for element in range(y.size):
-            seed = np.zeros(y.shape)
-            seed.flat[element] = 1
-            first = [output is y for output in run.outputs].index(True)
-            seeds = [seed if i == first else None for i in range(len(run.outputs))]
+            seeds: list = [None] * len(run.outputs)
+            seeds[position] = np.eye(1, y.size, element).reshape(y.shape)
             rows.append(run.pull_back(seeds))
         stacks = [
             np.stack([row[i] for row in rows]) if rows else Tensor(np.zeros(0, x.dtype))
             for i, x in enumerate(run.inputs)
         ]
         pairs = zip(stacks, run.inputs, strict=True)
-        return rebuild(run.primal, [stack.reshape(y.shape + x.shape) for stack, x in pairs])
+        return _refill(run.primal, [stack.reshape(y.shape + x.shape) for stack, x in pairs])
 
     @functools.wraps(f)
     def derivative(*args: Any, **options: Any) -> Any:
-        run = _record(f, argnums, args, options, False)
-        return rebuild(run.result, [blocks(run, y) for y in run.outputs])
+        run = _record(f, argnums, args, options, has_aux)
+        result = _refill(run.result, [blocks(run, i) for i in range(len(run.outputs))])
+        return (result, run.aux) if has_aux else result
 
     return derivative
 
 
-def hessian(f: Function, argnums: Argnums = 0) -> Function:
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Return a function that gives all the second derivatives of f."""
-    return jacobian(jacobian(f, argnums), argnums)
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -50,11 +50,11 @@ def resized(shape: tuple, axis: int, *lengths: int) -> tuple:
     return (*shape[:axis], *lengths, *shape[axis + 1 :])
 
 
-def root(x: Tensor, degree: float = 2) -> Tensor:
-    """The root of a sum of powers, with slope 0 at 0, where a norm has its kink."""
+def kinked_power(x: Tensor, exponent: float) -> Tensor:
+    """A power of a size that is 0, and flat, at 0. That is where a norm has its kink."""
     zero = x == 0
     x = ops.select(zero, 1, x)
-    return ops.keep(~zero, ops.sqrt(x) if degree == 2 else x ** (1 / degree))
+    return ops.keep(~zero, ops.sqrt(x) if exponent == 0.5 else x**exponent)
 
 
 def safe_scale(largest: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from ..core import Array, Op, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.primitives import keep, select
-from .common import cast, floating, promote, root, safe_scale
+from .common import cast, floating, kinked_power, promote, safe_scale
 from .logic import isfinite, isinf, isnan, signbit
 
 
@@ -84,7 +84,7 @@ def logaddexp(x: Array, y: Array) -> Tensor:
 def hypot(x: Array, y: Array) -> Tensor:
     x, y = map(floating, promote(x, y))
     scale = safe_scale(ops.maximum(abs(x.detach()), abs(y.detach())))
-    length = root(square(x * scale) + square(y * scale)) / scale
+    length = kinked_power(square(x * scale) + square(y * scale), 0.5) / scale
     return select(isinf(x) | isinf(y), np.inf, length)
 
 
@@ -113,6 +113,9 @@ def clip(
         raise ValueError("clip takes a_min and a_max, or min and max, but not both")
     clipped = as_tensor(a).copy()
     for bound, beyond in [(a_min, ops.less), (a_max, ops.greater)]:
+        if type(bound) is int and clipped.dtype.kind in "iu":
+            limits = np.iinfo(clipped.dtype)
+            bound = sorted([limits.min, bound, limits.max])[1]
         if bound is not None:
             clipped, bound = promote(clipped, bound)
             # Unlike maximum, this leaves the whole gradient with an element that is on the bound.
@@ -128,7 +131,7 @@ def nan_to_num(
         return x.copy()
     largest = np.finfo(x.dtype).max
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
-    return ops.where(isnan(x), nan, ops.where(x == np.inf, high, ops.where(x == -np.inf, low, x)))
+    return ops.where(x == np.inf, high, ops.where(x == -np.inf, low, ops.where(isnan(x), nan, x)))
 
 
 # Steps

@@ -7,7 +7,7 @@ import numpy as np
 from ..core import Array, Op, Tensor, implements
 from ..core.dispatch import Axis, axes_of
 from ..core.primitives import keep, select
-from .common import floating, root, safe_scale
+from .common import floating, kinked_power, safe_scale
 from .shapes import expand_dims, moveaxis, squeeze
 
 # Solving
@@ -163,7 +163,7 @@ def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
         raise ValueError(f"vectors have no norm of order {p!r}")
     if p == 0:
         return (x != 0).sum(axes, x.dtype, keepdims=True)
-    if p == 1 or not x.size:
+    if p == 1 or (p > 0 and not x.size):
         return abs(x).sum(axes, keepdims=True)
     extreme = np.max if p > 0 else np.min
     if abs(p) == np.inf:
@@ -171,11 +171,12 @@ def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
     leading = extreme(abs(x.detach()), axes, keepdims=True)
     if p == 2:
         scale = safe_scale(leading)
-        return root(np.square(x * scale).sum(axes, keepdims=True)) / scale
+        return kinked_power(np.square(x * scale).sum(axes, keepdims=True), 0.5) / scale
     # Dividing by the leading element keeps the powers in range.
-    x = x / select((leading > 0) & (leading < np.inf), leading, 1)
-    powers = x**p if p > 0 and p % 2 == 0 else root(abs(x), 1 / p)
-    return root(powers.sum(axes, keepdims=True), p) * leading
+    regular = (leading > 0) & (leading < np.inf)
+    scale = select(regular, leading, 1)
+    powers = (x / scale) ** p if p > 0 and p % 2 == 0 else kinked_power(abs(x / scale), p)
+    return select(regular, kinked_power(powers.sum(axes, keepdims=True), 1 / p) * scale, leading)
 
 
 def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
@@ -185,5 +186,5 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
     sizes = (
         _singular_values(x) if ord in ("nuc", 2, -2) else abs(x).sum(-2 if abs(ord) == 1 else -1)
     )
-    combine = np.sum if ord == "nuc" else np.max if ord > 0 else np.min
+    combine = np.sum if ord == "nuc" or (ord > 0 and not x.size) else np.max if ord > 0 else np.min
     return expand_dims(combine(sizes, -1), axes)

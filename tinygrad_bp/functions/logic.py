@@ -7,6 +7,7 @@ import numpy as np
 from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.dispatch import Axis
+from ..core.modes import WATCHER, setting
 from .common import floating, promote
 
 
@@ -42,12 +43,12 @@ def isnan(x: Tensor) -> Tensor:
 
 @implements(np.isinf)
 def isinf(x: Tensor) -> Tensor:
-    return abs(floating(x)) == np.inf
+    return isposinf(x) | isneginf(x)
 
 
 @implements(np.isfinite)
 def isfinite(x: Tensor) -> Tensor:
-    return abs(floating(x)) < np.inf
+    return (x > -np.inf) & (x < np.inf)
 
 
 @implements(np.isposinf)
@@ -62,8 +63,9 @@ def isneginf(x: Tensor) -> Tensor:
 
 @implements(np.signbit)
 def signbit(x: Tensor) -> Tensor:
-    with np.errstate(divide="ignore", over="ignore"):
-        return (x < 0) | (1 / x.detach() < 0)  # only its reciprocal tells -0.0 from 0.0
+    # Only its reciprocal tells -0.0 from 0.0, and that infinity is no anomaly.
+    with np.errstate(divide="ignore", over="ignore"), setting(WATCHER, None):
+        return (x < 0) | (1 / x.detach() < 0)
 
 
 @implements(np.count_nonzero)

@@ -1,6 +1,5 @@
 """Products, spreads and averages over axes, and running totals along one."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,18 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core import Array, Op, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.dispatch import Axis, axes_of, broadcast_to, concatenate
-from .common import at, cast, cut, floating, one_axis, promote, resized, root
+from .common import at, cast, cut, floating, kinked_power, one_axis, promote, resized
 from .shapes import expand_dims, moveaxis, ones_like, size
-
-
-def _along_one_axis(
-    reduce: Callable[[Tensor], Tensor], a: Tensor, axis: Axis, keepdims: bool
-) -> Tensor:
-    """Reduce over any axes with a function that reduces over the first."""
-    axes = axes_of(a, axis)
-    moved = moveaxis(a, axes, range(len(axes)))
-    result = reduce(moved.reshape(size(a, axes), *moved.shape[len(axes) :]))
-    return expand_dims(result, axes) if keepdims else result
 
 
 def _accumulator(a: Tensor, dtype: Any) -> Tensor:
@@ -45,7 +34,10 @@ def _product(x: Tensor) -> Tensor:
 
 @implements(np.prod)
 def prod(a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _along_one_axis(_product, _accumulator(a, dtype), axis, keepdims)
+    axes = axes_of(a, axis)
+    factors = moveaxis(_accumulator(a, dtype), axes, range(len(axes)))
+    product = _product(factors.reshape([size(a, axes), *factors.shape[len(axes) :]]))
+    return expand_dims(product, axes) if keepdims else product
 
 
 def _scan(op: Op, x: Tensor, axis: int) -> Tensor:
@@ -114,7 +106,7 @@ def var(
 
 @implements(np.std)
 def std(a: Tensor, axis: Axis = None, dtype: Any = None, **options: Any) -> Tensor:
-    return root(var(a, axis, dtype, **options))
+    return kinked_power(var(a, axis, dtype, **options), 0.5)
 
 
 @implements(np.ptp)
