@@ -1,10 +1,12 @@
 """Activations, as functions and as layers."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor, composite
+from ..core.dispatch import Axis
 from ..core.primitives import keep, select
 from .module import Module
 
@@ -22,12 +24,46 @@ def relu(x: Array) -> Tensor:
 
 
 @composite
-def softplus(x: Array) -> Tensor:
-    """log(1 + exp(x)), without overflow."""
+def leaky_relu(x: Array, negative_slope: float = 0.01) -> Tensor:
     x = as_tensor(x)
+    return select(x > 0, x, negative_slope * x)
+
+
+@composite
+def elu(x: Array, alpha: float = 1.0) -> Tensor:
+    x = as_tensor(x)
+    positive = x > 0
+    return keep(positive, x) + alpha * np.expm1(keep(~positive, x))
+
+
+@composite
+def silu(x: Array) -> Tensor:
+    return x * sigmoid(x)
+
+
+@composite
+def gelu(x: Array, approximate: str = "tanh") -> Tensor:
+    """GELU in its tanh form, the only one here. PyTorch's default is the erf form."""
+    if approximate != "tanh":
+        raise ValueError(f"GELU has only the form approximate='tanh', not {approximate!r}")
+    x, slope = as_tensor(x), math.sqrt(8 / math.pi)
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which is quicker and keeps its digits far below 0.
+    return x * (x * (slope + slope * 0.044715 * x**2)).sigmoid()
+
+
+def log1p_exp(x: Tensor) -> Tensor:
+    """log(1 + exp(x)), without overflow."""
     # Each side is smooth, unlike relu and abs, so that every derivative is right at 0.
     positive = x > 0
     return keep(positive, x) + np.log1p(np.exp(select(positive, -x, x)))
+
+
+@composite
+def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, or plain x where beta * x is above the threshold."""
+    x = as_tensor(x)
+    scaled = beta * x
+    return select(scaled > threshold, x, log1p_exp(scaled) / beta)
 
 
 def shifted(x: Array, axis: int) -> Tensor:
@@ -37,15 +73,30 @@ def shifted(x: Array, axis: int) -> Tensor:
 
 
 @composite
-def softmax(x: Array, axis: int = -1) -> Tensor:
+def softmax(x: Array, dim: int = -1, *, axis: int | None = None) -> Tensor:
+    """exp(x) as shares of its sum along `dim`, for which `axis` is NumPy's name."""
+    axis = dim if axis is None else axis
     odds = shifted(x, axis).exp()
     return odds / odds.sum(axis, keepdims=True)
 
 
 @composite
-def log_softmax(x: Array, axis: int = -1) -> Tensor:
+def log_softmax(x: Array, dim: int = -1, *, axis: int | None = None) -> Tensor:
+    axis = dim if axis is None else axis
     x = shifted(x, axis)
     return x - x.exp().sum(axis, keepdims=True).log()
+
+
+@composite
+def logsumexp(
+    x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, keepdims: bool = False
+) -> Tensor:
+    """log(sum(exp(x))), without overflow, over all axes unless some are named."""
+    x, axis, keepdims = as_tensor(x), dim if axis is None else axis, keepdim or keepdims
+    top = x.detach().max(axis, keepdims=True)
+    top = keep(abs(top) < np.inf, top)  # inf - inf would be NaN
+    total = (x - top).exp().sum(axis, keepdims=keepdims)
+    return total.log() + top.reshape(total.shape)
 
 
 class Sigmoid(Module):
@@ -64,10 +115,64 @@ class Identity(Module):
     forward = staticmethod(as_tensor)
 
 
+class SiLU(Module):
+    forward = staticmethod(silu)
+
+
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, x: Array) -> Tensor:
+        return leaky_relu(x, self.negative_slope)
+
+
+class ELU(Module):
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = alpha
+
+    def forward(self, x: Array) -> Tensor:
+        return elu(x, self.alpha)
+
+
+class GELU(Module):
+    def __init__(self, approximate: str = "tanh") -> None:
+        self.approximate = approximate
+
+    def forward(self, x: Array) -> Tensor:
+        return gelu(x, self.approximate)
+
+
+class Softplus(Module):
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, x: Array) -> Tensor:
+        return softplus(x, self.beta, self.threshold)
+
+
+class Softmax(Module):
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def forward(self, x: Array) -> Tensor:
+        return softmax(x, self.dim)
+
+
+class LogSoftmax(Softmax):
+    def forward(self, x: Array) -> Tensor:
+        return log_softmax(x, self.dim)
+
+
 # The names that MLP takes.
 ACTIVATIONS: dict[str, Callable[[], Module]] = {
     "sigmoid": Sigmoid,
     "tanh": Tanh,
     "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "elu": ELU,
+    "gelu": GELU,
+    "silu": SiLU,
+    "softplus": Softplus,
     "identity": Identity,
 }

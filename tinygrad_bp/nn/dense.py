@@ -6,12 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import Array, Tensor, as_tensor
+from ..core import Array, Shape, Tensor, as_tensor
 from .activations import ACTIVATIONS
-from .module import Module, Parameter
+from .module import Module, Parameter, require_positive
+from .randomness import Seed, generator_for
 
-Seed = int | np.random.Generator | None
+
+def uniform_parameter(shape: Shape, fan_in: int, rng: np.random.Generator, dtype: Any) -> Parameter:
+    """A Parameter drawn as PyTorch's layers draw theirs: within 1 / sqrt(fan_in) of 0."""
+    bound = 1 / math.sqrt(fan_in)
+    if len(shape) == 2:  # drawn transposed, so that it lies in memory as its gradient will
+        return Parameter(rng.uniform(-bound, bound, shape[::-1]).T, dtype=dtype)
+    return Parameter(rng.uniform(-bound, bound, shape), dtype=dtype)
+
+
+def linear(x: Array, weight: Array, bias: Array | None = None) -> Tensor:
+    product = as_tensor(x) @ weight.T
+    return product if bias is None else product + bias
 
 
 class Linear(Module):
@@ -26,23 +39,31 @@ class Linear(Module):
         seed: Seed = None,
         dtype: Any = np.float64,
     ) -> None:
-        if in_features < 1 or out_features < 1:
-            raise ValueError(f"layer sizes must be positive, not {in_features} and {out_features}")
+        require_positive(in_features=in_features, out_features=out_features)
         self.in_features, self.out_features = in_features, out_features
-        rng, bound = np.random.default_rng(seed), 1 / math.sqrt(in_features)
-        # Drawn transposed, so that the weight lies in memory as its gradient will.
-        weight = rng.uniform(-bound, bound, (in_features, out_features)).T
-        self.weight = Parameter(weight, dtype=dtype)
-        self.bias = (
-            Parameter(rng.uniform(-bound, bound, out_features), dtype=dtype) if bias else None
-        )
+        rng = generator_for(seed)
+        self.weight = uniform_parameter((out_features, in_features), in_features, rng, dtype)
+        self.bias = uniform_parameter((out_features,), in_features, rng, dtype) if bias else None
 
     def forward(self, x: Array) -> Tensor:
         x = as_tensor(x)
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"a Linear layer of {self.in_features} inputs got shape {x.shape}")
-        product = x @ self.weight.T
-        return product if self.bias is None else product + self.bias
+        return linear(x, self.weight, self.bias)
+
+
+class Flatten(Module):
+    """Merge the axes from start_dim to end_dim into one."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Array) -> Tensor:
+        x = as_tensor(x)
+        start, end = (normalize_axis_index(i, x.ndim) for i in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ValueError(f"Flatten's start_dim comes after its end_dim in shape {x.shape}")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
 
 
 class Sequential(Module):
@@ -70,7 +91,8 @@ class Sequential(Module):
 
     def _named_members(self) -> Mapping[str, Any]:
         # Layers go by number alone, as in PyTorch.
-        return {str(i): layer for i, layer in enumerate(self.layers)} | vars(self)
+        others = {name: item for name, item in vars(self).items() if name != "layers"}
+        return {str(i): layer for i, layer in enumerate(self.layers)} | others
 
 
 class MLP(Sequential):
@@ -93,10 +115,10 @@ class MLP(Sequential):
         if len(sizes) < 2:
             raise ValueError(f"an MLP needs an input size and an output size, not {list(sizes)}")
         self.sizes, self.activation = list(sizes), activation
-        rng = np.random.default_rng(seed)
+        rng = generator_for(seed)
         layers: list[Module] = []
         for inputs, outputs in itertools.pairwise(sizes):
-            linear = Linear(inputs, outputs, bias, seed=rng, dtype=dtype)
-            linear.weight.assign(linear.weight * math.sqrt(6 * inputs / (inputs + outputs)))
-            layers += [linear, ACTIVATIONS[activation]()]
+            layer = Linear(inputs, outputs, bias, seed=rng, dtype=dtype)
+            layer.weight.assign(layer.weight * math.sqrt(6 * inputs / (inputs + outputs)))
+            layers += [layer, ACTIVATIONS[activation]()]
         super().__init__(*layers[:-1])

@@ -1,12 +1,16 @@
 """Module: a part of a network, which finds its own parameters."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+import operator
+import reprlib
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..core import Tensor
+from ..core import Tensor, as_tensor
 from ..core.modes import call_in_scope
+from ..core.trees import leaves
 
 
 class Parameter(Tensor):
@@ -20,6 +24,11 @@ class Parameter(Tensor):
         super().__init__(
             data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype, name
         )
+
+
+class UnmatchedKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Module:
@@ -40,52 +49,68 @@ class Module:
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, named "", and each module inside it, by dotted name."""
-        return [
-            (name, item) for name, item in _members(self, "", set()) if isinstance(item, Module)
-        ]
+        return [(name, item) for name, item in _members(self) if isinstance(item, Module)]
 
     def modules(self) -> list["Module"]:
         return [module for _, module in self.named_modules()]
 
+    def apply(self, function: Callable[["Module"], Any]) -> Self:
+        """Call a function on each module, inner ones first, as for an initialiser."""
+        for _, module in _members(self, inner_first=True):
+            if isinstance(module, Module):
+                function(module)
+        return self
+
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once, by dotted name."""
-        members = _members(self, "", set())
-        return [(name, item) for name, item in members if isinstance(item, Parameter)]
+        return [(name, item) for name, item in _members(self) if isinstance(item, Parameter)]
 
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
 
-    def named_tensors(self) -> dict[str, Tensor]:
+    def named_tensors(self, remove_duplicate: bool = True) -> dict[str, Tensor]:
         """The parameters and the saved buffers, by dotted name."""
-        return {
-            name: item
-            for name, item in _members(self, "", set())
-            if isinstance(item, Parameter)
-            or (isinstance(item, Tensor) and "._" not in f".{name}" and item.node.op is None)
-        }
+        members = _members(self, every_name=not remove_duplicate)
+        return {name: item for name, item in members if isinstance(item, Tensor)}
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the parameters and buffers."""
-        return {name: tensor.numpy() for name, tensor in self.named_tensors().items()}
+        """Copies of the parameters and buffers. A tied one is there under each of its names."""
+        return {name: tensor.numpy() for name, tensor in self.named_tensors(False).items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take on all of these values, or raise and take on none."""
-        tensors = self.named_tensors()
-        if tensors.keys() != state.keys():
-            missing, unknown = tensors.keys() - state.keys(), state.keys() - tensors.keys()
-            raise ValueError(f"the state lacks {sorted(missing)} and has unknown {sorted(unknown)}")
-        values = {name: Tensor(state[name], dtype=t.dtype) for name, t in tensors.items()}
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
+        """Take on all of these values, or raise and take on none.
+
+        Unless `strict`, keys may be missing or unexpected.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"expected a dict, as from nn.load, not a {type(state_dict).__name__}")
+        tensors = self.named_tensors(False)
+        missing = [name for name in tensors if name not in state_dict]
+        unexpected = [name for name in state_dict if name not in tensors]
+        if strict and (missing or unexpected):
+            raise ValueError(f"the state lacks {missing} and has unknown {unexpected}")
+        changes = []
         for name, tensor in tensors.items():
-            if values[name].shape != tensor.shape:
-                raise ValueError(
-                    f"{name} has shape {tensor.shape}, but the state's has {values[name].shape}"
-                )
-        for name, tensor in tensors.items():
-            tensor.assign(values[name])
+            if name in state_dict:
+                given = state_dict[name]
+                value = as_tensor(given if isinstance(given, Tensor) else np.asarray(given))
+                if value.shape != tensor.shape:
+                    raise ValueError(
+                        f"{name} has shape {tensor.shape}, but the state's has {value.shape}"
+                    )
+                changes.append((tensor, value.astype(tensor.dtype)))
+        for tensor, value in changes:
+            tensor.assign(value)
+        return UnmatchedKeys(missing, unexpected)
 
     def train(self, mode: bool = True) -> Self:
-        for module in self.modules():
+        modules = self.modules()
+        for module in modules:
             module.training = mode
+        # An inner module may have its own idea of training, such as a frozen BatchNorm1d.
+        for module in reversed(modules[1:]):
+            if type(module).train is not Module.train:
+                module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -104,14 +129,65 @@ class Module:
     def _named_members(self) -> Mapping[str, Any]:
         return vars(self)
 
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        settings, parts = [], []
+        for name, item in self._named_members().items():
+            inside = leaves(item)
+            if any(isinstance(leaf, Module) for leaf in inside):
+                parts.append(textwrap.indent(f"({name}): {item!r}\n", "  "))
+            elif name != "training" and name[0] != "_" and _is_setting(inside):
+                settings.append(f"{name}={reprlib.repr(item)}")
+        body = "\n" + "".join(parts) if parts else ", ".join(settings)
+        return f"{type(self).__name__}({body})"
 
-def _members(item: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    if id(item) in seen or not isinstance(item, Tensor | Module | dict | list | tuple):
-        return
-    seen.add(id(item))
-    yield name, item
-    if isinstance(item, Module):
-        item = item._named_members()
-    if not isinstance(item, Tensor):
-        for key, child in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _members(child, f"{name}.{key}" if name else str(key), seen)
+
+def require_positive(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if operator.index(size) < 1:
+            raise ValueError(f"{name} must be positive, not {size}")
+
+
+def _members(
+    root: Module, every_name: bool = False, inner_first: bool = False
+) -> list[tuple[str, Module | Tensor]]:
+    """The modules, parameters and saved buffers within a module, in PyTorch's order."""
+    found: list[tuple[str, Module | Tensor]] = []
+    seen: set[int] = set()
+
+    def visit(item: Any, name: str, private: bool) -> None:
+        if id(item) in seen or not isinstance(item, _SEARCHED):
+            return
+        if isinstance(item, Tensor):
+            if not isinstance(item, Parameter) and (private or item.node.op is not None):
+                return
+            seen.add(id(item))
+            found.append((name, item))
+        else:
+            seen.add(id(item))
+            prefix = f"{name}." if name else ""
+            if isinstance(item, Module):
+                position = len(found)
+                for key, child in sorted(item._named_members().items(), key=_rank):
+                    visit(child, prefix + key, key.startswith("_"))
+                found.insert(len(found) if inner_first else position, (name, item))
+            else:
+                for index, child in item.items() if isinstance(item, dict) else enumerate(item):
+                    visit(child, f"{prefix}{index}", private)
+        if every_name:  # then `seen` holds only the path here, which is enough to break cycles
+            seen.remove(id(item))
+
+    visit(root, "", False)
+    return found
+
+
+def _is_setting(values: list) -> bool:
+    return all(isinstance(value, int | float | str) for value in values)
+
+
+def _rank(member: tuple[str, Any]) -> int:
+    """A module's own parameters come first, and then its own buffers."""
+    return -isinstance(member[1], Parameter) - isinstance(member[1], Tensor)
+
+
+_SEARCHED = (Tensor, Module, dict, list, tuple)

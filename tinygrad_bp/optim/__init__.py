@@ -1,3 +1,4 @@
-"""Optimisers."""
+"""Optimisers and learning-rate schedules."""
 
+from . import lr_scheduler
 from .optimizers import SGD, Adam, AdamW, Optimizer
