@@ -242,7 +242,12 @@ def test_initialisers_draw_from_the_same_distributions(name, args):
 
 @pytest.mark.parametrize(
     ("name", "args"),
-    [("Linear", (400, 900)), ("Conv2d", (8, 900, 3)), ("GRUCell", (9, 300)), ("LSTMCell", (9, 300))],
+    [
+        ("Linear", (400, 900)),
+        ("Conv2d", (8, 900, 3)),
+        ("GRUCell", (9, 300)),
+        ("LSTMCell", (9, 300)),
+    ],
 )
 def test_layers_start_within_the_same_bounds(name, args):
     torch.manual_seed(0)
