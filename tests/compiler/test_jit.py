@@ -1,0 +1,283 @@
+"""A jitted function gives eager's result, or refuses."""
+
+import random
+import types
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+from tinygrad_bp import nn, optim
+
+X = np.random.default_rng(0).normal(size=(7, 3))
+LABELS = np.arange(7) % 2
+SCALE = 2.0
+
+
+@pytest.fixture(params=["native", "numpy"])
+def jit(request):
+    return tb.jit(backend=request.param)
+
+
+def trainer(wrap, zero_grad=True):
+    model = nn.MLP([3, 5, 2], "tanh")
+    optimizer = optim.Adam(model.parameters(), 0.1)
+
+    def step(x, y):
+        if zero_grad:
+            optimizer.zero_grad()
+        loss = nn.cross_entropy(model(x) * (1 if model.training else 2), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return types.SimpleNamespace(model=model, optimizer=optimizer, step=wrap(step))
+
+
+def assert_same_training(jit, between=lambda run, i: None, zero_grad=True):
+    eager, compiled = trainer(lambda f: f, zero_grad), trainer(jit, zero_grad)
+    for i in range(6):
+        losses = [run.step(X, LABELS).item() for run in (eager, compiled)]
+        assert losses[0] == pytest.approx(losses[1], abs=1e-12)
+        for a, b in zip(eager.model.parameters(), compiled.model.parameters(), strict=True):
+            np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-11)
+            assert (a.grad is None) == (b.grad is None)
+            if a.grad is not None:
+                np.testing.assert_allclose(a.grad.numpy(), b.grad.numpy(), atol=1e-11)
+        between(eager, i)
+        between(compiled, i)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda run, i: setattr(run.optimizer, "lr", 0.01 * i),
+        lambda run, i: setattr(run.optimizer, "weight_decay", 0.1 * i),
+        lambda run, i: run.model.train(i % 2 == 1),
+        lambda run, i: run.model[0].requires_grad_(i % 3 == 2),
+        lambda run, i: run.model.load_state_dict(nn.MLP([3, 5, 2], seed=i).state_dict()),
+        lambda run, i: run.model.layers.__setitem__(1, nn.ReLU() if i % 2 else nn.Sigmoid()),
+    ],
+)
+def test_changes_between_calls_take_effect(jit, change):
+    assert_same_training(jit, change)
+
+
+def test_gradients_accumulate_without_zero_grad(jit):
+    assert_same_training(jit, zero_grad=False)
+    assert_same_training(jit, lambda run, i: i % 2 and run.optimizer.zero_grad(), zero_grad=False)
+
+
+def test_outside_values_are_reread(jit, monkeypatch):
+    class Settings:
+        shared = 1.0
+
+        def __init__(self):
+            self.options = {"list": [1.0]}
+
+        @property
+        def total(self):
+            return self.options["list"][0] * self.shared
+
+    number, tensor, array, settings = 1.0, tb.Tensor(1.0), np.ones(2), Settings()
+
+    def helper(x):
+        return x * SCALE
+
+    def f(x):
+        return helper(x) * number * tensor * array * array.sum() * settings.total
+
+    def check():
+        assert compiled(x).tolist() == f(x).tolist()
+
+    compiled, x = jit(f), tb.Tensor([1.0, 2.0])
+    check()
+    number = 3.0
+    check()
+    tensor.assign(5.0)
+    check()
+    tensor = tb.Tensor(7.0)
+    check()
+    array[0] = 11
+    check()
+    settings.options["list"][0] = 13.0
+    check()
+    Settings.shared = 17.0
+    check()
+    settings.shared = 19.0
+    check()
+    monkeypatch.setitem(globals(), "SCALE", 23.0)
+    check()
+
+
+def test_python_numbers_as_arguments(jit):
+    f, x = jit(lambda x, n: x * n), tb.Tensor([1, 2])
+    for n in (2, 3, 4, 2, 2.0, True, 0.0, -0.0):
+        assert repr(f(x, n)) == repr(x * n)
+
+
+def test_results_are_fresh(jit):
+    f, buffer, results = jit(lambda x: (x + 1, x[0])), np.zeros(2), []
+    for i in range(4):
+        buffer[:] = i
+        results.append(f(buffer))
+    assert [(a.tolist(), b.item()) for a, b in results] == [([i + 1] * 2, i) for i in range(4)]
+
+
+def test_shapes_and_aliases(jit):
+    f = jit(lambda a, b: a - 2 * b)
+    x, a, b = tb.Tensor([1.0]), tb.Tensor([5.0]), tb.Tensor([1.0, 2.0])
+    assert [f(x, x).tolist(), f(a, x).tolist(), f(a, b).tolist()] == [[-1], [3], [3, 1]]
+
+
+def test_an_argument_that_the_function_also_reaches(jit):
+    state, other = tb.Tensor(1.0), tb.Tensor(10.0)
+
+    @jit
+    def f(x):
+        state.assign(state + 1)
+        return x * 1
+
+    assert [f(x).item() for x in (other, state, other, state)] == [10, 3, 10, 5]
+
+
+def test_state_is_written_after_it_is_read(jit):
+    a, b, m = tb.Tensor([1.0, 2.0]), tb.Tensor([3.0, 4.0]), tb.Tensor(np.arange(4.0).reshape(2, 2))
+
+    @jit
+    def shuffle():
+        old = a.detach()
+        a.assign(b[::-1] + 1)
+        b.assign(old)
+        m.assign(m.T + m[0])
+
+    shuffle()
+    shuffle()
+    assert (a.tolist(), b.tolist(), m.tolist()) == ([3, 2], [5, 4], [[0, 4], [3, 7]])
+
+
+def test_arguments_get_updates_and_gradients(jit):
+    @jit
+    def descend(params):
+        (params["w"] ** 2).sum().backward()
+        params["w"].data -= 0.25 * params["w"].grad
+
+    for start in (4.0, 8.0):
+        w = tb.Tensor([start], requires_grad=True)
+        descend({"w": w})
+        assert (w.tolist(), w.grad.tolist()) == ([start / 2], [2 * start])
+
+
+def test_python_runs_only_while_tracing(jit):
+    calls, seen = 0, []
+
+    @jit
+    def f(x):
+        nonlocal calls
+        calls += 1
+        seen.append("call")
+        return x + 1
+
+    assert [f(np.float64(i)).item() for i in range(5)] == [1, 2, 3, 4, 5]
+    assert (calls, seen) == (1, ["call"])
+
+
+def unrepeatable():
+    rng, box, counts = np.random.default_rng(0), types.SimpleNamespace(n=0), np.zeros(1)
+    batches, box.state = iter([1.0, 1.0, 2.0]), tb.Tensor(0.0)
+
+    def warm_up(x):
+        box.n += 1
+        return x * 2 if box.n > 5 else x
+
+    def rebind(x):
+        box.state = box.state + x.sum()
+        return box.state
+
+    def count_in_array(x):
+        counts[0] += 1
+        return x if counts[0] < 5 else -x
+
+    return [
+        (lambda x: x if x.sum() > 0 else -x, "cannot read"),
+        (lambda x: x[x > 0], "cannot read"),
+        (lambda x: x * x.sum().item(), "cannot read"),
+        (lambda x: x + rng.normal(), "random"),
+        (lambda x: x * (np.random.rand() < 2), "random"),
+        (lambda x: x * (random.random() < 2), "random"),
+        (lambda x: x + np.random.default_rng().normal(), "different each time"),
+        (lambda x: x * next(batches), "iterator batches"),
+        (warm_up, r"box\.n"),
+        (rebind, "assign"),
+        (count_in_array, "array counts"),
+    ]
+
+
+@pytest.mark.parametrize(("function", "message"), unrepeatable())
+def test_what_cannot_be_repeated_is_refused(function, message):
+    with pytest.raises(tb.TraceError, match=message):
+        tb.jit(function)(np.array([1.0, -2.0]))
+
+
+def test_a_refusal_undoes_what_tracing_did():
+    rng, log, w = np.random.default_rng(0), {"calls": 0}, tb.Tensor(1.0)
+
+    def f():
+        log["calls"] += 1
+        log["extra"] = w.assign(rng.normal())
+
+    with pytest.raises(tb.TraceError):
+        tb.jit(f)()
+    assert (log, w.item(), rng.normal()) == ({"calls": 0}, 1, np.random.default_rng(0).normal())
+
+
+@pytest.mark.parametrize("label", [2, -1])
+def test_a_bad_label_changes_nothing(jit, label):
+    run, reference = trainer(jit), trainer(jit)
+    run.step(X, LABELS)
+    before = run.model.state_dict()
+    with pytest.raises(ValueError, match=f"label {label} is outside"):
+        run.step(X, np.full(7, label))
+    np.testing.assert_equal(run.model.state_dict(), before)
+    reference.step(X, LABELS)
+    assert run.step(X, LABELS).item() == reference.step(X, LABELS).item()
+
+
+def test_a_bad_index_is_an_error(jit):
+    f = jit(lambda x, i: x[i])
+    assert f(X, np.array([-7, 6])).tolist() == X[[0, 6]].tolist()
+    with pytest.raises(IndexError, match="out of bounds"):
+        f(X, np.array([0, 10**12]))
+
+
+def test_the_graph_is_never_cut_silently(jit):
+    w = tb.Tensor(3.0, requires_grad=True)
+    square = jit(lambda x: x * x)
+    assert tb.grad(square)(3.0).item() == 6
+    square(w * 1).backward()
+    assert w.grad.item() == 6
+    with pytest.raises(RuntimeError, match="inside that function"):
+        (square(w) + w).backward()
+    outside = w * 2
+    with pytest.raises(tb.TraceError, match="computed outside"):
+        jit(lambda: (outside * 2).backward())()
+
+
+def test_an_op_with_no_native_form_runs_on_numpy():
+    cube_root = tb.primitive(np.cbrt, lambda g, out, x: g / (3 * out * out))
+    f = tb.jit(tb.grad(cube_root))
+    with pytest.warns(UserWarning, match="cbrt has no native form"):
+        assert f(np.array(8.0)).item() == pytest.approx(1 / 12)
+    assert f.backend == "numpy"
+
+
+def test_methods_can_be_jitted():
+    class Scaler:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @tb.jit
+        def apply(self, x):
+            return x * self.factor
+
+    assert [Scaler(factor).apply(np.ones(1)).item() for factor in (2, 3, 4)] == [2, 3, 4]

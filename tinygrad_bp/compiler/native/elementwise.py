@@ -1,0 +1,84 @@
+"""The native form of each elementwise primitive."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ...core import Op
+from ...core import primitives as ops
+from . import vector_math
+from .ir import Value, pack
+
+
+def maximum(x: Value, y: Value) -> Value:
+    return ((x > y) | (x != x)).select(x, y)
+
+
+def _absolute(x: Value) -> Value:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+def _right_shift(x: Value, by: Value) -> Value:
+    # LLVM leaves long shifts undefined. NumPy shifts everything out.
+    last = 8 * x.dtype.itemsize - 1
+    return ((by < 0) | (by > last)).select(x >> last >> 1, x >> by)
+
+
+def _from_libm(name: str) -> Callable[..., Value]:
+    def lane_by_lane(*args: Value) -> Value:
+        width, function = args[0].width, name + "f" * (args[0].dtype.itemsize == 4)
+        lanes = ([arg.lane(i) for arg in args] for i in range(width))
+        return pack([first.call(function, *rest) for first, *rest in lanes], width)
+
+    return lane_by_lane
+
+
+_LIBM = {
+    **{op: op.name for op in (ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh)},
+    **{op: op.name.replace("arc", "a") for op in (ops.arcsin, ops.arccos, ops.arctan)},
+    **{op: op.name.replace("arc", "a") for op in (ops.arcsinh, ops.arccosh, ops.arctanh)},
+    ops.power: "pow",
+}
+
+FORMS: dict[Op, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.negative: operator.neg,
+    ops.absolute: _absolute,
+    ops.maximum: maximum,
+    ops.minimum: lambda x, y: ((x < y) | (x != x)).select(x, y),
+    ops.sqrt: lambda x: x.intrinsic("sqrt"),
+    ops.exp: vector_math.exp,
+    ops.expm1: vector_math.expm1,
+    ops.log: vector_math.log,
+    ops.log1p: vector_math.log1p,
+    ops.tanh: vector_math.tanh,
+    ops.sigmoid: vector_math.sigmoid,
+    ops.relu: lambda x: (x < 0).select(0, x),
+    ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
+    ops.floor: lambda x: x.intrinsic("floor") if x.dtype.kind == "f" else x,
+    ops.equal: operator.eq,
+    ops.not_equal: operator.ne,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
+    ops.bitwise_and: operator.and_,
+    ops.bitwise_or: operator.or_,
+    ops.bitwise_xor: operator.xor,
+    ops.invert: operator.invert,
+    ops.right_shift: _right_shift,
+    ops.where: Value.select,
+    ops.select: Value.select,
+    ops.keep: lambda mask, x: mask.select(x, 0),
+    ops.astype: Value.astype,
+    **{op: _from_libm(name) for op, name in _LIBM.items()},
+}
+# Roughly how many instructions the longer forms take, for choosing layouts.
+COSTS = {
+    **dict.fromkeys([ops.divide, ops.sqrt], 8),
+    **dict.fromkeys([ops.exp, ops.expm1, ops.log, ops.log1p, ops.tanh, ops.sigmoid], 30),
+    **dict.fromkeys(_LIBM, 300),
+}

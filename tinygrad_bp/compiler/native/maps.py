@@ -1,0 +1,46 @@
+"""The code of a fused chain of elementwise ops."""
+
+from ...core import primitives as ops
+from .elementwise import FORMS
+from .ir import BYTE, INDEX, Index, Value
+from .layout import vector_width
+from .machine import Target
+from .nest import Cursor, outermost_first
+
+
+def emit_map(start: Cursor, lanes: int, target: Target) -> None:
+    spec, axis = start.spec, start.spec.axis
+    steps, results = spec.detail
+    length = start.length(axis)
+    width = vector_width(length, lanes)
+    inputs = range(spec.outputs, len(spec.dtypes))
+    scalars = {i: start.load(i, None, width) for i in inputs if not any(spec.strides[i])}
+
+    def one_vector(row: Cursor, i: Index) -> None:
+        here = row.moved(axis, i, width)
+        values = [scalars[k] if k in scalars else here.load(k, axis, width) for k in inputs]
+        for op, operands, params in steps:
+            args, options = [values[k] for k in operands], dict(params)
+            if op is ops.check_index:
+                real = here.code.lanes_below(length - i * width, width)
+                values.append(checked(here, args[0], options["low"], options["high"], real))
+            else:
+                values.append(FORMS[op](*args, **options))
+        for output, result in enumerate(results):
+            here.store(output, values[result], width)
+
+    def one_row(row: Cursor) -> None:
+        row.code.repeat(-(-length // width), lambda i: one_vector(row, i))
+
+    start.each(outermost_first(spec, [axis]), one_row)
+
+
+def checked(here: Cursor, index: Value, low: int, high: int, real: Value | None = None) -> Value:
+    """The index, made safe to use. One that is out of range marks the arena's status."""
+    wide = index.astype(INDEX)
+    bad = (wide < (0 if index.dtype.kind == "u" else low)) | (wide >= high)
+    status = here.code.load(here.arena, BYTE) | (bad if real is None else bad & real).any().astype(
+        BYTE
+    )
+    here.code.store(here.arena, status)
+    return bad.select(0, index)

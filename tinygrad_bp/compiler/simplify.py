@@ -1,0 +1,143 @@
+"""Building a graph in its simplest form: constants folded, repeats shared, no-ops dropped."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Op, Shape
+from ..core import primitives as ops
+from .graph import Var
+
+PRIMITIVES = frozenset(op for op in vars(ops).values() if isinstance(op, Op))
+COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
+CHOICES = (ops.where, ops.select, ops.keep)
+
+
+class Simplifier:
+    def __init__(self) -> None:
+        self._known: dict[tuple, Var] = {}
+
+    def constant(self, value: Array) -> Var:
+        array = np.asarray(value)
+        var = Var(array.shape, array.dtype, value=value)
+        if array.size > 1:
+            return var
+        return self._known.setdefault((type(value), array.shape, array.dtype, array.tobytes()), var)
+
+    def call(self, op: Op, args: list[Any], params: dict, shape: Shape, dtype: np.dtype) -> Var:
+        """Add a call on Vars and Python numbers. A primitive's operands get one common dtype."""
+        if op not in PRIMITIVES:
+            operands = tuple(arg if isinstance(arg, Var) else self.constant(arg) for arg in args)
+            return Var(shape, dtype, op, operands, params)
+        common = dtype
+        if op in COMPARISONS:
+            common = np.result_type(*(getattr(arg, "dtype", arg) for arg in args))
+            common = np.promote_types(common, np.int64) if common.kind in "iu" else common
+        own_dtype = {
+            **dict.fromkeys(CHOICES, range(1)),
+            **dict.fromkeys([ops.gather, ops.scatter_add], range(1, len(args))),
+            ops.astype: range(1),
+        }.get(op, ())
+        cast = [
+            self._cast(
+                arg, np.result_type(getattr(arg, "dtype", arg)) if i in own_dtype else common
+            )
+            for i, arg in enumerate(args)
+        ]
+        return self._make(op, cast, shape, dtype, params)
+
+    def _cast(self, arg: Any, dtype: np.dtype) -> Var:
+        if not isinstance(arg, Var):
+            return self.constant(np.array(arg).astype(dtype))
+        if arg.dtype == dtype:
+            return arg
+        return self._make(ops.astype, [arg], arg.shape, dtype, {"dtype": dtype})
+
+    def _make(self, op: Op, args: list[Var], shape: Shape, dtype: np.dtype, params: dict) -> Var:
+        key = (op, *args, repr(params))
+        if key not in self._known:
+            var = Var(shape, dtype, op, tuple(args), params)
+            self._known[key] = self._fold(var) or self._rewrite(var) or var
+        return self._known[key]
+
+    def _fold(self, var: Var) -> Var | None:
+        if var.size == 0 or (var.op in (ops.reduce_sum, ops.matmul) and var.args[0].size == 0):
+            return self.constant(np.zeros(var.shape, var.dtype))
+        if var.op is None or var.op is ops.broadcast_to:
+            return None
+        if all(arg.value is not None for arg in var.args):
+            values = [arg.value for arg in var.args]
+            return self.constant(np.asarray(var.op.forward(*values, **var.params)))
+        uniform = [_uniform(arg) for arg in var.args]
+        if var.op.kind == "elementwise" and None not in uniform:
+            value = np.asarray(var.op.forward(*uniform, **var.params))
+            return self._spread(self.constant(value), var.shape)
+        return None
+
+    def _rewrite(self, var: Var) -> Var | None:
+        """A cheaper way to the same value, if there is one."""
+        op, x, y = var.op, var.args[0], var.args[-1]
+        if op in (ops.astype, ops.reshape, ops.broadcast_to):
+            return x if (x.shape, x.dtype) == (var.shape, var.dtype) else None
+        if op is ops.transpose:
+            return self._rewrite_transpose(x, var.params["axes"])
+        if op in (ops.reduce_sum, ops.reduce_max) and x.size == var.size:
+            return self._make(ops.reshape, [x], var.shape, var.dtype, {"shape": var.shape})
+        if op is ops.matmul and x.shape[-1] == 1:
+            return self._binary(ops.multiply, x, y)
+        if op in (ops.multiply, ops.divide, ops.bitwise_and) and _uniform(y) == 1:
+            return (
+                self._spread(x, var.shape) if op is not ops.bitwise_and or x.dtype == bool else None
+            )
+        if op is ops.multiply and _uniform(x) == 1:
+            return self._spread(y, var.shape)
+        if op in CHOICES and _uniform(x):
+            return self._spread(var.args[1], var.shape)
+        if op is ops.power and (exponent := _uniform(y)) is not None:
+            power = self._power(x, float(exponent))
+            return power and self._spread(power, var.shape)
+        return None
+
+    def _rewrite_transpose(self, x: Var, axes: Shape) -> Var | None:
+        if axes == tuple(sorted(axes)):
+            return x
+        if x.op is ops.transpose:
+            return self._transpose(x.args[0], tuple(x.params["axes"][axis] for axis in axes))
+        # The product is then made in the layout of its user, which is often a weight's update.
+        if x.op is ops.matmul and len(axes) == 2:
+            a, b = (self._transpose(arg, axes) for arg in x.args)
+            return self._make(ops.matmul, [b, a], x.shape[::-1], x.dtype, {})
+        if x.op is ops.multiply and all(len(arg.shape) == 2 and 1 in arg.shape for arg in x.args):
+            return self._binary(ops.multiply, *(self._transpose(arg, axes) for arg in x.args))
+        return None
+
+    def _power(self, x: Var, exponent: float) -> Var | None:
+        one = self._cast(1, x.dtype)
+        if exponent == 0.5:
+            return self._make(ops.sqrt, [x], x.shape, x.dtype, {})
+        if exponent in (-1, -0.5):
+            root = self._power(x, -exponent)
+            return root and self._binary(ops.divide, one, root)
+        if exponent not in range(9):
+            return None
+        product = one
+        for _ in range(int(exponent)):
+            product = self._binary(ops.multiply, product, x)
+        return product
+
+    def _binary(self, op: Op, x: Var, y: Var) -> Var:
+        return self._make(op, [x, y], np.broadcast_shapes(x.shape, y.shape), x.dtype, {})
+
+    def _transpose(self, x: Var, axes: Shape) -> Var:
+        shape = tuple(x.shape[axis] for axis in axes)
+        return self._make(ops.transpose, [x], shape, x.dtype, {"axes": axes})
+
+    def _spread(self, x: Var, shape: Shape) -> Var:
+        return self._make(ops.broadcast_to, [x], shape, x.dtype, {"shape": shape})
+
+
+def _uniform(var: Var) -> Any:
+    """The one number that fills a constant, or None."""
+    while var.op is ops.broadcast_to:
+        var = var.args[0]
+    return var.value.flat[0] if var.value is not None and var.size == 1 else None

@@ -1,0 +1,199 @@
+"""Running a function once, to record the graph of all that it does to Tensors."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..core import Array, Op, Tensor, TraceError
+from ..core.modes import TRACE, setting
+from ..core.tape import CLOCK, Node
+from ..core.tensor import wrap
+from ..core.trees import tree_map
+from .graph import Cell, Graph, Holder, Var
+from .guards import Guard, is_plain
+from .simplify import Simplifier
+
+
+class Symbol:
+    """What a Tensor holds during a trace: its Var, and the value that it has this time."""
+
+    __slots__ = ("dtype", "example", "shape", "trace", "var")
+
+    def __init__(self, trace: "Trace", var: Var, example: Array) -> None:
+        self.trace, self.var, self.example = trace, var, example
+        self.shape, self.dtype = var.shape, var.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.var.value is not None:
+            return np.array(self.example, dtype)
+        if TRACE.get() is not self.trace:
+            _escaped()
+        raise TraceError(
+            "a compiled function cannot read a Tensor's value, as `if t > 0`, t.item(), t.numpy() "
+            "and indexing by a boolean mask do. Use np.where, or return the Tensor and read it "
+            "outside."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        _escaped()
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def _escaped() -> NoReturn:
+    raise TraceError(
+        "this Tensor was made inside a compiled function and kept outside it, so it has no value. "
+        "Return it instead, or keep state in an existing Tensor with state.assign(new_value)."
+    )
+
+
+@dataclass(unsafe_hash=True)
+class GradSlot:
+    """The holder of a leaf's gradient."""
+
+    node: Node
+
+    @property
+    def value(self) -> Array:
+        return None if self.node.grad is None else self.node.grad.value
+
+    @value.setter
+    def value(self, array: Array) -> None:
+        self.node.grad = wrap(array)
+
+
+class Trace:
+    """The graph so far. It stands between the function and outside Tensors, which never change."""
+
+    def __init__(self) -> None:
+        self.began = next(CLOCK)
+        self.simplifier = Simplifier()
+        self.reads: dict[Holder, Var] = {}
+        self.values: dict[Holder, Symbol] = {}
+        self.grads: dict[Node, Tensor | None] = {}
+        self.had_grad: dict[Node, bool] = {}
+
+    def __call__(self, op: Op, arrays: list, params: dict) -> Symbol:
+        arrays = [self.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
+        out = op.forward(*[getattr(a, "example", a) for a in arrays], **params)
+        args = [getattr(a, "var", a) for a in arrays]
+        return Symbol(self, self.simplifier.call(op, args, params, out.shape, out.dtype), out)
+
+    def constant(self, array: np.ndarray) -> Symbol:
+        return Symbol(self, self.simplifier.constant(array), array)
+
+    def is_outside(self, tensor: Tensor) -> bool:
+        return not isinstance(tensor.value, Symbol)
+
+    def read(self, holder: Holder) -> Symbol:
+        value = holder.value
+        if isinstance(value, Symbol):
+            return value if value.trace is self else _escaped()
+        if holder not in self.values:
+            self.reads[holder] = var = Var(value.shape, value.dtype)
+            self.values[holder] = Symbol(self, var, value)
+        return self.values[holder]
+
+    def write(self, tensor: Tensor, symbol: Symbol) -> None:
+        self.read(tensor)
+        if self.is_outside(tensor):
+            self.values[tensor] = symbol
+        else:
+            tensor.value = symbol
+
+    def read_grad(self, node: Node) -> Tensor | None:
+        if node.time > self.began:
+            return node.grad
+        if node not in self.grads:
+            self.had_grad[node] = node.grad is not None
+            self.grads[node] = wrap(self.read(GradSlot(node))) if self.had_grad[node] else None
+        return self.grads[node]
+
+    def write_grad(self, node: Node, grad: Tensor | None) -> None:
+        if node.time > self.began:
+            node.grad = grad
+        else:
+            self.grads[node] = grad
+
+    def check_differentiable(self, node: Node) -> None:
+        if node.time < self.began:
+            raise TraceError(
+                "backward reached a Tensor that was computed outside the compiled function; "
+                "compute it inside, or detach() it"
+            )
+
+
+class Recording:
+    """One trace of a function: its graph, and what the graph takes for granted."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        trace = Trace()
+        self.tracked: dict[Cell, bool] = {}
+        results: dict[Holder, Var] = {}
+
+        def capture(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                cell = Cell()
+                results[cell], self.tracked[cell] = trace.read(value).var, value.requires_grad
+                return cell
+            if not is_plain(value):
+                raise TraceError(
+                    "a compiled function returns Tensors, numbers and text, alone or in lists, "
+                    f"tuples and dicts, not a {type(value).__name__}"
+                )
+            return value
+
+        with setting(TRACE, trace), np.errstate(all="ignore"):
+            self.result = tree_map(capture, function())
+        grads = {GradSlot(node): trace.read(g) for node, g in trace.grads.items() if g is not None}
+        writes = {holder: symbol.var for holder, symbol in (trace.values | grads).items()}
+        self.cleared = [node for node, grad in trace.grads.items() if grad is None]
+        for node in self.cleared:
+            writes.pop(GradSlot(node), None)
+        self.graph = Graph(trace.reads, results | writes)
+        self.tensors = [holder for holder in trace.reads if isinstance(holder, Tensor)]
+        self.had_grad = trace.had_grad
+
+    def summary(self) -> tuple:
+        result = tree_map(lambda leaf: Cell if isinstance(leaf, Cell) else repr(leaf), self.result)
+        return self.graph.fingerprint(_identity), self.cleared, result
+
+
+def _identity(holder: Holder) -> Hashable:
+    if isinstance(holder, Var):
+        return np.asarray(holder.value).tobytes()
+    return None if isinstance(holder, Cell) else id(getattr(holder, "node", holder))
+
+
+def record(function: Callable[[], Any], roots: Any, keep_effects: bool) -> tuple[Recording, Guard]:
+    """Trace a function, and refuse it unless a second trace comes out the same.
+
+    The guard watches the Python values that `roots` reach. What the function does to them
+    happens once with `keep_effects`, and otherwise, or if tracing fails, not at all.
+    """
+    before = Guard(roots)
+    try:
+        before.refuse_iterators()
+        first = Recording(function)
+        unchanged = before.holds()
+        after = before if unchanged else Guard(roots)
+        before.refuse_hidden_changes()
+        with after.hiding_changes_since(before):
+            second = Recording(function)
+            after.refuse_hidden_changes()
+        if first.summary() != second.summary():
+            raise TraceError(
+                "the function does something different each time it runs, as a random draw or a "
+                "counter would. Pass what changes as an argument, or keep it in a Tensor."
+            )
+    except BaseException:
+        before.restore()
+        raise
+    if not keep_effects:
+        before.restore()
+    return first, after
