@@ -1,0 +1,186 @@
+"""fit: the whole training loop, compiled."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..compiler.loop import Loop, Stage
+from ..core import Tensor, TraceError, enable_grad
+from ..core.tensor import wrap
+from ..core.trees import leaves
+from ..nn import Module
+from .history import History
+from .pacing import Pacer
+from .steps import EarlyStopping, Steps, mode
+
+# Shuffles and logs are made for about this many rows at a time, which bounds their memory.
+_BLOCK = 1 << 15
+
+
+class Diverged(FloatingPointError, ValueError):
+    """The loss or the weights stopped being finite."""
+
+
+def fit(
+    model: Callable[..., Any],
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Callable[..., Any],
+    optimizer: Any,
+    epochs: int = 100,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = 0,
+    validation: Any = None,
+    metrics: Any = None,
+    patience: int | None = None,
+    scheduler: Any = None,
+    progress: bool | None = None,
+    backend: str = "auto",
+) -> History:
+    """Train `model` to lower `loss(model(x), y)`, or `loss(model(x))` if there is no y.
+
+    batch_size  rows for each update; None means all of them.
+    validation  (x, y) of held-out rows, measured after each epoch.
+    metrics     names or functions of (output, y), in a list or dict, measured after each epoch.
+    patience    stop after this many epochs with no new lowest validation loss (training loss, if
+                there is no validation), and end on the best weights.
+    scheduler   its step() runs after each epoch.
+    progress    whether to show a bar on stderr; by default, only on a terminal.
+
+    If training fails, the model and optimiser are as they were. Ctrl-C keeps the steps so far.
+    """
+    training = _rows([x] if y is None else [x, y], "training")
+    if validation is not None and y is not None and len(validation) != 2:
+        raise ValueError("validation must be a pair (x, y)")
+    held_out = (
+        [] if validation is None else _rows([validation] if y is None else validation, "validation")
+    )
+    _require_count("epochs", epochs, least=0)
+    for name, count in ("batch_size", batch_size), ("patience", patience):
+        if count is not None:
+            _require_count(name, count, least=1)
+
+    owned = model.named_tensors().values() if isinstance(model, Module) else ()
+    weights = list({id(t): t for t in [*optimizer.params, *owned]}.values())
+    if owned and len(weights) == len(optimizer.params) + len(owned):
+        raise ValueError("the optimiser holds none of this model's parameters")
+    stopping = None if patience is None else EarlyStopping(weights, patience)
+    named = dict(metrics) if metrics else {}
+    steps = Steps(model, loss, optimizer, named, training, held_out, stopping, scheduler)
+
+    with (
+        enable_grad(),
+        mode(model, training=True),
+        _undoing_failure([weights, optimizer, scheduler]),
+    ):
+        optimizer.zero_grad()
+        history = _train(steps, epochs, batch_size, shuffle, seed, progress, backend)
+        if stopping is not None and np.isfinite(stopping.lowest.item()):
+            stopping.restore()
+            history.best_epoch = len(history.loss) - 1 - stopping.waited.item()
+        if not all(np.isfinite(p.value).all() for p in optimizer.params):
+            raise _diverged("a weight stopped being finite", len(history.loss), training)
+    return history
+
+
+def _train(
+    steps: Steps,
+    epochs: int,
+    batch_size: int | None,
+    shuffle: bool,
+    seed: int | None,
+    progress: bool | None,
+    backend: str,
+) -> History:
+    count = len(steps.training[0])
+    if batch_size is None or batch_size >= count:
+        stages, epoch = [Stage(steps.train)], [0]
+    else:
+        stages, epoch = [Stage(steps.train, batch_size)], [0] * (count // batch_size)
+        if count % batch_size:
+            stages, epoch = [*stages, Stage(steps.train, count % batch_size)], [*epoch, 1]
+    batches = len(epoch)
+    if steps.has_epoch_end:
+        stages, epoch = [*stages, Stage(steps.end_epoch)], [*epoch, len(stages)]
+
+    loop = _compile(stages, [t.value for t in steps.training], backend)
+    history = History(loop.backend)
+    rng = np.random.default_rng(seed)
+    order = np.arange(count if stages[0].rows else 0)
+    block = min(max(1, _BLOCK // max(len(order), len(epoch))), max(epochs, 1))
+    plan, rows = np.tile(epoch, block), np.tile(order, (block, 1))
+    rows_used = np.append(0, np.array([stage.rows for stage in stages])[plan].cumsum())
+    with Pacer(loop, epochs, len(epoch), progress) as pacer:
+        pacer.callback(loop.sync)
+        for first in range(0, epochs, block):
+            length = min(block, epochs - first)
+            shuffled = rng.permuted(rows[:length], axis=1) if shuffle else rows
+            log = pacer.run(plan[: length * len(epoch)], shuffled.ravel(), rows_used)
+            if not log[-1, 0] and (len(log) - 1) % len(epoch) < batches:
+                number = first + (len(log) - 1) // len(epoch) + 1
+                raise _diverged(f"the loss became {log[-1, 1]}", number, steps.training)
+            _note(history, steps, log.reshape(-1, len(epoch), log.shape[1]), batches)
+            if not log[-1, 0]:
+                break
+    return history
+
+
+def _compile(stages: Sequence[Stage], data: Sequence[np.ndarray], backend: str) -> Loop:
+    try:
+        return Loop(stages, data, backend)
+    except TraceError as error:
+        if backend != "auto":
+            raise
+        warnings.warn(f"training eagerly, which is much slower, because {error}", stacklevel=4)
+        return Loop(stages, data, "eager")
+
+
+def _note(history: History, steps: Steps, log: np.ndarray, batches: int) -> None:
+    """Add a log of shape (epochs, steps, measurements) to the history."""
+    history.loss += log[:, :batches, 1].mean(axis=1).tolist()
+    series = [history.metrics.setdefault(name, []) for name in steps.metrics]
+    if steps.validation:
+        series.append(history.validation_loss)
+        series += [history.validation_metrics.setdefault(name, []) for name in steps.metrics]
+    for column, values in enumerate(series, start=1):
+        values += log[:, -1, column].tolist()
+
+
+@contextmanager
+def _undoing_failure(owners: list) -> Iterator[None]:
+    members = leaves([getattr(owner, "__dict__", owner) for owner in owners])
+    before = [(tensor, tensor.value) for tensor in members if isinstance(tensor, Tensor)]
+    try:
+        yield
+    except Exception:
+        for tensor, value in before:
+            tensor.value, tensor.grad = value, None
+        raise
+
+
+def _rows(arrays: Sequence[Any], purpose: str) -> list[Tensor]:
+    tensors = [wrap(a.value) if isinstance(a, Tensor) else Tensor(a) for a in arrays]
+    lengths = [len(tensor) if tensor.shape else 0 for tensor in tensors]
+    if min(lengths) != max(lengths):
+        raise ValueError(f"the {purpose} x has {lengths[0]} rows, but its y has {lengths[1]}")
+    if not all(tensor.size for tensor in tensors) or not lengths[0]:
+        raise ValueError(f"the {purpose} data has no rows")
+    return tensors
+
+
+def _require_count(name: str, count: Any, least: int) -> None:
+    if not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
+
+
+def _diverged(what: str, epoch: int, data: Sequence[Tensor]) -> Diverged:
+    cause = "Lower the learning rate or scale the inputs; tb.detect_anomaly() finds the op."
+    for name, tensor in zip("xy", data, strict=False):
+        if (gaps := np.argwhere(~np.isfinite(tensor.value))).size:
+            cause = f"{name}[{gaps[0, 0]}] holds a NaN or an infinity; fill or drop such rows."
+    return Diverged(f"{what} in epoch {epoch}, so training was undone. {cause}")

@@ -1,0 +1,81 @@
+"""Running a long loop in short bursts, for the progress bar and for Ctrl-C."""
+
+import signal
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from ..compiler.loop import Loop
+
+_BURST_SECONDS = 0.1
+
+
+class Pacer(ExitStack):
+    """In this block, Ctrl-C waits for the end of a burst, so that it never splits a step."""
+
+    def __init__(
+        self, loop: Loop, epochs: int, steps_per_epoch: int, progress: bool | None
+    ) -> None:
+        super().__init__()
+        self._loop, self._epochs, self._steps_per_epoch = loop, epochs, steps_per_epoch
+        self._shows_bar = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+        # A bar that nobody asked for would only flicker in a short run.
+        self._bar_due = time.perf_counter() + (0 if progress else 2 * _BURST_SECONDS)
+        self._bar: Any = None
+        self._burst, self._steps, self._interrupted = 1, 0, False
+
+    def __enter__(self) -> Self:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            self.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._on_signal)
+            )
+        return self
+
+    def _on_signal(self, *_: Any) -> None:
+        if self._interrupted:  # the user insists
+            raise KeyboardInterrupt
+        self._interrupted = True
+
+    def run(self, plan: np.ndarray, rows: np.ndarray, rows_used: np.ndarray) -> np.ndarray:
+        """As Loop.run. `rows_used` says how many rows the steps before each one take."""
+        logs, done = [], 0
+        while done < len(plan):
+            began = time.perf_counter()
+            log = self._loop.run(plan[done : done + self._burst], rows[rows_used[done] :])
+            pace = len(log) / max(time.perf_counter() - began, 1e-6)
+            self._burst = max(1, min(16 * self._burst, int(pace * _BURST_SECONDS)))
+            if self._interrupted:
+                raise KeyboardInterrupt
+            logs.append(log)
+            self._show(log[plan[done : done + len(log)] == 0], len(log))
+            done += len(log)
+            if not log[-1, 0]:
+                break
+        width = max(log.shape[1] for log in logs)
+        return np.concatenate(
+            [
+                log if log.shape[1] == width else np.pad(log, [(0, 0), (0, width - log.shape[1])])
+                for log in logs
+            ]
+        )
+
+    def _show(self, training_lines: np.ndarray, steps: int) -> None:
+        self._steps += steps
+        if not self._shows_bar or time.perf_counter() < self._bar_due:
+            return
+        if self._bar is None:
+            from rich import console, progress
+
+            columns = [*progress.Progress.get_default_columns(), progress.MofNCompleteColumn()]
+            bar = progress.Progress(
+                *columns, console=console.Console(stderr=True), redirect_stdout=False
+            )
+            self._bar = self.enter_context(bar)
+            self._bar.add_task("training", total=self._epochs)
+        label = f"loss {training_lines[:, 1].mean():<9.4g}" if len(training_lines) else None
+        self._bar.update(0, completed=self._steps // self._steps_per_epoch, description=label)

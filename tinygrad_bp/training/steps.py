@@ -1,0 +1,96 @@
+"""The steps of training, as plain Tensor code. `fit` compiles them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor, as_tensor, no_grad
+from ..nn import Module
+
+
+@contextmanager
+def mode(model: Any, training: bool) -> Iterator[None]:
+    """Switch a model to training or evaluation for a while, unless it is there already."""
+    switch = isinstance(model, Module) and (not training or not model.training)
+    before = [(module, module.training) for module in model.modules()] if switch else []
+    try:
+        if switch:
+            model.train(training)
+        yield
+    finally:
+        for module, was_training in before:
+            module.training = was_training
+
+
+class EarlyStopping:
+    """Keeps the best weights so far, and counts the epochs since."""
+
+    def __init__(self, weights: Sequence[Tensor], patience: int) -> None:
+        self.pairs = [(weight, weight.detach()) for weight in weights]
+        self.patience = patience
+        self.lowest, self.waited = Tensor(np.inf), Tensor(0)
+
+    def goes_on(self, loss: Tensor) -> Tensor:
+        better = loss < self.lowest
+        self.lowest.assign(np.where(better, loss, self.lowest))
+        self.waited.assign(np.where(better, 0, self.waited + 1))
+        for weight, best in self.pairs:
+            best.assign(np.where(better, weight, best))
+        return self.waited < self.patience
+
+    def restore(self) -> None:
+        for weight, best in self.pairs:
+            weight.assign(best)
+
+
+@dataclass
+class Steps:
+    """Each step returns whether to go on, and then what it measured."""
+
+    model: Callable[..., Any]
+    loss: Callable[..., Any]
+    optimizer: Any
+    metrics: Mapping[str, Callable[..., Any]]
+    training: Sequence[Tensor]  # x, and y if there is one
+    validation: Sequence[Tensor]
+    stopping: EarlyStopping | None
+    scheduler: Any
+
+    def train(self, *batch: Tensor) -> list[Tensor]:
+        """Update the weights from one batch, or from all the rows if none is given."""
+        x, *y = batch or self.training
+        loss = _scalar(self.loss(self.model(x), *y), "the loss")
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return [abs(loss.detach()) < np.inf, loss]
+
+    @property
+    def has_epoch_end(self) -> bool:
+        return bool(self.metrics or self.validation or self.stopping) or self.scheduler is not None
+
+    def end_epoch(self) -> list[Any]:
+        """Measure the training rows' metrics, then the validation rows' loss and metrics."""
+        with no_grad(), mode(self.model, training=False):
+            needed = self.metrics or (self.stopping and not self.validation)
+            trained = self._measure(*self.training) if needed else []
+            validated = self._measure(*self.validation) if self.validation else []
+            go_on = self.stopping.goes_on((validated or trained)[0]) if self.stopping else True
+        if self.scheduler is not None:
+            self.scheduler.step()
+        return [go_on, *trained[1:], *validated]
+
+    def _measure(self, x: Tensor, *y: Tensor) -> list[Tensor]:
+        output = self.model(x)
+        functions = [("the loss", self.loss), *self.metrics.items()]
+        return [_scalar(function(output, *y), name) for name, function in functions]
+
+
+def _scalar(value: Any, name: str) -> Tensor:
+    tensor = as_tensor(value)
+    if tensor.size != 1:
+        raise ValueError(f"{name} must be one number, not an array of shape {tensor.shape}")
+    return tensor.reshape(()) if tensor.shape else tensor
