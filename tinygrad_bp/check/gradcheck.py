@@ -91,7 +91,7 @@ class _Check:
         outputs = function(*self.inputs)
         self.shapes = [y.shape for y in outputs]
         self.output: Any = np.concatenate([y.astype(np.float64).ravel() for y in outputs])
-        self.value = self.output.numpy()
+        self.value = as_tensor(self.output).numpy()
         self.weights = _random(self.value.shape)
         if not np.array_equal(self.evaluate(point), self.value, equal_nan=True):
             raise ValueError("f gives two results for one input; fix its seed, or call eval()")

@@ -1,0 +1,144 @@
+"""Metrics: functions of (output, target), composed of Tensor operations so that they compile.
+
+For classes, the output has one column per class, and the target holds class numbers or is one-hot.
+A single output column tells two classes apart by a threshold.
+"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Tensor, as_tensor
+from ..core.primitives import check_index, select
+from ..nn.losses import paired
+
+Metric = Callable[..., Any]
+CUTS = (0.2, 0.4, 0.6, 0.7)
+
+
+def parse_cuts(cuts: str | Iterable[float]) -> tuple[float, ...]:
+    """Cuts between grades, from numbers or from text such as "0.2,0.4,0.6,0.7"."""
+    parts = cuts.replace("，", ",").split(",") if isinstance(cuts, str) else cuts
+    with contextlib.suppress(ValueError):
+        values = tuple(map(float, parts))
+        if values and np.isfinite(values).all() and (np.diff(values) > 0).all():
+            return values
+    raise ValueError(f"cuts must be rising numbers, such as 0.2,0.4,0.6,0.7, not {cuts!r}")
+
+
+def grade(scores: Array, cuts: Sequence[float] = CUTS) -> Array:
+    """Grades from 1, for an array or a Tensor. A score on a cut belongs to the grade above."""
+    scores = scores if isinstance(scores, Tensor) else np.asarray(scores)
+    return sum((scores >= cut for cut in parse_cuts(cuts)), start=1)
+
+
+def band_accuracy(output: Array, target: Array, cuts: Sequence[float] = CUTS) -> Tensor:
+    """The share of predicted scores that get the same grade as the true score."""
+    output, target = as_tensor(output), as_tensor(target)
+    if output.shape[1:] == (1,) and target.ndim == 1:
+        output = output[:, 0]
+    output, target = paired(output, target)
+    # NaN fails every comparison, and would pass for the lowest grade.
+    return ((grade(output, cuts) == grade(target, cuts)) & (output == output)).mean()
+
+
+def accuracy(output: Array, target: Array, threshold: float | None = None) -> Tensor:
+    """The share of rows whose class is right.
+
+    The threshold is for a single output. It is 0.5, or 0 for targets of -1 and 1. Pass 0 for
+    logits; `fit` does so by itself.
+    """
+    predicted, actual, _ = _classes(output, target, threshold)
+    return (predicted == actual).mean()
+
+
+def precision(output: Array, target: Array, threshold: float | None = None) -> Tensor:
+    """The share of a class's predictions that are right: class 1 of two, or the mean of more."""
+    predicted, actual, count = _classes(output, target, threshold)
+    return _share_confirmed(predicted, actual, count)
+
+
+def recall(output: Array, target: Array, threshold: float | None = None) -> Tensor:
+    """The share of a class's rows that are found: class 1 of two, or the mean of more."""
+    predicted, actual, count = _classes(output, target, threshold)
+    return _share_confirmed(actual, predicted, count)
+
+
+METRICS: dict[str, Metric] = {f.__name__: f for f in (accuracy, band_accuracy, precision, recall)}
+
+
+def named_metrics(spec: Any, loss: Callable[..., Any] | None = None) -> dict[str, Metric]:
+    """Resolve `fit(metrics=)`: a name, a function, a list of either, or a dict of them by label.
+
+    The loss shows whether a single output is a logit, which moves the threshold to 0.
+    """
+    if spec is None or isinstance(spec, str) or callable(spec):
+        spec = [] if spec is None else [spec]
+    pairs = spec.items() if isinstance(spec, Mapping) else [(_label(item), item) for item in spec]
+    named: dict[str, Metric] = {}
+    for label, item in pairs:
+        if isinstance(item, str) and item not in METRICS:
+            raise ValueError(f"unknown metric {item!r}; use {', '.join(METRICS)} or a function")
+        metric = METRICS[item] if isinstance(item, str) else item
+        if not callable(metric):
+            raise TypeError(f"a metric is a name or a function of (output, target), not {item!r}")
+        if label in named:
+            raise ValueError(f"two metrics are called {label!r}; label them in a dict")
+        if metric in (accuracy, precision, recall) and loss is not None and _takes_logits(loss):
+            metric = functools.partial(metric, threshold=0.0)
+        named[label] = metric
+    return named
+
+
+def _label(item: Any) -> str:
+    function = getattr(item, "func", item)  # a partial goes by the name of its function
+    return item if isinstance(item, str) else getattr(function, "__name__", type(item).__name__)
+
+
+@np.errstate(all="ignore")
+def _takes_logits(loss: Callable[..., Any]) -> bool:
+    """Only a loss on logits prefers an output of -2 to one of 0 when the target is 0."""
+    for shapes in itertools.product([(1, 1), (1,)], repeat=2):
+        output, target = (Tensor(np.zeros(shape)) for shape in shapes)
+        with contextlib.suppress(ValueError, TypeError, IndexError):  # not a loss for these shapes
+            return bool(loss(output - 2, target) < loss(output, target))
+    return False
+
+
+def _classes(output: Array, target: Array, threshold: float | None) -> tuple[Tensor, Tensor, int]:
+    """The predicted and actual class numbers, and how many classes there are."""
+    output, target = as_tensor(output), as_tensor(target)
+    count = output.shape[1] if output.ndim > 1 else 1
+    one_hot = count > 1 and target.shape == output.shape
+    if not one_hot and (target.size * count != output.size or len(target) != len(output)):
+        raise ValueError(
+            f"an output of shape {output.shape} needs one class per row or a one-hot target, "
+            f"not shape {target.shape}"
+        )
+    if count == 1:
+        output, target = output.ravel(), target.ravel().astype(np.float64)
+        cut = select(target.min() < 0, 0.0, 0.5) if threshold is None else threshold
+        return select(output == output, (output > cut) * 1.0, 2.0), (target > 0.5) * 1.0, 2
+    if one_hot:
+        return _largest(output), _largest(target), count
+    labels = check_index(target.ravel().astype(np.int64), low=0, high=count, what="label")
+    return _largest(output), labels * 1.0, count
+
+
+def _largest(scores: Tensor) -> Tensor:
+    """The first column that holds each row's maximum. A row with NaN gets no class."""
+    count = scores.shape[1]
+    columns = np.arange(float(count)).reshape(-1, *[1] * (scores.ndim - 2))
+    return select(scores == scores.max(1, keepdims=True), columns, float(count)).min(1).ravel()
+
+
+def _share_confirmed(claims: Tensor, checks: Tensor, count: int) -> Tensor:
+    """As in scikit-learn, a class with no claims scores 0, and one that never occurs is skipped."""
+    classes = np.arange(1.0 if count == 2 else 0.0, count)
+    claimed, checked = claims[:, None] == classes, checks[:, None] == classes
+    shares = (claimed & checked).sum(0) / np.maximum(claimed.sum(0), 1)
+    return shares.sum() / np.maximum(((claimed | checked).sum(0) > 0).sum(), 1)
