@@ -1,10 +1,14 @@
 """The switches that change how operations run. Each thread has its own."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
+
+from numpy import ndarray
+
+from .op import Recordable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,11 +21,13 @@ class TraceError(RuntimeError):
 class Scope:
     """One call of a Module, or of a function made of primitives. Diagrams group nodes by it."""
 
-    __slots__ = ("owner", "parent")
+    __slots__ = ("operands", "owner", "parent")
 
-    def __init__(self, owner: Any, parent: "Scope | None") -> None:
+    def __init__(self, owner: Any, parent: "Scope | None", operands: Sequence[Any]) -> None:
         self.owner = owner  # the Module, or the function's name
         self.parent = parent
+        # A function's Tensors as nodes and its arrays as shapes: the tape omits untracked ones.
+        self.operands = operands
 
 
 GRAD: ContextVar[bool] = ContextVar("grad", default=True)
@@ -53,8 +59,10 @@ def enable_grad() -> AbstractContextManager[None]:
     return setting(GRAD, True)
 
 
-def call_in_scope(owner: Any, function: Callable[..., T], args: tuple, options: dict) -> T:
-    token = SCOPE.set(Scope(owner, SCOPE.get()))
+def call_in_scope(
+    owner: Any, function: Callable[..., T], args: tuple, options: dict, operands: Sequence[Any] = ()
+) -> T:
+    token = SCOPE.set(Scope(owner, SCOPE.get(), operands))
     try:
         return function(*args, **options)
     finally:
@@ -67,6 +75,12 @@ def composite(function: Callable[P, T], name: str | None = None) -> Callable[P, 
 
     @functools.wraps(function)
     def scoped(*args: P.args, **options: P.kwargs) -> T:
-        return call_in_scope(label, function, args, options)
+        operands = []
+        for arg in (*args, *options.values()) if options else args:
+            if isinstance(arg, Recordable):
+                operands.append(arg.node)  # type: ignore[attr-defined]
+            elif type(arg) is ndarray:
+                operands.append(arg.shape)
+        return call_in_scope(label, function, args, options, operands)
 
     return scoped
