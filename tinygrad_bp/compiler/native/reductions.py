@@ -59,7 +59,7 @@ class _Reduction:
             self.columns = _tile_length(columns, registers // 8 if sharing else registers // 4)
         in_use = min(self.columns, columns)
         self.rows = _tile_length(
-            start.length(self.row_axis), min(12, (registers - 2) // in_use - 1)
+            start.length(self.row_axis), min(12, (registers - 2) // in_use - 1) or 1
         )
 
     def emit(self) -> None:
