@@ -93,12 +93,12 @@ class Module:
         for name, tensor in tensors.items():
             if name in state_dict:
                 given = state_dict[name]
-                value = as_tensor(given if isinstance(given, Tensor) else np.asarray(given))
+                value = given if isinstance(given, Tensor) else np.asarray(given)
                 if value.shape != tensor.shape:
                     raise ValueError(
                         f"{name} has shape {tensor.shape}, but the state's has {value.shape}"
                     )
-                changes.append((tensor, value.astype(tensor.dtype)))
+                changes.append((tensor, as_tensor(value.astype(tensor.dtype))))
         for tensor, value in changes:
             tensor.assign(value)
         return UnmatchedKeys(missing, unexpected)

@@ -1,0 +1,124 @@
+"""What PyTorch cannot vouch for: randomness, dtypes, higher derivatives and refusals."""
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+from tests.nn.stacks import STACKS, inputs_for
+from tinygrad_bp import nn, optim
+from tinygrad_bp.nn.randomness import random_integers
+
+
+def test_the_hash_is_splitmix64():
+    # The generator's first outputs from seed 0, less its last step, which leaves the top bits be.
+    bits = random_integers(tb.Tensor(1), (2,)).numpy().view(np.uint64)
+    assert (bits ^ (bits >> 31)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("p", [0.01, 0.5, 0.9])
+def test_dropout_masks_are_fair_and_independent(p):
+    nn.manual_seed(0)
+    first, second, ones = nn.Dropout(p), nn.Dropout(p), np.ones((300, 256))
+    draws = [first(ones), first(ones), second(ones), nn.dropout(ones, p), nn.dropout(ones, p)]
+    masks = [draw.numpy() == 0 for draw in draws]
+    error = 4 / np.sqrt(ones.size)
+    assert all(abs(mask.mean() - p) < error * np.sqrt(p * (1 - p)) for mask in masks)
+    masks += [np.roll(masks[0], 1, axis) for axis in (0, 1)]
+    correlations = np.corrcoef([mask.ravel() for mask in masks])
+    assert abs(correlations - np.eye(len(masks))).max() < error
+    assert first(tb.Tensor(1.0)).shape == ()
+    assert (first.eval()(ones) == 1).all()
+
+
+def test_manual_seed_repeats_weights_and_masks():
+    def draw(seed):
+        nn.manual_seed(seed)
+        return nn.dropout(nn.Sequential(nn.Linear(2, 40), nn.Dropout())(np.ones(2))).tolist()
+
+    assert draw(1) == draw(1) != draw(2)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (4, 2, 3)])
+def test_orthogonal(shape):
+    matrix = nn.init.orthogonal_(nn.Parameter(np.zeros(shape)), 2, 0).numpy().reshape(shape[0], -1)
+    np.testing.assert_allclose(np.linalg.svdvals(matrix), 2)
+
+
+def test_eye():
+    assert nn.init.eye_(nn.Parameter(np.ones((1, 2)))).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_float32_stays_float32(name):
+    model = STACKS[name](np.float32)
+    output = model(inputs_for(name, np.float32))
+    output.sum().backward()
+    assert output.dtype == nn.clip_grad_norm_(model.parameters(), 0.1).dtype == np.float32
+    assert not any(array.dtype == np.float64 for array in model.state_dict().values())
+
+
+@pytest.mark.parametrize("name", [name for name in STACKS if name != "attention"])
+def test_second_derivatives(name):
+    nn.manual_seed(0)
+    assert tb.gradcheck(STACKS[name](np.float64).eval(), inputs_for(name)[:2], order=2).ok
+
+
+def test_axis_is_another_name_for_dim():
+    x = np.arange(6.0).reshape(2, 3)
+    for function in (nn.softmax, nn.log_softmax, nn.logsumexp):
+        assert function(x, axis=0).tolist() == function(x, dim=0).tolist()
+
+
+def test_clipping_survives_squares_that_overflow_float32():
+    weight = nn.Parameter(np.zeros(2, np.float32))
+    weight.grad = np.float32([3e30, 4e30])
+    assert nn.clip_grad_norm_([weight, weight], 1).item() == pytest.approx(5e30)
+    assert weight.grad.tolist() == pytest.approx([0.6, 0.8])
+
+
+def sgd():
+    return optim.SGD([nn.Parameter(1.0)])
+
+
+ones = np.ones
+REFUSALS = {
+    "out_features must be positive": lambda: nn.Linear(2, 0),
+    "between 0 and 1, not at 50": lambda: nn.Dropout(50),
+    "only the form": lambda: nn.GELU("none")(ones(2)),
+    r"over last axes of \(1,\)": lambda: nn.LayerNorm(1)(ones((2, 3))),
+    "second of length 1": lambda: nn.BatchNorm1d(1)(ones((2, 3))),
+    r"call eval\(\) first": lambda: nn.BatchNorm1d(3)(ones((1, 3))),
+    "index -1 is outside": lambda: nn.Embedding(3, 2)([0, -1]),
+    "index 3 is outside": lambda: nn.Embedding(3, 2)([3]),
+    "takes integers, not bool": lambda: nn.Embedding(2, 2)([True, False]),
+    "3 input channels got 8": lambda: nn.Conv2d(3, 4, 3)(ones((2, 8, 8, 3))),
+    "does not fit in a padded image": lambda: nn.Conv2d(1, 1, 3)(ones((1, 1, 2, 5))),
+    "'same' at stride 1": lambda: nn.Conv2d(1, 1, 3, 2, "same"),
+    "must divide": lambda: nn.Conv2d(3, 4, 3, groups=2),
+    "stride takes one or two": lambda: nn.MaxPool2d(2, 0),
+    "more than half": lambda: nn.MaxPool2d(2, padding=2),
+    r"not \(5, 2\) and \(1, 3\)": lambda: nn.GRUCell(2, 3)(ones((5, 2)), ones((1, 3))),
+    "takes one step": lambda: nn.GRUCell(2, 3)(ones((7, 5, 2))),
+    "state is a pair": lambda: nn.LSTMCell(2, 3)(ones(2), ones((2, 3))),
+    "bools to choose": lambda: nn.scaled_dot_product_attention(*ones((3, 2, 2)), ones(2, int)),
+    "does not fit scores": lambda: nn.scaled_dot_product_attention(*ones((4, 1, 2))),
+    "reshape one": lambda: nn.huber_loss(ones((4, 1)), ones(4)),
+    "label -100 is outside": lambda: nn.cross_entropy(ones((1, 2)), [-100]),
+    "label 2 is outside": lambda: nn.cross_entropy(ones((1, 2)), [2], ignore_index=-1),
+    "as many weights": lambda: nn.cross_entropy(ones((1, 2)), [0], weight=[1.0]),
+    "do not fit logits": lambda: nn.binary_cross_entropy_with_logits(
+        *ones((2, 4, 1)), weight=ones(4)
+    ),
+    "needs shape": lambda: nn.init.xavier_uniform_(nn.Parameter(ones(3))),
+    "max_norm": lambda: nn.clip_grad_norm_([], -1),
+    "takes model.state_dict": lambda: nn.save(nn.ReLU(), "unwritten"),
+    "step_size must be": lambda: optim.lr_scheduler.StepLR(sgd(), 0),
+    "one milestone fewer": lambda: optim.lr_scheduler.SequentialLR(sgd(), [], [3]),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_refusal(message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        REFUSALS[message]()
