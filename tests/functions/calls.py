@@ -31,8 +31,8 @@ COMPOSED = [
     "np.invert(x > 0), np.right_shift((9 * x).astype(int), n)",
     "np.power(abs(x), y / 2), x**n, 2.0**x",
     "np.logaddexp(x, 1), np.hypot(2, x), np.arctan2(x, -1.5), np.maximum(0, x)",
-    "np.clip(x, -1, 1), x.clip(None, 0.7), np.clip(x, min=y), np.clip(0.1, x, z)",
-    "np.round(x * 30, k)",
+    "np.clip(x, -1, 1), x.clip(None, 0.7), np.clip(x, min=y), np.clip(y, x, z)",
+    "np.round(x * 10.0**-k, k)",
     "np.where(x > 0, y, s), np.where(x, 1.5, z)",
     "np.select([x > 1, y > 0], [z, y], s)",
     "np.full_like(x, s), np.zeros_like(x, int, shape=n), np.astype(x, float)",
@@ -48,8 +48,8 @@ COMPOSED = [
     "np.diff(x, n, axis), np.diff(x > 0), np.diff(x, 1, axis, prepend=s, append=z)",
     # Products
     "np.matmul(a, b), c @ b, a @ c, c @ c",
-    "np.dot(a, b), np.dot(c, b), np.dot(a, c), np.dot(s, x)",
-    "np.inner(a, c), np.inner(a, a), np.inner(x, s), np.vdot(x, z)",
+    "np.dot(a, b), np.dot(c, b), np.dot(a, c), np.dot(s * s, np.exp(s)), np.inner(x, x.dtype.type(3))",
+    "np.inner(a, c), np.inner(a, a), np.vdot(x, z)",
     "np.tensordot(m, m, ([i, j], [i, j])), np.tensordot(a, c, 1), np.tensordot(v, w, 0)",
     "np.cross(np.stack([x, z, x * z], -1), np.stack([y, y * y, -y], -1))",
     "np.einsum('...ij,...jk->...ki', a, b), np.einsum('...ii->...i', a), np.einsum('...ii', a)",
@@ -73,7 +73,10 @@ COMPOSED = [
     "np.tile(x, n), np.tile(x, (2, 1, n))",
     "np.repeat(x, n, axis), x.repeat(2), np.repeat(v, np.arange(len(v)))",
     "np.pad(x, (n, 1)), np.pad(m, 1, constant_values=(2, -1)), np.pad(a, [[1]] * a.ndim)",
-    *(f"np.pad(m, (n, 4), '{mode}')" for mode in ["edge", "reflect", "symmetric", "wrap"]),
+    *(
+        f"np.pad(v[:, None], ((n, 4), (1, 0)), '{mode}'), np.pad(x, (0, 1), '{mode}')"
+        for mode in ["edge", "reflect", "symmetric", "wrap"]
+    ),
     # Selection
     "np.take(x, [[0, -1], [0, 0]], axis), x.take(-1), np.take(x, [k, 9], axis, mode='clip')",
     "np.take_along_axis(x, np.argmax(z, axis, keepdims=True), axis)",
@@ -88,7 +91,7 @@ COMPOSED = [
 ]
 # These hold an op that has no native form.
 INTERPRETED = [
-    "np.sort(x, axis), np.sort(x, None), x.argsort(axis, stable=True)",
+    "np.sort(x, axis), np.sort(x, None), np.argsort(x, axis, stable=True)",
     "np.floor_divide(x, y), np.remainder(x, y), 7 % x, x // 2",
     "np.take(x, [k, 9], axis, mode='wrap')",
     "np.linalg.solve(a, b), np.linalg.solve(a, c)",

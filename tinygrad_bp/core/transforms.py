@@ -15,8 +15,8 @@ from .trees import leaves, tree_map
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
-# The leaves that these transforms have made, whose `.grad` nobody will ever read.
-_OWN_LEAVES: weakref.WeakSet[Node] = weakref.WeakSet()
+# Nodes that require grad only for the sake of a recording that has ended.
+_SPENT: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class _Recording:
@@ -34,6 +34,7 @@ class _Recording:
         result, aux = result if has_aux else (result, None)
         result = _map_arrays(as_tensor, result)
         self.outputs = _arrays(result)
+        _SPENT.update(x.node for x in self.inputs if x.node.op is None)
         self._survey([t.node for t in leaves([result, aux]) if isinstance(t, Tensor)])
         self.result, self.aux = tree_map(self._release, (result, aux))
 
@@ -52,9 +53,10 @@ class _Recording:
                 self.between.add(node)
         # Results keep their graph only if an enclosing derivative may pass through them.
         self.nested = GRAD.get() and any(
-            node.time < self.began or (node.op is None and node not in _OWN_LEAVES)
+            node.requires_grad
+            and (node.time < self.began or node.op is None)
+            and node not in _SPENT
             for node in seen
-            if node.requires_grad
         )
 
     def _release(self, value: Any) -> Any:
@@ -119,9 +121,7 @@ def _fresh_input(value: Any) -> Tensor:
             "derivatives are taken with respect to numbers, arrays and Tensors, alone or in "
             f"lists, tuples and dicts, not a {type(value).__name__}"
         )
-    leaf = value.detach().requires_grad_() if isinstance(value, Tensor) else Tensor(value, True)
-    _OWN_LEAVES.add(leaf.node)
-    return leaf
+    return value.detach().requires_grad_() if isinstance(value, Tensor) else Tensor(value, True)
 
 
 def _record(f: Function, argnums: Argnums, args: tuple, options: dict, aux: bool) -> _Recording:
@@ -192,6 +192,8 @@ def _keys(branch: dict | list | tuple) -> list:
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple:
     """Return f(*primals), and a function from a seed of that form to each primal's gradient."""
     run = _Recording(lambda args: f(*args), primals, has_aux)
+    if not run.nested:  # the pullback outlives this call, and may be differentiated in its seed
+        _SPENT.update(run.between)
 
     def pull_back(seed: Any) -> tuple:
         return _refill(run.primal, run.pull_back(_matching(seed, run.result)))

@@ -163,8 +163,10 @@ def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
         raise ValueError(f"vectors have no norm of order {p!r}")
     if p == 0:
         return (x != 0).sum(axes, x.dtype, keepdims=True)
-    if p == 1 or (p > 0 and not x.size):
+    if p == 1:
         return abs(x).sum(axes, keepdims=True)
+    if not x.size and p != -np.inf:
+        return x.sum(axes, keepdims=True) + (0 if p > 0 else np.inf)
     extreme = np.max if p > 0 else np.min
     if abs(p) == np.inf:
         return extreme(abs(x), axes, keepdims=True)

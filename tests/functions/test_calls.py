@@ -1,0 +1,133 @@
+"""Every supported call against NumPy, against finite differences and against its compiled form."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+
+import tinygrad_bp as tb
+from tests.functions.calls import CALLS, COMPOSED, INTERPRETED, Call, names
+from tinygrad_bp.core.primitives import NUMPY
+from tinygrad_bp.core.trees import leaves
+
+SUPPORTED = {function for function in NUMPY if function.__module__.startswith("numpy")}
+SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, 3, 1000, 1e30, 1e-30, np.inf, -np.inf, np.nan]
+
+
+def seeded(examples):
+    return settings(max_examples=examples, derandomize=True, deadline=None, phases=[Phase.generate])
+
+
+def sample(strategy, count):
+    """Drawn once and shared, since drawing takes longer than most of the checks."""
+    found = []
+
+    @seeded(count)
+    @given(strategy)
+    def collect(example):
+        found.append(example)
+
+    collect()
+    return found
+
+
+SHAPES = sample(names(max_side=5), 10)
+EMPTY = sample(names(min_side=0, max_side=2), 8)
+SMALL = sample(names().filter(lambda drawn: 3 < drawn["x"].size + drawn["m"].size <= 16), 3)
+
+
+def assert_same(found, expected, tolerance):
+    for pair in zip(leaves(found), leaves(expected), strict=True):
+        np.testing.assert_allclose(*map(np.asarray, pair), tolerance, tolerance, strict=True)
+
+
+def assert_as_numpy(call, arrays, tolerance=1e-12):
+    try:
+        expected = call(*arrays)
+    except ZeroDivisionError:  # np.average reads its weights to refuse them; we give NaN
+        return
+    except (ValueError, IndexError):
+        with pytest.raises((ValueError, IndexError)):
+            call(*map(tb.Tensor, arrays))
+    else:
+        assert_same(call(*map(tb.Tensor, arrays)), expected, tolerance)
+
+
+def mixed(call):
+    """A scalar function that depends unevenly on all of a call's results."""
+
+    def function(*arrays):
+        results = [np.ravel(y) for y in leaves(call(*arrays)) if isinstance(y, tb.Tensor)]
+        return sum(np.sum(y * np.cos(np.arange(y.size))) for y in results)
+
+    return function
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("expression", CALLS)
+def test_values_and_dtypes_are_numpys(expression):
+    for drawn in SHAPES:
+        call = Call(expression, drawn)
+        for dtype, tolerance in [(np.float64, 1e-12), (np.float32, 1e-4), (np.int64, 1e-12)]:
+            assert_as_numpy(call, [x.astype(dtype) for x in call.arrays.values()], tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("expression", [call for call in CALLS if "np.take(" not in call])
+def test_empty_arrays(expression):
+    for drawn in EMPTY:
+        call = Call(expression, drawn)
+        assert_as_numpy(call, call.arrays.values())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("expression", COMPOSED)
+def test_zeros_ties_infinities_and_nan(expression):
+    rng = np.random.default_rng(0)
+    for drawn in SHAPES:
+        call = Call(expression, drawn)
+        assert_as_numpy(
+            call, [np.array(rng.choice(SPECIAL, x.shape)) for x in call.arrays.values()]
+        )
+
+
+@pytest.mark.parametrize("expression", CALLS)
+def test_gradcheck_to_second_order(expression):
+    for drawn in SMALL:
+        call = Call(expression, drawn)
+        check = tb.gradcheck(call, *call.arrays.values(), order=2)
+        assert check.ok, f"{call}: {check}"
+
+
+@pytest.mark.parametrize("expression", COMPOSED + INTERPRETED)
+def test_compiled_values_and_gradients_are_eagers(expression):
+    call = Call(expression, max(SHAPES, key=lambda drawn: min(drawn["x"].size, drawn["m"].size)))
+
+    def step(*arrays):
+        return call(*arrays), tb.grad(mixed(call), tuple(range(len(arrays))))(*arrays)
+
+    compiled = tb.jit(step)
+    native = expression in COMPOSED
+    with contextlib.nullcontext() if native else pytest.warns(match="native"):
+        compiled(*call.arrays.values())
+    others = [0.9 * x for x in call.arrays.values()]  # so that no value can have been baked in
+    assert_same(compiled(*others), step(*map(tb.Tensor, others)), 1e-11)
+    assert compiled.backend == ("native" if native else "numpy")
+
+
+def called(text):
+    return {eval(f"np.{name}") for name in re.findall(r"np\.((?:linalg\.)?\w+)\(", text)}
+
+
+def test_every_supported_call_has_an_expression():
+    assert not SUPPORTED - called(" ".join(CALLS))
+
+
+def test_the_manual_lists_exactly_the_supported_calls():
+    page = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
+    table = page.split("## Supported calls")[1].split("\n## ")[0]
+    rows = [line for line in table.splitlines() if line.startswith("|")]
+    assert {eval(f"np.{name}") for name in re.findall(r"`(.+?)`", " ".join(rows))} == SUPPORTED
