@@ -48,7 +48,7 @@ COMPOSED = [
     "np.diff(x, n, axis), np.diff(x > 0), np.diff(x, 1, axis, prepend=s, append=z)",
     # Products
     "np.matmul(a, b), c @ b, a @ c, c @ c",
-    "np.dot(a, b), np.dot(c, b), np.dot(a, c), np.dot(s, s * s), np.inner(s, s)",
+    "np.dot(a, b), np.dot(c, b), np.dot(a, c), np.dot(s, x), np.inner(x, s)",
     "np.inner(a, c), np.inner(a, a), np.vdot(x, z)",
     "np.tensordot(m, m, ([i, j], [i, j])), np.tensordot(a, c, 1), np.tensordot(v, w, 0)",
     "np.cross(np.stack([x, z, x * z], -1), np.stack([y, y * y, -y], -1))",
