@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from ..core import Tensor, TraceError, enable_grad
 from ..core.tensor import wrap
 from ..core.trees import leaves
 from ..nn import Module
+from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from .history import History
+from .objectives import AnyLoss, SumOfSquares, Weights, run_once
 from .pacing import Pacer
 from .steps import EarlyStopping, Steps, mode
 
 # Shuffles and logs are made for about this many rows at a time, which bounds their memory.
 _BLOCK = 1 << 15
+
+T = TypeVar("T")
 
 
 class Diverged(FloatingPointError, ValueError):
@@ -79,7 +84,15 @@ def fit(
         _undoing_failure([weights, optimizer, scheduler]),
     ):
         optimizer.zero_grad()
-        history = _train(steps, epochs, batch_size, shuffle, seed, progress, backend)
+        if not isinstance(optimizer, SecondOrder):
+            history = _train(steps, epochs, batch_size, shuffle, seed, progress, backend)
+        elif scheduler is None and (batch_size or np.inf) >= len(training[0]):
+            history = _minimize(steps, epochs, progress, backend)
+        else:
+            raise ValueError(
+                f"{type(optimizer).__name__} sizes its own steps, from all the rows at once; "
+                "leave out batch_size and scheduler"
+            )
         if stopping is not None and np.isfinite(stopping.lowest.item()):
             stopping.restore()
             history.best_epoch = len(history.loss) - 1 - stopping.waited.item()
@@ -108,19 +121,19 @@ def _train(
     if steps.has_epoch_end:
         stages, epoch = [*stages, Stage(steps.end_epoch)], [*epoch, len(stages)]
 
-    loop = _compile(stages, [t.value for t in steps.training], backend)
+    loop = _compile(partial(Loop, stages, [t.value for t in steps.training]), backend)
     history = History(loop.backend)
     rng = np.random.default_rng(seed)
     order = np.arange(count if stages[0].rows else 0)
     block = min(max(1, _BLOCK // max(len(order), len(epoch))), max(epochs, 1))
     plan, rows = np.tile(epoch, block), np.tile(order, (block, 1))
     rows_used = np.append(0, np.array([stage.rows for stage in stages])[plan].cumsum())
-    with Pacer(loop, epochs, len(epoch), progress) as pacer:
+    with Pacer(epochs, len(epoch), progress) as pacer:
         pacer.callback(loop.sync)
         for first in range(0, epochs, block):
             length = min(block, epochs - first)
             shuffled = rng.permuted(rows[:length], axis=1) if shuffle else rows
-            log = pacer.run(plan[: length * len(epoch)], shuffled.ravel(), rows_used)
+            log = pacer.run(loop, plan[: length * len(epoch)], shuffled.ravel(), rows_used)
             if not log[-1, 0] and (len(log) - 1) % len(epoch) < batches:
                 number = first + (len(log) - 1) // len(epoch) + 1
                 raise _diverged(f"the loss became {log[-1, 1]}", number, steps.training)
@@ -130,14 +143,55 @@ def _train(
     return history
 
 
-def _compile(stages: Sequence[Stage], data: Sequence[np.ndarray], backend: str) -> Loop:
+def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) -> History:
+    """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
+    weights = Weights(steps.optimizer.params)
+    form = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
+
+    def build(backend: str) -> tuple[Any, Loop | None]:
+        objective = form(steps, weights, backend)
+        return objective, Loop(
+            [Stage(steps.end_epoch)], [], backend
+        ) if steps.has_epoch_end else None
+
+    def accept(better: np.ndarray, lower: float) -> bool:
+        nonlocal accepted, loss
+        weights.write(accepted := better)
+        line = np.ones(2) if epoch_end is None else run_once(epoch_end)
+        log.append(np.zeros((2, max(len(line), 2))))
+        log[-1][0, 1], log[-1][1, : len(line)], loss = loss, line, lower
+        pacer.advance(1, [lower])
+        return bool(line[0]) and len(log) < epochs
+
+    accepted = weights.read()
+    log: list[np.ndarray] = []
     try:
-        return Loop(stages, data, backend)
+        objective, epoch_end = _compile(build, backend)
+        if not np.isfinite(loss := objective.loss(accepted)):
+            raise FloatingPointError(f"the loss became {loss}")
+        with Pacer(epochs, 1, progress) as pacer:
+            if epochs:
+                steps.optimizer.minimize(objective, accepted, accept)
+                if not log:  # it began at a minimum, and one epoch says so
+                    accept(accepted, loss)
+    except FloatingPointError as error:
+        raise _diverged(str(error), len(log) + 1, steps.training) from error
+    finally:
+        weights.write(accepted)  # and not a trial that was turned down
+    history = History(objective.backend)
+    if log:
+        _note(history, steps, np.array(log), batches=1)
+    return history
+
+
+def _compile(build: Callable[[str], T], backend: str) -> T:
+    try:
+        return build(backend)
     except TraceError as error:
         if backend != "auto":
             raise
         warnings.warn(f"training eagerly, which is much slower, because {error}", stacklevel=4)
-        return Loop(stages, data, "eager")
+        return build("eager")
 
 
 def _note(history: History, steps: Steps, log: np.ndarray, batches: int) -> None:

@@ -17,11 +17,9 @@ _BURST_SECONDS = 0.1
 class Pacer(ExitStack):
     """In this block, Ctrl-C waits for the end of a burst, so that it never splits a step."""
 
-    def __init__(
-        self, loop: Loop, epochs: int, steps_per_epoch: int, progress: bool | None
-    ) -> None:
+    def __init__(self, epochs: int, steps_per_epoch: int, progress: bool | None) -> None:
         super().__init__()
-        self._loop, self._epochs, self._steps_per_epoch = loop, epochs, steps_per_epoch
+        self._epochs, self._steps_per_epoch = epochs, steps_per_epoch
         self._shows_bar = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
         # A bar that nobody asked for would only flicker in a short run.
         self._bar_due = time.perf_counter() + (0 if progress else 2 * _BURST_SECONDS)
@@ -41,18 +39,18 @@ class Pacer(ExitStack):
             raise KeyboardInterrupt
         self._interrupted = True
 
-    def run(self, plan: np.ndarray, rows: np.ndarray, rows_used: np.ndarray) -> np.ndarray:
+    def run(
+        self, loop: Loop, plan: np.ndarray, rows: np.ndarray, rows_used: np.ndarray
+    ) -> np.ndarray:
         """As Loop.run. `rows_used` says how many rows the steps before each one take."""
         logs, done = [], 0
         while done < len(plan):
             began = time.perf_counter()
-            log = self._loop.run(plan[done : done + self._burst], rows[rows_used[done] :])
+            log = loop.run(plan[done : done + self._burst], rows[rows_used[done] :])
             pace = len(log) / max(time.perf_counter() - began, 1e-6)
             self._burst = max(1, min(16 * self._burst, int(pace * _BURST_SECONDS)))
-            if self._interrupted:
-                raise KeyboardInterrupt
+            self.advance(len(log), log[plan[done : done + len(log)] == 0, 1])
             logs.append(log)
-            self._show(log[plan[done : done + len(log)] == 0], len(log))
             done += len(log)
             if not log[-1, 0]:
                 break
@@ -64,7 +62,10 @@ class Pacer(ExitStack):
             ]
         )
 
-    def _show(self, training_lines: np.ndarray, steps: int) -> None:
+    def advance(self, steps: int, losses: Any) -> None:
+        """Count some steps as done, at a point where it is safe to be interrupted."""
+        if self._interrupted:
+            raise KeyboardInterrupt
         self._steps += steps
         if not self._shows_bar or time.perf_counter() < self._bar_due:
             return
@@ -77,5 +78,5 @@ class Pacer(ExitStack):
             )
             self._bar = self.enter_context(bar)
             self._bar.add_task("training", total=self._epochs)
-        label = f"loss {training_lines[:, 1].mean():<9.4g}" if len(training_lines) else None
+        label = f"loss {np.mean(losses):<9.4g}" if len(losses) else None
         self._bar.update(0, completed=self._steps // self._steps_per_epoch, description=label)

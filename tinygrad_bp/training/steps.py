@@ -59,10 +59,16 @@ class Steps:
     stopping: EarlyStopping | None
     scheduler: Any
 
+    def score(self, output: Any, *y: Tensor) -> Tensor:
+        return _scalar(self.loss(output, *y), "the loss")
+
+    def batch_loss(self, *batch: Tensor) -> Tensor:
+        x, *y = batch or self.training
+        return self.score(self.model(x), *y)
+
     def train(self, *batch: Tensor) -> list[Tensor]:
         """Update the weights from one batch, or from all the rows if none is given."""
-        x, *y = batch or self.training
-        loss = _scalar(self.loss(self.model(x), *y), "the loss")
+        loss = self.batch_loss(*batch)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
