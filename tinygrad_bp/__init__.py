@@ -26,7 +26,10 @@ _LAZY = {
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
     "jit": "compiler.jit",
+    "load_predictor": "tables.saving",
     "read_table": "tables.read",
+    "save_predictor": "tables.saving",
+    "train_table": "tables.run",
 }
 
 

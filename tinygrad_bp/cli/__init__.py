@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from .common import say
+from .predict import predict
+from .train import train
 
 
 class _Commands(click.Group):
@@ -35,3 +37,5 @@ def main() -> None:
 
 
 # One line for each command.
+main.add_command(train)
+main.add_command(predict)

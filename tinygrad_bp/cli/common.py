@@ -1,11 +1,13 @@
 """What the commands share: printing, and the options for reading a table."""
 
 import functools
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ..tables.text import printable
 
@@ -15,6 +17,33 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 def say(text: str = "", err: bool = False) -> None:
     """Print text that may hold a user's own, which must not steer the terminal."""
     click.echo(printable(text), err=err)
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print a header and rows in columns, the first flush left and the others flush right."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        say("  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+
+
+def command_line(without: Collection[str] = ()) -> str:
+    """The command that is running, as it could be typed again."""
+    context = click.get_current_context()
+    words = ["tinygrad-bp", str(context.info_name)]
+    for param in context.command.params:
+        name = str(param.name)
+        if name in without or context.get_parameter_source(name) == ParameterSource.DEFAULT:
+            continue
+        value = context.params[name]
+        if isinstance(value, dict):
+            value = [f"{column}={gap}" for column, gaps in value.items() for gap in gaps]
+        for item in value if param.multiple else [value]:
+            text = ",".join(map(str, item)) if isinstance(item, tuple) else str(item)
+            words += param.opts[:1] * isinstance(param, click.Option) + [text] * (item is not True)
+    return shlex.join(words)
 
 
 class CommaList(click.ParamType):
@@ -65,6 +94,22 @@ _READING: dict[str, dict[str, Any]] = {
         "help": "A value that marks a gap in a column. May be repeated.",
     },
 }
+
+
+_COLUMNS: dict[str, dict[str, Any]] = {
+    "target": {"metavar": "COL", "help": "What to predict. May be repeated. [default: the last]"},
+    "features": {"metavar": "A,B", "help": "Use exactly these columns as inputs."},
+    "ignore": {"metavar": "COL", "help": "Leave a column out. May be repeated."},
+}
+
+
+def column_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --target, --features, --ignore and --task, which are the arguments of `prepare`."""
+    tasks = click.Choice(["classification", "regression"])
+    click.option("--task", type=tasks, help="[default: judged from the target]")(command)
+    for name, settings in reversed(_COLUMNS.items()):
+        click.option(f"--{name}", multiple=True, **settings)(command)
+    return command
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

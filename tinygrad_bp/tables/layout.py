@@ -61,7 +61,7 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     columns = np.array([c for c, name in enumerate(names) if name or counts[c]])
     if head is not None:
         columns = _without_margins(grid, body, columns, filled, names, notes)
-    labels = _distinct([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
+    labels = distinct_names([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
     data = {label: grid.cells[:, c][body] for label, c in zip(labels, columns, strict=True)}
     cells = pd.DataFrame(data, index=grid.rows[body], dtype=object, copy=False)
     return Layout(cells, head is not None, notes)
@@ -295,7 +295,7 @@ def _without_margins(
     return kept
 
 
-def _distinct(names: list[str], notes: list[str]) -> list[str]:
+def distinct_names(names: list[str], notes: list[str]) -> list[str]:
     taken: dict[str, None] = {}
     for name in names:
         choices = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))

@@ -1,9 +1,10 @@
 """The one reader of tables: a file's cells, and each column as numbers or as labels."""
 
+import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .grid import read_grid
-from .layout import find_table
+from .layout import distinct_names, find_table
 from .text import as_text, counted, key, listed, quoted
 from .values import GAPS, NUMBER_GAPS, is_date, read_number
 
@@ -63,7 +64,7 @@ def open_table(
     notes = [read, *layout.notes]
     table = Table(layout.cells, path.name, layout.named, notes, decimal, grid.separator)
     for name, values in (missing or {}).items():
-        table.mark_missing(name, values if isinstance(values, list | tuple | set) else [values])
+        table.mark_missing(name, values)
     return table
 
 
@@ -74,6 +75,7 @@ class _Parsed:
     point: np.ndarray
     comma: np.ndarray
     text: np.ndarray  # which cells are neither numbers nor gaps
+    kind: str = ""
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
@@ -105,8 +107,13 @@ class Table:
         names = [as_text(name if named else name + 1) for name in frame.columns]
         if twins := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"the table has more than one column named {listed(twins)}")
+        if frame.empty:
+            raise ValueError("the table is empty")
         cells = frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
-        return cls(cells, named=named, **options)
+        table = cls(cells, named=named, decimal=options.get("decimal"))
+        for name, values in (options.get("missing") or {}).items():
+            table.mark_missing(name, values)
+        return table
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -114,6 +121,9 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self.cells.columns)
+
+    def has(self, name: str) -> bool:
+        return name in self.cells.columns or key(name) in self._names_by_key
 
     def find(self, name: str) -> str:
         """The column that a user means by `name`, whatever its letter case and padding."""
@@ -128,8 +138,9 @@ class Table:
             )
         return found[0]
 
-    def mark_missing(self, name: str, values: Iterable[Any]) -> None:
+    def mark_missing(self, name: str, values: Any) -> None:
         name = self.find(name)
+        values = values if isinstance(values, list | tuple | set) else [values]
         self.missing.setdefault(name, []).extend(values)
         self._parsed.pop(name, None)
 
@@ -139,6 +150,11 @@ class Table:
 
     def kind(self, name: str) -> str:
         """One of "number", "date" and "text". A number column may yet hold a stray word."""
+        parsed = self._parse(name)
+        parsed.kind = parsed.kind or self._judge(name)
+        return parsed.kind
+
+    def _judge(self, name: str) -> str:
         parsed, cells = self._parse(name), self._column(name)
         is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
         words, count = cells[parsed.text], int(is_number.sum())
@@ -221,6 +237,22 @@ class Table:
             differ = np.nan_to_num(readings[0] - readings[-1]) != 0
             self.refuse(name, differ, "could be day first or month first; write it as 2024-01-31")
         return readings[-1 if day_first else 0]
+
+    def beside(self, added: pd.DataFrame, typed: bool = False) -> pd.DataFrame:
+        """The cells as they were saved, then more columns. `typed` makes numbers of digits."""
+        columns = [self._typed(name) if typed else self._column(name) for name in self.names]
+        columns += [column.to_numpy() for _, column in added.items()]
+        names = distinct_names([*self.names, *added.columns], self.notes)
+        series = (pd.Series(column, dtype=column.dtype, copy=False) for column in columns)
+        return pd.DataFrame(dict(zip(names, series, strict=True)), copy=False)
+
+    def _typed(self, name: str) -> np.ndarray:
+        cells = self._column(name)
+        with contextlib.suppress(ValueError):  # a column that cannot be read stays as it is
+            if self.kind(name) == "number":
+                numbers = self.numbers(name)
+                return np.where(np.isnan(numbers), cells, numbers)
+        return cells
 
     def refuse(self, name: str, faulty: np.ndarray, reason: str) -> None:
         """Raise about the first faulty cell of a column, if there is one."""

@@ -1,0 +1,112 @@
+"""Charts of training and of its results, as matplotlib Figures and as SVG for a page."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+_BLUE, _ORANGE = "#0072b2", "#d55e00"  # apart for colour-blind readers too
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a column's name is a dollar
+    "svg.fonttype": "none",  # the browser draws the text, in whatever script
+    "svg.hashsalt": "tinygrad_bp",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_MOST_POINTS = 1500
+
+
+def _chart(draw: Callable[..., None]) -> Callable[..., Figure]:
+    """Turn a function that draws on axes into one that returns a new Figure."""
+
+    @functools.wraps(draw)
+    def chart(*args: Any, **options: Any) -> Figure:
+        with matplotlib.rc_context(_STYLE):
+            figure = Figure(figsize=(4.8, 3.2))
+            draw(figure.subplots(), *args, **options)
+        return figure
+
+    return chart
+
+
+def svg(figure: Figure) -> str:
+    """A chart as an <svg> element."""
+    text = io.StringIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        figure.savefig(text, format="svg", bbox_inches="tight", metadata=metadata)
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def _short(labels: Sequence[str]) -> list[str]:
+    return [label if len(label) <= 28 else label[:27] + "…" for label in labels]
+
+
+@_chart
+def curves(axes: Any, lines: Mapping[str, Sequence[float]], name: str) -> None:
+    """Up to two quantities by epoch, on a log scale if they span decades."""
+    lines = {label: values for label, values in lines.items() if len(values)}
+    for (label, values), colour in zip(lines.items(), (_BLUE, _ORANGE), strict=False):
+        marker = "." if len(values) < 20 else ""
+        axes.plot(np.arange(1, len(values) + 1), values, color=colour, label=label, marker=marker)
+    every = np.concatenate(list(lines.values()))
+    if every.min() > 0 and every.max() > 30 * every.min():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+    axes.set(xlabel="epoch", ylabel=name)
+    axes.legend()
+
+
+def _scatter(axes: Any, x: np.ndarray, y: np.ndarray) -> None:
+    rows = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
+    axes.plot(x[rows], y[rows], "o", color=_BLUE, alpha=0.55, markersize=4, markeredgewidth=0)
+
+
+@_chart
+def predicted_against_actual(axes: Any, actual: np.ndarray, predicted: np.ndarray) -> None:
+    ends = [actual.min(), actual.max()]
+    axes.plot(ends, ends, color="grey", linewidth=1)
+    _scatter(axes, actual, predicted)
+    axes.set(xlabel="actual", ylabel="predicted")
+
+
+@_chart
+def residuals(axes: Any, actual: np.ndarray, predicted: np.ndarray) -> None:
+    axes.axhline(0, color="grey", linewidth=1)
+    _scatter(axes, predicted, actual - predicted)
+    axes.set(xlabel="predicted", ylabel="actual − predicted")
+
+
+@_chart
+def confusion(axes: Any, counts: np.ndarray, labels: Sequence[str]) -> None:
+    """Counts by actual class, down, and predicted class, across."""
+    side = max(2.6, 0.36 * len(labels))
+    axes.figure.set_size_inches(side, side)
+    axes.pcolormesh(counts, cmap="Blues", vmin=0, edgecolors="white")
+    for (row, column), count in np.ndenumerate(counts):
+        if count:
+            colour = "white" if count > counts.max() / 2 else "black"
+            axes.text(column + 0.5, row + 0.5, count, ha="center", va="center", color=colour)
+    middles = np.arange(len(labels)) + 0.5
+    axes.set_xticks(middles, _short(labels), rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_yticks(middles, _short(labels))
+    axes.set(xlabel="predicted", ylabel="actual", ylim=(len(labels), 0))
+
+
+@_chart
+def bars(axes: Any, labels: Sequence[str], values: Sequence[float], name: str) -> None:
+    axes.figure.set_size_inches(4.8, 0.6 + 0.26 * len(labels))
+    axes.barh(range(len(labels)), values, color=_BLUE)
+    axes.set_yticks(range(len(labels)), _short(labels))
+    axes.set(xlabel=name, ylim=(len(labels) - 0.5, -0.5))
