@@ -122,8 +122,8 @@ def test_a_damaged_file_is_named(tmp_path):
         nn.load(path)
 
 
-def test_safetensors_loads_only_when_needed():
-    code = "import sys, tinygrad_bp; assert not {'safetensors', 'scipy'} & set(sys.modules)"
+def test_slow_imports_happen_only_when_needed():
+    code = "import sys, tinygrad_bp; assert not {'safetensors', 'numpy.random'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -14,9 +14,9 @@ from .module import Module, Parameter, require_positive
 from .randomness import Seed, generator_for
 
 
-def uniform_parameter(shape: Shape, fan_in: int, rng: np.random.Generator, dtype: Any) -> Parameter:
+def uniform_parameter(shape: Shape, fan_in: int, seed: Seed, dtype: Any) -> Parameter:
     """A Parameter drawn as PyTorch's layers draw theirs: within 1 / sqrt(fan_in) of 0."""
-    bound = 1 / math.sqrt(fan_in)
+    rng, bound = generator_for(seed), 1 / math.sqrt(fan_in)
     if len(shape) == 2:  # drawn transposed, so that it lies in memory as its gradient will
         return Parameter(rng.uniform(-bound, bound, shape[::-1]).T, dtype=dtype)
     return Parameter(rng.uniform(-bound, bound, shape), dtype=dtype)

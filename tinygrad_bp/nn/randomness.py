@@ -4,7 +4,10 @@ A compiled step cannot call NumPy's generator. It can hash a counter, as eager c
 both draw the same masks.
 """
 
+import functools
 import math
+import os
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,29 +15,33 @@ from ..core import Array, Shape, Tensor, as_tensor, composite
 from ..core.primitives import keep
 from .module import Module
 
-Seed = int | np.random.Generator | None
+# Annotations are quoted, or they would load numpy.random, which is slow to import.
+Seed: TypeAlias = "int | np.random.Generator | None"
 
-_DEFAULT = np.random.default_rng()
+# For calls of `dropout` that bring no counter.
+_SHARED_COUNTER = Tensor(int.from_bytes(os.urandom(7)))
 # SplitMix64's constants (Steele, Lea and Flood, 2014), as signed integers.
 _STRIDE, _FIRST, _SECOND = (
     n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )
 
 
-def generator_for(seed: Seed) -> np.random.Generator:
-    return _DEFAULT if seed is None else np.random.default_rng(seed)
+@functools.cache
+def _default() -> "np.random.Generator":
+    return np.random.default_rng()
+
+
+def generator_for(seed: Seed) -> "np.random.Generator":
+    return _default() if seed is None else np.random.default_rng(seed)
 
 
 def _new_counter(seed: Seed) -> Tensor:
     return Tensor(generator_for(seed).integers(2**63))
 
 
-_SHARED_COUNTER = _new_counter(None)
-
-
 def manual_seed(seed: int) -> None:
     """Seed all layers and initialisers that are made without a seed of their own from now on."""
-    _DEFAULT.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+    _default().bit_generator.state = np.random.default_rng(seed).bit_generator.state
     _SHARED_COUNTER.assign(_new_counter(None))
 
 
