@@ -1,6 +1,7 @@
 """Leaving the graph, and derivatives at the points where formulas break down."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -12,8 +13,12 @@ pytestmark = pytest.mark.filterwarnings("error")
 INF = np.inf
 
 
+def summed(expression):
+    return lambda x: np.sum(eval(expression, {"np": np, "x": x}))
+
+
 def gradient(expression, point):
-    return tb.grad(lambda x: np.sum(eval(expression, {"np": np, "x": x})))(np.array(point, float))
+    return tb.grad(summed(expression))(np.array(point, float))
 
 
 def fill_buffer(x):
@@ -67,7 +72,11 @@ def test_a_loss_can_be_formatted_and_compared():
 )
 @np.errstate(all="ignore")  # the forward pass warns, as it does in NumPy
 def test_a_discarded_branch_contributes_nothing(expression, point, expected):
-    assert_allclose(gradient(expression, point), expected, atol=1e-15)
+    f, point = summed(expression), np.array(point, float)
+    assert_allclose(tb.grad(f)(point), expected, atol=1e-15)
+    assert_allclose(tb.jit(tb.grad(f))(point), expected, atol=1e-15)
+    direction = 1.0 + np.arange(point.size).reshape(point.shape)
+    assert_allclose(tb.jvp(f, (point,), (direction,))[1], np.sum(direction * expected), atol=1e-15)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +113,9 @@ def test_a_discarded_branch_contributes_nothing(expression, point, expected):
 def test_gradients_at_special_points(expression, point, expected):
     with tb.detect_anomaly() if np.isfinite(point).all() else tb.enable_grad():
         assert_allclose(gradient(expression, point), expected, atol=1e-13)
+    with warnings.catch_warnings(action="ignore"):  # some of these have no native form
+        compiled = tb.jit(tb.grad(summed(expression)))(np.array(point, float))
+    assert_allclose(compiled, expected, atol=1e-13)
 
 
 @pytest.mark.parametrize("size", [1e-200, 1e200])

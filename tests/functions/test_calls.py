@@ -83,9 +83,11 @@ def test_empty_arrays(expression):
         assert_as_numpy(call, call.arrays.values())
 
 
-# NumPy's dot scales by a lone element through BLAS, where 0 * inf is 0.
+# In NumPy's sums of products, what 0 * inf gives depends on the route that it takes.
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("expression", [c for c in COMPOSED if not re.search("dot|inner", c)])
+@pytest.mark.parametrize(
+    "expression", [c for c in COMPOSED if not re.search("dot|inner|einsum", c)]
+)
 def test_zeros_ties_infinities_and_nan(expression):
     rng = np.random.default_rng(0)
     for drawn in SHAPES:
