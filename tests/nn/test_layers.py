@@ -64,6 +64,23 @@ def test_second_derivatives(name):
     assert tb.gradcheck(STACKS[name](np.float64).eval(), inputs_for(name)[:2], order=2).ok
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(activation() for activation in nn.activations.ACTIVATIONS.values()),
+        nn.softmax,
+        nn.logsumexp,
+        lambda x: nn.mse_loss(x, x.T),
+        lambda x: nn.binary_cross_entropy_with_logits(x, x > 2),
+        lambda x: nn.cross_entropy(x, [0, 1]),
+        lambda x: nn.scaled_dot_product_attention(x, x, x),
+    ],
+)
+def test_small_integers_do_not_wrap_round(function):
+    pixels = np.uint8([[1, 3], [200, 17]])
+    assert function(pixels).tolist() == function(pixels.astype(float)).tolist()
+
+
 def test_axis_is_another_name_for_dim():
     x = np.arange(6.0).reshape(2, 3)
     for function in (nn.softmax, nn.log_softmax, nn.logsumexp):

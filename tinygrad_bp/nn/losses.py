@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor, composite
 from ..core.primitives import check_index, keep, select
-from .activations import log1p_exp, log_softmax, shifted
+from .activations import as_floats, log1p_exp, log_softmax, shifted
 
 
 def reduce_loss(losses: Tensor, reduction: str) -> Tensor:
@@ -15,13 +15,13 @@ def reduce_loss(losses: Tensor, reduction: str) -> Tensor:
 
 def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
     """Both as Tensors of one shape, since (n, 1) against (n,) would broadcast to (n, n)."""
-    output, target = as_tensor(output), as_tensor(target)
+    output, target = as_floats(output), as_tensor(target)
     if output.shape != target.shape:
         raise ValueError(
             f"the output has shape {output.shape} but the target has {target.shape}; "
             "reshape one to match the other"
         )
-    if target.dtype != output.dtype and output.dtype.kind == "f":
+    if target.dtype != output.dtype:
         target = target.astype(output.dtype)
     return output, target
 
@@ -75,7 +75,7 @@ def _weights(weight: Array, logits: Tensor) -> Tensor:
     weight = as_tensor(weight)
     if np.broadcast_shapes(weight.shape, logits.shape) != logits.shape:
         raise ValueError(f"weights of shape {weight.shape} do not fit logits of {logits.shape}")
-    return weight.astype(logits.dtype) if logits.dtype.kind == "f" else weight
+    return weight.astype(logits.dtype)
 
 
 @composite
@@ -93,7 +93,7 @@ def cross_entropy(
     `labels` holds class numbers from 0, of shape (rows, ...), or probabilities shaped as logits.
     `weight` has one number for each class. Labels equal to `ignore_index` count for nothing.
     """
-    logits, labels = as_tensor(logits), as_tensor(labels)
+    logits, labels = as_floats(logits), as_tensor(labels)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing lies between 0 and 1, not at {label_smoothing}")
     axis = min(1, logits.ndim - 1)
