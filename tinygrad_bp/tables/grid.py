@@ -14,7 +14,7 @@ import clevercsv
 import numpy as np
 import python_calamine as calamine
 
-from .text import key, listed, quoted
+from .text import key, listed, printable, quoted
 
 MAX_BYTES = 2 * 10**9
 MAX_COLUMNS = 20_000
@@ -115,10 +115,10 @@ def _sniff(lines: list[str]) -> str:
     sample, size = [], 0
     # From the end, where no title rows are.
     for line in itertools.islice(filter(re.compile(r"\w").search, reversed(lines)), 60):
-        sample.append(re.sub(" +", " ", line.strip(" \n"))[:20_000])
+        sample.append(re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line[:20_000].strip(" \n"))))
         if (size := size + len(sample[-1])) > 20_000 and len(sample) > 2:
             break
-    text = "\n".join(reversed(sample))
+    text = printable("\n".join(reversed(sample)))
     dialect = clevercsv.Detector().detect(text, delimiters=list(SEPARATORS.values()))
     if dialect is None and text:
         raise ValueError("cannot tell what separates its columns; give the --separator")
@@ -146,11 +146,13 @@ def _records(lines: list[str], mark: str) -> Iterator[tuple[int, list[str]]]:
 def _read_workbook(data: bytes, wanted: str | None) -> Grid:
     unsaved = _inspect_archive(data) if data.startswith(b"PK") else set()
     book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-    sheet = book.get_sheet_by_name(_choose_sheet(book, wanted))
+    # The library cannot list the merged cells of an ods file, which names its type up front.
+    merges = b"opendocument" not in data[:200]
+    sheet = book.get_sheet_by_name(_choose_sheet(book, wanted), load_merged_cells=merges)
     cells = np.array(sheet.to_python(skip_empty_area=False) or [[]], dtype=object)
     if unsaved:
         _refuse_unsaved_formulas(data, sheet.name, cells)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or []:
         if top < len(cells) and left < cells.shape[1]:
             cells[top : bottom + 1, left] = cells[top, left]
     others = [name for name in book.sheet_names if name != sheet.name]
@@ -172,7 +174,7 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
         if about.typ == calamine.SheetTypeEnum.WorkSheet:
             if about.visible != calamine.SheetVisibleEnum.Visible:
                 continue
-            sheet = book.get_sheet_by_name(about.name)
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
             top = sheet.to_python(nrows=50)
             if any(sum(type(cell) in (int, float) for cell in row) > 1 for row in top):
                 return about.name

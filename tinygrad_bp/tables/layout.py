@@ -33,9 +33,7 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     top = _Top(grid.cells[np.ix_(used[:depth], columns)], grid.rows[used[:depth]])
     head, start = top.find_header() if header is None else top.given_header(header)
     body, notes = used[start:], []
-    if empty := int((~filled[used[min(start, len(used) - 1)] : used[-1]].any(axis=1)).sum()) + (
-        len(filled) - 1 - used[-1]
-    ):
+    if len(body) and (empty := int(len(filled) - body[0] - len(body))):
         notes.append(f"Skipped {counted(empty, 'empty row')}.")
     if skipped := [row for row in range(start) if row != head]:
         notes.append(f"Skipped as titles or units: {_rows(grid.rows[used[skipped]])}.")
@@ -112,11 +110,13 @@ class _Top:
             head = next(row for row in rows if self._name_count(row) * 2 > widest)
             return head, head + 1
         above = range(len(self.cells) if first is None else first)
-        best = max(above, key=self._name_count, default=None)
-        if best is None or (self._name_count(best) * 2 <= self.width and self.width > 2):
-            return None, len(above)
+        sizes = (self.keys != "").sum(axis=1)
+        best = max(above, key=lambda row: (self._name_count(row), sizes[row]), default=None)
+        if best is None or not self._spans(best, len(above)):
+            sparse = (r for r in above if self.value[r].any() and not self.text[r].any())
+            return None, next(sparse, len(above))
         # Of two full rows of names the first is the header, even if it has a blank or two.
-        if best and (self.keys[best - 1] != "").sum() >= self.width:
+        if best and sizes[best - 1] >= self.width:
             best -= self._name_count(best - 1) >= 0.8 * self._name_count(best)
         if (self.value[best] & self.numeric).sum() * 2 > self.width and not self._counts_up(best):
             column = int((self.text[best] & self.numeric).argmax())
@@ -144,6 +144,13 @@ class _Top:
     def _name_count(self, row: int) -> int:
         return len(set(self.keys[row]) - {""})
 
+    def _spans(self, row: int, end: int) -> bool:
+        """Whether a row, with the help of the one below, names most of the columns."""
+        names = self.keys[row : min(row + 2, end)] != ""
+        if not self.text[row].any() and names[0].sum() < 3:
+            return False
+        return self.width <= 2 or (names[0].sum() > 1 and names.any(axis=0).sum() * 2 > self.width)
+
     def _after_units(self, head: int) -> int:
         row = head + 1
         while row < min(head + 4, len(self.cells) - 1) and self._is_units(row):
@@ -152,6 +159,8 @@ class _Top:
 
     def _is_units(self, row: int) -> bool:
         words, values = self.text[row] & self.numeric, self.value[row] & self.numeric
+        if set(self.keys[row]) <= {"", "-", "–", "—"}:  # a dash for each column with no unit
+            return True
         if self.numeric.sum() == 1 and (self.text[row] & ~self.numeric).any():
             return False  # as likely a data row with one bad cell, which is reported later
         return bool(words.sum() > 2 * values.sum() and not self._recurs(row))
@@ -181,22 +190,19 @@ class _Top:
         own, below, steps = block[0], block[1:], np.diff(block[0])
         if not (len(below) and len(steps) and (np.all(steps > 0) or np.all(steps < 0))):
             return False
-        if self.text[row].any():
-            if (self.text[row] & self.numeric).any():
-                return bool(np.all(own % 1 == 0) or len(own) > 5)
-        elif len(own) < 3 or not np.allclose(steps, steps[0]):
-            return False
-        outside = ~((below <= own).any(axis=0) & (below >= own).any(axis=0))
-        whole = (own % 1 == 0) & ((below % 1 > 0).mean(axis=0) > 0.5)
         regular = len(own) > 2 and np.allclose(steps, steps[0])
         years = np.all((own > 1800) & (own < 2200) & (own % 1 == 0))
+        if (self.text[row] & self.numeric).any():
+            return bool(regular or years or len(own) > 4)
+        outside = ~((below <= own).any(axis=0) & (below >= own).any(axis=0))
+        whole = (own % 1 == 0) & ((below % 1 > 0).mean(axis=0) > 0.5)
         unlike = (outside | whole).mean() > 0.7 and not self._recurs(row)
-        return bool(unlike and (regular or years or len(own) > 9))
+        return bool(unlike and (years or len(own) > 9 or (regular and whole.mean() > 0.5)))
 
 
 def _magnitude(cell: object) -> float:
     number = read_number(cell)
-    return float(np.fmin(*number)) if number and np.isfinite(np.fmin(*number)) else np.nan
+    return number.likely if number and np.isfinite(number.likely) else np.nan
 
 
 def _repeats(
@@ -258,11 +264,12 @@ def _check_lengths(
     if broken.any():
         row = body[broken.argmax()]
         length = int(grid.lengths[row])
-        where = f"column {quoted(names[length] or length + 1)} is left without a cell"
+        fault = f"it runs past column {width}"
+        if length < width:
+            fault = f"column {quoted(names[length] or length + 1)} is left without a cell"
         raise ValueError(
             f"row {grid.rows[row]} has {counted(length, 'field')} where {width} are expected, so "
-            f"{where if length < width else f'it runs past column {width}'}; "
-            f"look for a missing or extra separator (read as {grid.form})"
+            f"{fault}. Look for a missing or extra {grid.separator}, or give another --separator"
         )
     return names
 

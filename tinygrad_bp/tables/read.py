@@ -158,8 +158,8 @@ class Table:
         parsed, cells = self._parse(name), self._column(name)
         is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
         words, count = cells[parsed.text], int(is_number.sum())
+        whole = np.all(parsed.point[is_number] == np.floor(parsed.point[is_number]))
         if not len(words):
-            whole = np.all(parsed.point[is_number] % 1 == 0) if count else False
             if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
                 return "text"
             return "number"
@@ -169,7 +169,7 @@ class Table:
         numbers, spellings = len(pd.unique(cells[is_number])), len(pd.unique(words))
         common = len(words) >= max(3, 0.05 * count)
         mostly_words = len(words) > count and numbers <= max(spellings, 2)
-        levels = common and numbers <= 12 and np.all(parsed.point[is_number] % 1 == 0)  # 1, 2, 3+
+        levels = common and numbers <= 12 and whole  # 1, 2, 3+
         codes = common and spellings > 10 and len(words) > 0.15 * count  # 113803, PC 17599
         return "text" if mostly_words or levels or codes else "number"
 
@@ -194,7 +194,7 @@ class Table:
         if doubtful.any() and self._decimal_mark(name, doubtful) == "comma":
             values = np.where(doubtful, parsed.comma, values)
         for gap in filter(None, map(read_number, self.missing.get(name, []))):
-            values[values == (gap.comma if np.isnan(gap.point) else gap.point)] = np.nan
+            values[values == gap.likely] = np.nan
         return values
 
     def labels(self, name: str, known: Collection[str] = ()) -> pd.Categorical:
@@ -207,9 +207,8 @@ class Table:
         gaps = GAPS - _labels_like_gaps(spelling) - set(map(key, known))
         gaps |= set(map(key, self.missing.get(name, [])))
         order = {k: code for code, k in enumerate(sorted(spelling.keys() - gaps, key=_natural))}
-        if merged := {t for k, t in zip(keys, texts, strict=True) if k in order} - {
-            *spelling.values()
-        }:
+        merged = {t for k, t in zip(keys, texts, strict=True) if k in order and t != spelling[k]}
+        if merged and len(order) <= 100:  # more are names, which nothing learns from
             example = min(merged)
             self.note(
                 f"In {quoted(name)}, {quoted(example)} counts as {quoted(spelling[key(example)])}"
@@ -292,14 +291,16 @@ class Table:
             return own.pop()
         if self.decimal:
             return self.decimal
-        example = as_text(self._column(name)[doubtful.argmax()])
+        parsed, example = self._parse(name), self._column(name)[doubtful.argmax()]
         marks = own or self._marks
-        if not own and "." in example and marks != {"comma"}:
-            return "point"
-        if not own and "." in example and doubtful[~np.isnan(self._parse(name).point)].all():
-            # Three decimals throughout are as likely as thousands, and only programs that write
-            # a decimal point put commas between columns.
-            marks = {"point"} if self.separator == "comma" else set()
+        if not own and np.all(np.abs(parsed.point[doubtful]) < np.abs(parsed.comma[doubtful])):
+            # Like 1.234: in doubt only where other columns have decimal commas.
+            if marks != {"comma"}:
+                return "point"
+            if self.separator == "comma":  # programs that group with points use semicolons
+                marks = {"point"}
+            elif doubtful[~np.isnan(parsed.point)].all():  # three decimals are just as likely
+                marks = set()
         if len(marks) != 1:
             self.refuse(
                 name, doubtful, "may hold decimals or thousands; give --decimal point or comma"

@@ -42,6 +42,10 @@ class Number(NamedTuple):
     point: float
     comma: float
 
+    @property
+    def likely(self) -> float:
+        return self.comma if math.isnan(self.point) else self.point
+
 
 def read_number(cell: Any) -> Number | None:
     if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
