@@ -1,7 +1,7 @@
 """A traced step as a graph of primitives, and the NumPy interpreter that runs one."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,10 +42,10 @@ class Graph:
         self.writes = {
             holder: var for holder, var in writes.items() if reads.get(holder) is not var
         }
-        needed = _needed(self.writes.values())
+        everything = needed(self.writes.values())
         holders = {var: holder for holder, var in reads.items()}
-        self.reads = {holders.get(var, var): var for var in needed if var.op is None}
-        self.nodes = [var for var in needed if var.op is not None]
+        self.reads = {holders.get(var, var): var for var in everything if var.op is None}
+        self.nodes = [var for var in everything if var.op is not None]
 
     def fingerprint(self, identify: Callable[[Holder], Hashable]) -> tuple:
         """Equal for two graphs that do the same thing to holders that `identify` finds alike."""
@@ -60,21 +60,28 @@ class Graph:
     def interpret(self) -> None:
         """Run the step with NumPy. If it raises, no holder has changed."""
         values = {var: holder.value for holder, var in self.reads.items()}
-        for var in self.nodes:
-            assert var.op is not None
-            values[var] = value = var.op.forward(*[values[arg] for arg in var.args], **var.params)
-            if value.shape != var.shape:
-                raise TraceError(f"the shape of {var.op}'s result depends on its input's values")
+        evaluate(self.nodes, values)
         for holder, var in self.writes.items():
             holder.value = np.asarray(values[var])
 
 
-def _needed(results: Iterable[Var]) -> list[Var]:
-    """All that the results depend on, each value after its arguments."""
+def evaluate(nodes: Iterable[Var], values: dict[Var, Array]) -> None:
+    """Add the value of each node, in turn, to those that are known."""
+    for var in nodes:
+        if var.op is None:
+            values[var] = var.value
+            continue
+        values[var] = value = var.op.forward(*[values[arg] for arg in var.args], **var.params)
+        if value.shape != var.shape:
+            raise TraceError(f"the shape of {var.op}'s result depends on its input's values")
+
+
+def needed(results: Iterable[Var], known: Container[Var] = ()) -> list[Var]:
+    """All that the results depend on and is not known, each value after its arguments."""
     done: dict[Var, None] = {}
-    stack = list(results)[::-1]
+    stack = [var for var in results if var not in known][::-1]
     while stack:
-        missing = [arg for arg in stack[-1].args if arg not in done]
+        missing = [arg for arg in stack[-1].args if arg not in done and arg not in known]
         if missing:
             stack += missing[::-1]
         else:

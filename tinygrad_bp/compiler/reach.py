@@ -15,7 +15,10 @@ from ..core import Op, Tensor
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 # Code in these packages reads nothing of the user's that it is not handed.
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "rich", "pytest"}
+_LIBRARIES = sys.stdlib_module_names | {
+    *("numpy", "scipy", "pandas", "sklearn", "matplotlib", "torch", "jax", "rich", "tqdm"),
+    *("IPython", "pytest", "_pytest", "hypothesis"),
+}
 _OURS = __name__.partition(".")[0]
 _OUR_MODELS = (f"{_OURS}.nn", f"{_OURS}.optim", f"{_OURS}.training")
 # Python calls these without their names appearing in the code.
@@ -139,7 +142,7 @@ class Reach:
         kind = type(value)
         self._follow(kind, label)
         attributes = dict(getattr(value, "__dict__", {}))
-        if hasattr(value, "__dict__"):
+        if isinstance(getattr(value, "__dict__", None), dict):
             self.containers.append(vars(value))  # a new attribute may hide the class's
         if not _is_library(kind.__module__):
             for base in kind.__mro__:

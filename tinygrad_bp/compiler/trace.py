@@ -11,23 +11,24 @@ from ..core.modes import TRACE, setting
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
 from ..core.trees import tree_map
-from .graph import Cell, Graph, Holder, Var
+from .graph import Cell, Graph, Holder, Var, evaluate, needed
 from .guards import Guard, is_plain
-from .simplify import Simplifier
+from .shapes import infer
+from .simplify import PRIMITIVES, Simplifier
 
 
 class Symbol:
-    """What a Tensor holds during a trace: its Var, and the value that it has this time."""
+    """What a Tensor holds during a trace, in place of an array."""
 
-    __slots__ = ("dtype", "example", "shape", "trace", "var")
+    __slots__ = ("dtype", "shape", "trace", "var")
 
-    def __init__(self, trace: "Trace", var: Var, example: Array) -> None:
-        self.trace, self.var, self.example = trace, var, example
+    def __init__(self, trace: "Trace", var: Var) -> None:
+        self.trace, self.var = trace, var
         self.shape, self.dtype = var.shape, var.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.var.value is not None:
-            return np.array(self.example, dtype)
+            return np.array(self.var.value, dtype)
         if TRACE.get() is not self.trace:
             _escaped()
         raise TraceError(
@@ -75,17 +76,23 @@ class Trace:
         self.simplifier = Simplifier()
         self.reads: dict[Holder, Var] = {}
         self.values: dict[Holder, Symbol] = {}
+        self.known: dict[Var, Array] = {}
         self.grads: dict[Node, Tensor | None] = {}
         self.had_grad: dict[Node, bool] = {}
 
     def __call__(self, op: Op, arrays: list, params: dict) -> Symbol:
-        arrays = [self.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
-        out = op.forward(*[getattr(a, "example", a) for a in arrays], **params)
-        args = [getattr(a, "var", a) for a in arrays]
-        return Symbol(self, self.simplifier.call(op, args, params, out.shape, out.dtype), out)
+        args: list = [self.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
+        args = [getattr(arg, "var", arg) for arg in args]
+        if op in PRIMITIVES:
+            shape, dtype = infer(op, args, params)
+        else:  # only running a custom op tells what it returns
+            evaluate(needed([a for a in args if isinstance(a, Var)], self.known), self.known)
+            out = op.forward(*(self.known.get(arg, arg) for arg in args), **params)
+            shape, dtype = out.shape, out.dtype
+        return Symbol(self, self.simplifier.call(op, args, params, shape, dtype))
 
     def constant(self, array: np.ndarray) -> Symbol:
-        return Symbol(self, self.simplifier.constant(array), array)
+        return Symbol(self, self.simplifier.constant(array))
 
     def is_outside(self, tensor: Tensor) -> bool:
         return not isinstance(tensor.value, Symbol)
@@ -96,7 +103,7 @@ class Trace:
             return value if value.trace is self else _escaped()
         if holder not in self.values:
             self.reads[holder] = var = Var(value.shape, value.dtype)
-            self.values[holder] = Symbol(self, var, value)
+            self.values[holder], self.known[var] = Symbol(self, var), value
         return self.values[holder]
 
     def write(self, tensor: Tensor, symbol: Symbol) -> None:

@@ -1,5 +1,6 @@
 """Giving each buffer its address, which turns kernels into calls with constant arguments."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import Shape
+from .crew import MAILBOX_BYTES, MOST_CORES
+from .jobs import Job
 from .layout import Layout
-from .schedule import Kernel
 from .views import Buffer, View
 
 ALIGNMENT = 64
@@ -36,12 +38,16 @@ class Call(NamedTuple):
     offsets: tuple[int, ...]
 
 
+# The calls that each core makes before they all meet.
+Phase = list[list[Call]]
+
+
 class Arena:
-    """One block of memory for all the buffers of a program. Its first bytes are a status line."""
+    """The memory for all the buffers of a program. It begins with a status and mailboxes."""
 
     def __init__(self, layout: Layout, slots: Iterable[View]) -> None:
         self.layout = layout
-        self.end = ALIGNMENT
+        self.end = MAILBOX_BYTES * MOST_CORES
         self.used: list[tuple[int, int]] = []  # the start and size of each piece
         self._free: dict[int, list[int]] = defaultdict(list)
         self._slots = {view.buffer: self._take(view.buffer) for view in slots}
@@ -62,53 +68,49 @@ class Arena:
         offset, strides = self.layout.locate(view)
         return self._offsets[view.buffer] + offset, strides
 
-    def calls(self, kernels: Sequence[Kernel]) -> list[Call]:
-        """Place the kernels' buffers. One that is no longer needed makes room for the next."""
-        planned = list(_with_turned_inputs(kernels, self.layout))
-        last_use = {view.buffer: kernel for kernel, _ in planned for view in kernel.views}
-        calls = []
-        for kernel, axis in planned:
-            offsets, strides = zip(*map(self.locate, kernel.views), strict=True)
-            dtypes = tuple(view.buffer.dtype for view in kernel.views)
-            unit = self.layout.unit_axis(kernel.views[0])
-            padded = unit is not None and kernel.views[0].covers(unit)
-            spec = Spec(
-                kernel.kind,
-                kernel.shape,
-                axis,
-                strides,
-                dtypes,
-                kernel.outputs,
-                padded,
-                kernel.detail,
-            )
-            calls.append(Call(spec, offsets))
-            for buffer in dict.fromkeys(view.buffer for view in kernel.views):
-                if last_use[buffer] is kernel and buffer not in self._slots:
+    def place(self, phases: Sequence[Sequence[Job]]) -> list[Phase]:
+        """Place the jobs' buffers. One that is no longer needed makes room for the next."""
+        last_use = {
+            view.buffer: job for jobs in phases for job in jobs for view in job.kernel.views
+        }
+        placed = []
+        for jobs in phases:
+            parts: Phase = [
+                [] for _ in range(max((len(j.cuts) - 1 for j in jobs if j.cuts), default=1))
+            ]
+            finished: list[Buffer] = []
+            for job in jobs:
+                for part, call in zip(parts, self._calls(job), strict=False):
+                    part.append(call)
+                buffers = dict.fromkeys(view.buffer for view in job.kernel.views)
+                finished += [b for b in buffers if last_use[b] is job and b not in self._slots]
+                # Until the cores meet, another may still be using it.
+                while finished and (len(parts) == 1 or job is jobs[-1]):
+                    buffer = finished.pop()
                     self._free[self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
-        return calls
+            placed.append(parts)
+        return placed
 
-
-def _with_turned_inputs(
-    kernels: Sequence[Kernel], layout: Layout
-) -> Iterator[tuple[Kernel, int | None]]:
-    """Each kernel with its vector axis, after copies of any inputs that lie across that axis."""
-    turned: dict[Buffer, dict[tuple[View, int], View]] = defaultdict(dict)
-    for kernel in kernels:
-        axis = layout.vector_axis(kernel)
-        for i, view in enumerate(kernel.views):
-            if kernel.kind not in ("map", "sum", "max") or layout.fits(view, axis):
-                continue
-            walked = [a for _, a in sorted((walk, a) for a, walk in enumerate(view.walks) if walk)]
-            source = view.arranged(list(walked), tuple(view.shape[a] for a in walked))
-            copies, key = turned[view.buffer], (source, walked.index(axis))  # type: ignore[arg-type]
-            if key not in copies:
-                copies[key] = View.fresh(source.shape, view.buffer.dtype)
-                copies[key].buffer.lane = key[1]
-                copy = Kernel("copy", [copies[key], source])
-                yield copy, layout.vector_axis(copy)
-            back = [walked.index(a) if a in walked else None for a in range(len(view.shape))]
-            kernel.views[i] = copies[key].arranged(back, view.shape)
-        yield kernel, axis
-        for view in kernel.views[: kernel.outputs]:
-            turned.pop(view.buffer, None)
+    def _calls(self, job: Job) -> Iterator[Call]:
+        kernel, out = job.kernel, job.kernel.views[0]
+        offsets, strides = zip(*map(self.locate, kernel.views), strict=True)
+        dtypes = tuple(view.buffer.dtype for view in kernel.views)
+        unit = self.layout.unit_axis(out)
+        padded = unit is not None and out.covers(unit)
+        spec = Spec(
+            kernel.kind,
+            kernel.shape,
+            job.vector_axis,
+            strides,
+            dtypes,
+            kernel.outputs,
+            padded,
+            kernel.detail,
+        )
+        if (axis := job.cut_axis) is None:
+            yield Call(spec, offsets)
+            return
+        for begin, end in itertools.pairwise(job.cuts):
+            shape = (*spec.shape[:axis], end - begin, *spec.shape[axis + 1 :])
+            moved = (offset + begin * s[axis] for offset, s in zip(offsets, strides, strict=True))
+            yield Call(spec._replace(shape=shape), tuple(moved))

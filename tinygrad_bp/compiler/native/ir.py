@@ -1,7 +1,8 @@
 """Writing LLVM IR as text, with Python's operators for arithmetic and Python calls for loops."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -230,6 +231,20 @@ class Function:
         self.do(
             f"store {value.astype(BYTE) if value.dtype == BOOL else value}, ptr {pointer}, align 1"
         )
+
+    def copy(self, target: str, source: str, size: int) -> None:
+        self.module.declare("void", "llvm.memcpy.p0.p0.i64", ["ptr", "ptr", "i64", "i1"])
+        self.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)")
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        """The code emitted in this block runs only if the condition holds."""
+        branch = f"when{len(self.lines)}"
+        self.do(f"br i1 {condition}, label %{branch}, label %{branch}.end")
+        self.begin(branch)
+        yield
+        self.do(f"br label %{branch}.end")
+        self.begin(f"{branch}.end")
 
     def repeat(
         self, count: int, body: Callable[..., Any], carried: Sequence[Value] = ()

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from ...core import Shape
 from .elementwise import COSTS
 from .schedule import Kernel
+from .search import descend
 from .views import Buffer, View
 
 _CACHE_LINE = 64
@@ -27,7 +28,7 @@ class Layout:
         self.lanes = lanes
         alike = defaultdict(list)
         for kernel in kernels:
-            views = ((view.buffer.shape, view.walks) for view in kernel.views)
+            views = ((view.buffer.shape, view.buffer.lane, view.walks) for view in kernel.views)
             alike[kernel.kind, kernel.shape, _work(kernel), *views].append(kernel)
         # One kernel of each sort, how often it runs, and how many different arrays each view shows.
         self._sorts = [
@@ -43,12 +44,12 @@ class Layout:
             for shape in dict.fromkeys(view.buffer.shape for view in sort[0].views):
                 if len(shape) > 1:
                     self._users[shape].append(sort)
-        guesses = (self._last, self._first, self._fullest)
-        self._choice: dict[Shape, int] = {}
-        options = [
-            self._improve({shape: guess(shape) for shape in self._users}) for guess in guesses
+        options = {shape: range(len(shape)) for shape in self._users}
+        tries = [
+            descend({shape: guess(shape) for shape in options}, options, self._cost)
+            for guess in (self._last, self._first, self._fullest)
         ]
-        self._choice = min(options, key=lambda option: option[0])[1]
+        self._choice = min(tries, key=self._cost)
 
     def _last(self, shape: Shape) -> int:
         return len(shape) - 1
@@ -59,22 +60,10 @@ class Layout:
     def _fullest(self, shape: Shape) -> int:
         return min(range(len(shape)), key=lambda axis: (self._vectors(shape, axis), -axis))
 
-    def _improve(self, choice: dict[Shape, int]) -> tuple[float, dict[Shape, int]]:
-        """Change one shape's axis at a time, for as long as that helps."""
-        self._choice, changed = choice, True
-        while changed:
-            changed = False
-            for shape, users in self._users.items():
-                before, costs = choice[shape], []
-                for axis in range(len(shape)):
-                    choice[shape] = axis
-                    costs.append(self._total(users))
-                choice[shape] = min(range(len(shape)), key=lambda i: (costs[i], i != before))
-                changed = changed or choice[shape] != before
-        return self._total(self._sorts), choice
-
-    def _total(self, sorts: list) -> float:
-        return sum(self._plan(*sort)[0] for sort in sorts)
+    def _cost(self, choice: dict[Shape, int], shape: Shape | None = None) -> float:
+        """The cost of the kernels that touch a shape, or of them all."""
+        self._choice = choice
+        return sum(self._plan(*sort)[0] for sort in (self._users[shape] if shape else self._sorts))
 
     # Where things lie
 
@@ -113,6 +102,9 @@ class Layout:
     def vector_axis(self, kernel: Kernel) -> int | None:
         return self._plan(kernel, 1, [1] * len(kernel.views))[1]
 
+    def work(self, kernel: Kernel, axis: int | None) -> float:
+        return next(cost for cost, option in self._options(kernel) if option == axis)
+
     def fits(self, view: View, axis: int | None) -> bool:
         """Whether one load or broadcast gives a vector along this axis."""
         return axis is None or view.walks[axis] in (None, (self.lane(view.buffer), 1))
@@ -139,6 +131,8 @@ class Layout:
             for summed, walk in enumerate(out.walks):
                 if walk is None:  # adding across lanes takes about three steps for each result
                     yield self._vectors(shape, summed) + 3 * results + 20, summed
+        elif kernel.kind == "fetch":
+            yield math.prod(shape) * (5 + kernel.detail / 4), None
         elif kernel.kind == "copy":
             if axis is None or all(self.fits(view, axis) for view in inputs):
                 yield 1.5 * self._vectors(shape, axis), axis
@@ -146,7 +140,7 @@ class Layout:
                 turnable = self.unit_axis(inputs[0]) is not None
                 yield self._turning_cost(inputs[0], axis), axis if turnable else None
         else:
-            picked = kernel.detail
+            picked = kernel.picked
             rowwise = axis is not None and axis >= picked and self.fits(inputs[0], axis)
             if not rowwise or any(index.walks[axis] for index in inputs[1:]):  # type: ignore[index]
                 axis = None

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+    cores: int
 
 
 @functools.cache
@@ -41,7 +43,7 @@ def host() -> Target:
     vector_bytes = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
     is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
     registers = 32 if vector_bytes == 64 or is_arm else 16
-    return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers)
+    return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers, os.cpu_count() or 1)
 
 
 class MachineCode:

@@ -39,8 +39,6 @@ def checked(here: Cursor, index: Value, low: int, high: int, real: Value | None 
     """The index, made safe to use. One that is out of range marks the arena's status."""
     wide = index.astype(INDEX)
     bad = (wide < (0 if index.dtype.kind == "u" else low)) | (wide >= high)
-    status = here.code.load(here.arena, BYTE) | (bad if real is None else bad & real).any().astype(
-        BYTE
-    )
-    here.code.store(here.arena, status)
+    with here.code.when((bad if real is None else bad & real).any().name):
+        here.code.store(here.arena, here.code.constant(1, BYTE))
     return bad.select(0, index)

@@ -29,6 +29,18 @@ def emit_indexed(start: Cursor, lanes: int, target: Target) -> None:
     start.each(indexed, one_row)
 
 
+def emit_fetch(start: Cursor, lanes: int, target: Target) -> None:
+    code, row_bytes = start.code, start.spec.detail
+    table = code.emit(f"inttoptr {start.load(2)} to ptr")
+
+    def one_row(here: Cursor) -> None:
+        code.copy(
+            code.offset(*here.places[0]), code.offset(table, here.load(1) * row_bytes), row_bytes
+        )
+
+    start.each(range(len(start.spec.shape)), one_row)
+
+
 def _copy(start: Cursor, outer: list[int], lanes: int) -> None:
     spec, axis = start.spec, start.spec.axis
     width = vector_width(start.length(axis), lanes)

@@ -30,15 +30,16 @@ class Kernel:
     copy      moves one input, or zeros if it has none.
     gather    a copy whose first `detail` axes are not looped over, but picked by index inputs.
     scatter   a gather that adds to its output.
+    fetch     copies the numbered rows, of `detail` bytes each, from the array at an address.
     """
 
-    kind: Literal["map", "sum", "max", "copy", "gather", "scatter"]
+    kind: Literal["map", "sum", "max", "copy", "gather", "scatter", "fetch"]
     views: list[View]
     detail: Any = None
     outputs: int = 1
 
     def __post_init__(self) -> None:
-        picked = self.detail if self.kind in ("gather", "scatter") else 0
+        self.picked = picked = self.detail if self.kind in ("gather", "scatter") else 0
         full = self.views[0].shape
         axes: list[int | None] = [i for i, n in enumerate(full) if n != 1 or i < picked]
         self.shape: Shape = tuple(n for i, n in enumerate(full) if n != 1 or i < picked)
@@ -189,7 +190,7 @@ class Schedule:
         for slot, view in writes:
             same_form = (view.buffer.shape, view.walks) == (slot.buffer.shape, slot.walks)
             free = first_write.get(view.buffer, -1) > last_read.get(slot.buffer, -1)
-            if same_form and free and view.buffer not in renamed:
+            if same_form and slot.buffer.lane is None and free and view.buffer not in renamed:
                 renamed[view.buffer] = slot.buffer
             else:
                 self._copy(slot, view)

@@ -13,7 +13,7 @@ class _Format(NamedTuple):
     integer: np.dtype
     mantissa: int
     bias: int
-    exp_terms: int  # how many terms of each series reach the last bit
+    pade_degree: int  # how long each approximation must be to reach the last bit
     log_terms: int
     ln2_high: float  # short enough that its product with any exponent is exact
     ln2_low: float
@@ -22,9 +22,9 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    4: _Format(np.dtype(np.int32), 23, 127, 7, 4, 0.693359375, -2.1219444005469057e-4, -105, 89),
+    4: _Format(np.dtype(np.int32), 23, 127, 3, 4, 0.693359375, -2.1219444005469057e-4, -105, 89),
     8: _Format(
-        np.dtype(np.int64), 52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10, -746, 710
+        np.dtype(np.int64), 52, 1023, 6, 10, 0.6931471803691238, 1.9082149292705877e-10, -746, 710
     ),
 }
 # Past this, adding 1 to exp(x) changes nothing.
@@ -32,14 +32,10 @@ _SATURATED = 40.0
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Estrin's scheme, whose chain of dependent steps is logarithmic in the degree."""
-    terms = [x.like(c) for c in coefficients]
-    while True:
-        pairs = [x.fma(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms = pairs + terms[2 * len(pairs) :]
-        if len(terms) == 1:
-            return terms[0]
-        x = x * x
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
 
 
 def _clamp(x: Value, low: float, high: float) -> Value:
@@ -47,17 +43,22 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return (x > high).select(high, x)
 
 
-def _reduce(x: Value) -> tuple[Value, Value]:
-    """Return the integer n and the small q for which exp(x) = 2**n * (1 + q)."""
+def _reduce(x: Value) -> tuple[Value, Value, Value]:
+    """Return n, even and odd, for which exp(x) = 2**n * (even + odd) / (even - odd).
+
+    The fraction is Padé's. It takes half the work of a series, and sigmoid and tanh divide anyway.
+    """
     f = _FORMATS[x.dtype.itemsize]
     # Adding this rounds to a whole number, and leaves that number in the lowest bits.
     rounder = x.like(1.5 * 2.0**f.mantissa)
     shifted = x.fma(1 / math.log(2), rounder)
     n = shifted - rounder
     r = n.fma(-f.ln2_low, n.fma(-f.ln2_high, x))
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, f.exp_terms + 1)])
+    degree = f.pade_degree
+    terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     whole = shifted.convert("bitcast", f.integer) - rounder.convert("bitcast", f.integer)
-    return whole, (r * r).fma(series, r)
+    square = r * r
+    return whole, _polynomial(square, terms[::2]), r * _polynomial(square, terms[1::2])
 
 
 def _two_to(n: Value, dtype: np.dtype) -> Value:
@@ -67,33 +68,34 @@ def _two_to(n: Value, dtype: np.dtype) -> Value:
 
 def exp(x: Value) -> Value:
     f = _FORMATS[x.dtype.itemsize]
-    n, q = _reduce(_clamp(x, f.underflow, f.overflow))
+    n, even, odd = _reduce(_clamp(x, f.underflow, f.overflow))
     # In two halves, since 2**n alone may be out of range when the result is not.
     half = n >> 1
     scale = _two_to(half, x.dtype)
-    return q.fma(scale, scale) * _two_to(n - half, x.dtype)
-
-
-def _bounded_expm1(x: Value) -> Value:
-    n, q = _reduce(_clamp(x, -_SATURATED, _SATURATED))
-    scale = _two_to(n, x.dtype)
-    return q.fma(scale, scale - 1)
+    return ((odd + odd) / (even - odd)).fma(scale, scale) * _two_to(n - half, x.dtype)
 
 
 def expm1(x: Value) -> Value:
-    return (x > _SATURATED).select(exp(x), _bounded_expm1(x)).intrinsic("copysign", x)
+    n, even, odd = _reduce(_clamp(x, -_SATURATED, _SATURATED))
+    scale = _two_to(n, x.dtype)
+    bounded = ((odd + odd) / (even - odd)).fma(scale, scale - 1)
+    return (x > _SATURATED).select(exp(x), bounded).intrinsic("copysign", x)
 
 
 def tanh(x: Value) -> Value:
-    grown = _bounded_expm1(2 * x.intrinsic("fabs"))
-    return (grown / (grown + 2)).intrinsic("copysign", x)
+    size = x.intrinsic("fabs")
+    n, even, odd = _reduce(_clamp(size + size, -math.inf, _SATURATED))
+    scale, below = _two_to(n, x.dtype), even - odd
+    # expm1(2 |x|) * below, in a form that loses nothing near 0.
+    grown = (scale - 1).fma(even + odd, odd + odd)
+    return (grown / (grown + (below + below))).intrinsic("copysign", x)
 
 
 def sigmoid(x: Value) -> Value:
-    n, q = _reduce(_clamp(x, _FORMATS[x.dtype.itemsize].underflow, _SATURATED))
+    n, even, odd = _reduce(_clamp(x, _FORMATS[x.dtype.itemsize].underflow, _SATURATED))
     lift = 60  # both sides of the fraction are times 2**lift, which keeps 2**n in range
-    scale = _two_to(n + lift, x.dtype)
-    return q.fma(scale, scale) / q.fma(scale, scale + 2.0**lift)
+    above = (even + odd) * _two_to(n + lift, x.dtype)
+    return above / (even - odd).fma(2.0**lift, above)
 
 
 def log(x: Value) -> Value:

@@ -40,6 +40,13 @@ class View:
         size = math.prod(shape)
         return View.fresh((size,), dtype)._unflattened(shape)
 
+    @staticmethod
+    def rows(shape: Shape, dtype: np.dtype) -> "View":
+        """All of a new buffer in which each row, the elements of one first index, is in C order."""
+        table = View.fresh((shape[0], math.prod(shape[1:])), dtype)
+        table.buffer.lane = len(table.buffer.shape) - 1
+        return table.reshaped(shape)  # type: ignore[return-value]
+
     def _with_unit_axes(self, shape: Shape) -> "View":
         walks = (walk for n, walk in zip(self.shape, self.walks, strict=True) if n != 1)
         return replace(
