@@ -67,6 +67,11 @@ CASES = [
     *(case(op, real(7) / 2.5) for op in (ops.tan, ops.arcsin, ops.arccos, ops.arctanh)),
     *(case(op, whole(3, 5), whole(5)) for op in BITWISE),
     *(case(op, mask(3, 5), mask(5)) for op in BITWISE),
+    *(
+        case(op, *args)
+        for op in (ops.floor_divide, ops.remainder)
+        for args in [(3 * real(3, 5), real(5)), (whole(3, 4) * 10**17, np.array([-7, -1, 1, 3]))]
+    ),
     case(ops.arccosh, positive(7) + 1),
     case(ops.power, positive(3, 5), real(5)),
     case(ops.power, 1.5, real(5)),

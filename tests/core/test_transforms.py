@@ -231,6 +231,16 @@ def test_an_elementwise_primitive_is_shielded_by_where():
     assert_allclose(found, [0, 1 / 3])
 
 
+def test_a_primitive_may_write_to_its_arguments():
+    def double(x, *unused):
+        x *= 2
+        return x
+
+    twice = tb.primitive(double, double)
+    value, gradient = tb.value_and_grad(lambda x: (twice(x) + x).sum())(np.ones(2))
+    assert (value.item(), gradient.tolist()) == (6, [3, 3])
+
+
 def test_a_missing_or_misshapen_rule_is_named():
     with pytest.raises(TypeError, match="hypot has no gradient rule for argument 2"):
         tb.grad(tb.primitive(np.hypot, lambda g, out, x, y: g * x / out), 1)(3.0, 4.0)

@@ -88,12 +88,12 @@ COMPOSED = [
     *(f"np.linalg.norm(m, {p}, (i, j), keep)" for p in ["'fro'", 1, -1, "np.inf", "-np.inf"]),
     "np.linalg.norm(x, np.inf, axis, keep), np.linalg.norm(x, -np.inf, axis, keep)",
     "np.linalg.matrix_power(a, n)",
+    "np.floor_divide(x, y), np.remainder(x, y), 7 % x, x // 2",
+    "np.take(x, [k, 9], axis, mode='wrap')",
 ]
 # These hold an op that has no native form.
 INTERPRETED = [
     "np.sort(x, axis), np.sort(x, None), np.argsort(x, axis, stable=True)",
-    "np.floor_divide(x, y), np.remainder(x, y), 7 % x, x // 2",
-    "np.take(x, [k, 9], axis, mode='wrap')",
     "np.linalg.solve(a, b), np.linalg.solve(a, c)",
     "np.linalg.inv(a), np.linalg.matrix_power(a, -2)",
     "np.linalg.det(a)",

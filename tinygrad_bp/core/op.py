@@ -52,6 +52,13 @@ class Op:
         return self.name
 
 
+def _on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function may write to its arguments, as `g *= 2` does, and the graph shares them."""
+    return lambda *args, **params: function(
+        *(arg.copy() if hasattr(arg, "copy") else arg for arg in args), **params
+    )
+
+
 def primitive(
     forward: Callable[..., Any], *rules: Rule, name: str | None = None, elementwise: bool = False
 ) -> Op:
@@ -67,7 +74,7 @@ def primitive(
     return Op(
         name or getattr(forward, "__name__", "custom"),
         # A copy, since the function may return a buffer that it goes on to reuse.
-        lambda *args, **params: np.array(forward(*args, **params)),
-        *rules,
+        lambda *args, **params: np.array(_on_copies(forward)(*args, **params)),
+        *map(_on_copies, rules),
         kind="elementwise" if elementwise else "other",
     )

@@ -48,6 +48,9 @@ add = _ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
 subtract = _ufunc(np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g)
 multiply = _ufunc(np.multiply, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
 divide = _ufunc(np.divide, lambda g, out, x, y: g / y, lambda g, out, x, y: -(g / y) * out)
+remainder = _ufunc(
+    np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * floor_divide(x, y)
+)
 negative = _ufunc(np.negative, lambda g, out, x: -g)
 power = _ufunc(np.power, _power_base, _power_exponent)
 absolute = _ufunc(np.absolute, lambda g, out, x: g * sign(x))
@@ -104,6 +107,7 @@ class OutOfRange(IndexError, ValueError):
 
 sign: Op = _ufunc(np.sign)
 floor = _ufunc(np.floor)
+floor_divide: Op = _ufunc(np.floor_divide)
 equal = _ufunc(np.equal)
 not_equal = _ufunc(np.not_equal)
 less = _ufunc(np.less)

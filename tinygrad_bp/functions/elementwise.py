@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..core import Array, Op, Tensor, as_tensor, implements
+from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.primitives import keep, select
 from .common import cast, floating, kinked_power, promote, safe_scale
@@ -159,14 +159,3 @@ def round_(a: Tensor, decimals: int = 0) -> Tensor:
     if decimals < 0:
         return cast(rint(a / 10.0**-decimals) * 10.0**-decimals, a.dtype)
     return rint(a * 10.0**decimals) / 10.0**decimals if a.dtype.kind == "f" else a.copy()
-
-
-floor_divide = Op("floor_divide", np.floor_divide, kind="elementwise")
-remainder = Op(
-    "remainder",
-    np.remainder,
-    lambda g, out, x, y: g,
-    lambda g, out, x, y: -g * floor_divide(x, y),
-    kind="elementwise",
-)
-ops.NUMPY.update({np.floor_divide: floor_divide, np.remainder: remainder})

@@ -33,6 +33,22 @@ def _from_libm(name: str) -> Callable[..., Value]:
     return lane_by_lane
 
 
+def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """NumPy's quotient and remainder. floor(x / y) would make 1.0 // 0.1 ten, not nine."""
+    if x.dtype.kind == "f":
+        rest = _from_libm("fmod")(x, y)
+        whole = (y == 0).select(x / y, ((x - rest) / y).intrinsic("rint"))
+    else:
+        # Dividing by 0, or the lowest integer by -1, would trap.
+        negated = (y == -1) if x.dtype.kind == "i" else (y != y)
+        divisor = ((y == 0) | negated).select(1, y)
+        whole = x / divisor
+        rest = x - whole * divisor
+        whole = (y == 0).select(0, negated.select(-x, whole))
+    overshot = ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
+    return overshot.select(whole - 1, whole), overshot.select(rest + y, rest)
+
+
 _LIBM = {
     **{op: op.name for op in (ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh)},
     **{op: op.name.replace("arc", "a") for op in (ops.arcsin, ops.arccos, ops.arctan)},
@@ -45,6 +61,8 @@ FORMS: dict[Op, Callable[..., Any]] = {
     ops.subtract: operator.sub,
     ops.multiply: operator.mul,
     ops.divide: operator.truediv,
+    ops.floor_divide: lambda x, y: _divmod(x, y)[0],
+    ops.remainder: lambda x, y: _divmod(x, y)[1],
     ops.negative: operator.neg,
     ops.absolute: _absolute,
     ops.maximum: maximum,
