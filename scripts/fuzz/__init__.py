@@ -1,0 +1,1 @@
+"""Differential testing on random programs. Run it as `python -m scripts.fuzz`."""

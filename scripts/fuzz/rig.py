@@ -1,0 +1,73 @@
+"""Running native code under watch: other processors, forced sharing, and guard zones."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from tinygrad_bp.compiler.native import calls, crew, drivers, executable, machine, sharing
+
+_JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
+_HEADER = crew.MAILBOX_BYTES * crew.MOST_CORES
+
+
+def targets() -> dict[str, machine.Target]:
+    """This processor, and the lesser ones whose code it can run."""
+    host = machine.host()
+    found = {"host": host, "generic": machine.Target("generic", "", 16, 16, host.cores)}
+    if "+avx2" in host.features:
+        found["avx2"] = machine.Target("haswell", "", 32, 16, host.cores)
+    return found
+
+
+def _fenced(size: int) -> np.ndarray:
+    """Memory full of junk, between pages that it is fatal to touch."""
+    size += -size % calls.ALIGNMENT
+    pages = size + -size % mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE), np.uint8)
+    if os.name == "posix":
+        for fence in block, block[-mmap.PAGESIZE :]:
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, 0)
+    memory = block[: -mmap.PAGESIZE][-size:]
+    memory[_HEADER:] = _JUNK
+    return memory
+
+
+@contextlib.contextmanager
+def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> Iterator[None]:
+    """Compile for a target in this block, and raise if any program writes outside its buffers.
+
+    With several `parts`, even tiny kernels are cut. `backwards` runs the parts in reverse, which
+    exposes a missing meeting between the cores.
+    """
+    programs: list[Any] = []
+    build, emit_phase = executable.NativeProgram.__init__, drivers.emit_phase
+
+    def build_and_note(program: Any, *args: Any) -> None:
+        build(program, *args)
+        programs.append(program)
+
+    patches: list[Any] = [
+        mock.patch.object(machine, "host", lambda: target._replace(cores=parts)),
+        mock.patch.multiple(executable, allocate=_fenced, _CACHE={}),
+        mock.patch.object(executable.NativeProgram, "__init__", build_and_note),
+        mock.patch.multiple(sharing, _WORTH_A_CORE=1, _MEETING=0, _BYTE=0, _HEAVY=0),
+        mock.patch.object(
+            drivers, "emit_phase", lambda c, p, t: emit_phase(c, p[::-1] if backwards else p, t)
+        ),
+    ]
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
+        yield
+    for program in programs:
+        gaps = np.ones(len(program.memory), bool)
+        for start, size in [(0, _HEADER), *program.executable.used]:
+            gaps[start : start + size] = False
+        if (program.memory[gaps] != _JUNK).any():
+            raise AssertionError("native code wrote outside its buffers")

@@ -1,0 +1,54 @@
+"""Eager, interpreted and native runs agree on random programs, and the comparison can fail."""
+
+import pytest
+
+from scripts.fuzz.compare import check
+from scripts.fuzz.programs import Program
+from tinygrad_bp.compiler.native import ir, nest, sharing
+from tinygrad_bp.compiler.simplify import PRIMITIVES
+from tinygrad_bp.core import primitives as ops
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_backends_agree(first):
+    judged_by_finite_differences = [check(seed) for seed in range(first, first + 50)]
+    assert sum(judged_by_finite_differences) >= 8
+
+
+def test_programs_use_every_primitive():
+    assert {item.op for seed in range(1500) for item in Program(seed).items} - {None} == PRIMITIVES
+
+
+def store_whole_vectors(self, operand, value, count):
+    self.code.store(self.code.offset(*self.places[operand]), value)
+
+
+def overrun(self, operand, value, count):
+    pointer, offset = self.places[operand]
+    store_whole_vectors(self, operand, value, count)
+    self.code.store(self.code.offset(pointer, offset + 8), value.lane(0))
+
+
+def never_meet(job, touches=sharing._touches):
+    return [(buffer, "anyone", writes, size) for buffer, _, writes, size in touches(job)]
+
+
+def mask_nothing(self, limit, width):
+    return self.constant(True, ir.BOOL, width)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (nest.Cursor, "store", overrun),
+        (ir.Function, "lanes_below", mask_nothing),
+        (sharing, "_touches", never_meet),
+        (ops.subtract, "rules", (ops.subtract.rules[0],) * 2),
+    ],
+    ids=lambda fault: fault[1],
+)
+def test_a_planted_fault_is_found(fault, monkeypatch):
+    monkeypatch.setattr(*fault)
+    with pytest.raises(AssertionError):
+        for seed in range(300):
+            check(seed)

@@ -1,0 +1,49 @@
+"""The error of the vector functions, in units in the last place (ulps), on each kind of CPU."""
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+from scripts.fuzz.rig import targets, watched
+
+# Each function, its value in higher precision, and the bound that docs/performance.md states.
+FUNCTIONS = {
+    "exp": (np.exp, np.exp, 3),
+    "expm1": (np.expm1, np.expm1, 5),
+    "log": (np.log, np.log, 2),
+    "log1p": (np.log1p, np.log1p, 2),
+    "tanh": (np.tanh, np.tanh, 4),
+    "sigmoid": (tb.Tensor.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 4),
+}
+
+
+def samples(dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    lowest, highest = np.log(info.smallest_subnormal), np.log(info.max)
+    sizes = [
+        np.exp(rng.uniform(lowest, highest, 20_000)),
+        rng.uniform(0, 2, 50_000),
+        rng.uniform(0, -1.1 * lowest, 20_000),
+        *(edge + np.linspace(-1, 1, 1001) for edge in (highest, -lowest, 20, 40)),
+        [0, 1, info.smallest_subnormal, info.tiny, info.max, np.inf, np.nan],
+    ]
+    return np.outer([1, -1], np.concatenate(sizes)).astype(dtype).ravel()
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs extended precision")
+@pytest.mark.parametrize("target", targets())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+@np.errstate(all="ignore")
+def test_error_in_ulps(name, dtype, target):
+    function, reference, bound = FUNCTIONS[name]
+    x = samples(dtype)
+    with watched(targets()[target]):
+        actual = tb.jit(function, backend="native")(x).numpy()
+    exact = reference(x.astype(np.longdouble))
+    rounded = exact.astype(dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
+    ulp = np.spacing(np.minimum(np.abs(rounded), np.finfo(dtype).max / 2))
+    assert np.max((np.abs(actual - exact) / ulp)[finite]) <= bound
