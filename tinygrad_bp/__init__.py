@@ -22,6 +22,7 @@ from .core import (
 
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
+    "audit": "check.audit",
     "draw": "viz.draw",
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",

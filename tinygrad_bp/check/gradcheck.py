@@ -91,8 +91,8 @@ class _Check:
         outputs = function(*self.inputs)
         self.shapes = [y.shape for y in outputs]
         self.output: Any = np.concatenate([y.astype(np.float64).ravel() for y in outputs])
-        self.value = as_tensor(self.output).numpy()
-        self.weights = _random(self.value.shape)
+        self.weights = _random(self.output.shape)
+        self.value = self.evaluate(point)
         if not np.array_equal(self.evaluate(point), self.value, equal_nan=True):
             raise ValueError("f gives two results for one input; fix its seed, or call eval()")
         self.noise = self._rounding_noise()

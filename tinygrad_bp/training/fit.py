@@ -15,6 +15,7 @@ from ..core.trees import leaves
 from ..nn import Module
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from .history import History
+from .metrics import named_metrics
 from .objectives import AnyLoss, SumOfSquares, Weights, run_once
 from .pacing import Pacer
 from .steps import EarlyStopping, Steps, mode
@@ -75,7 +76,7 @@ def fit(
     if owned and len(weights) == len(optimizer.params) + len(owned):
         raise ValueError("the optimiser holds none of this model's parameters")
     stopping = None if patience is None else EarlyStopping(weights, patience)
-    named = dict(metrics) if metrics else {}
+    named = named_metrics(metrics, loss)
     steps = Steps(model, loss, optimizer, named, training, held_out, stopping, scheduler)
 
     with (

@@ -1,0 +1,159 @@
+"""The mistakes that the audit knows. Each can be applied to the true backward pass."""
+
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.primitives import sigmoid
+from .probe import Probe
+from .recording import Recording, SlopeRule
+
+
+class Mistake(NamedTuple):
+    verdict: str
+    words: str
+    gradient: Callable[[Probe], np.ndarray]  # what the weight would get at a probe
+
+
+def _logistic_slope(a: Any) -> Any:
+    return a * (1 - a)
+
+
+_NO_SLOPE: dict[str, SlopeRule] = dict.fromkeys(
+    ["sigmoid", "tanh", "softmax", "other"], lambda z, a: 1.0
+)
+_WRONG_SLOPES: dict[str, dict[str, SlopeRule]] = {
+    "is taken of the wrong value: of the output a, by a function that expects the input z, so the "
+    "activation is applied twice. Pass it z": {
+        "sigmoid": lambda z, a: _logistic_slope(sigmoid(a)),
+        "tanh": lambda z, a: 1 - np.tanh(a) ** 2,
+    },
+    "is taken of the wrong value: of the input z, by a formula that expects the output a. Pass it "
+    "the activated value": {
+        "sigmoid": lambda z, a: _logistic_slope(z),
+        "tanh": lambda z, a: 1 - z**2,
+    },
+    "belongs to another activation. It is a * (1 - a) for a sigmoid, 1 - a**2 for tanh, and z > 0 "
+    "for ReLU": {
+        "sigmoid": lambda z, a: 1 - a**2,
+        "tanh": lambda z, a: _logistic_slope(a),
+        "other": lambda z, a: _logistic_slope(a),
+    },
+    "is replaced by the activation's own value. Multiply by its derivative": dict.fromkeys(
+        ["sigmoid", "tanh", "other"], lambda z, a: a
+    ),
+    "is applied twice. With cross-entropy, output - target already includes it": {
+        "sigmoid": lambda z, a: _logistic_slope(a) ** 2,
+        "tanh": lambda z, a: (1 - a**2) ** 2,
+    },
+    "is taken as a * (1 - a), but each output of a softmax depends on every input. Use "
+    "a * (g - sum(g * a))": {"softmax": lambda z, a: _logistic_slope(a)},
+}
+_BIAS_SUMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "is summed over the wrong axis: over the units, not the rows": lambda d: d.sum(0),
+    "is summed over the wrong axis: over both the rows and the units": (
+        lambda d: np.full(len(d), d.sum())
+    ),
+    "comes from the first row alone": lambda d: d[:, 0],
+    "comes from the last row alone": lambda d: d[:, -1],
+}
+
+
+def gradient_mistakes(name: str, graph: Recording) -> Iterator[Mistake]:
+    """Ways in which this weight's gradient may be wrong at any rate, the simplest first."""
+    if graph.point[name].ndim == 2:
+        words = "Its gradient is transposed. Swap the two factors of the product that gives it."
+        yield Mistake("wrong", words, lambda probe: _graph(probe).true[name].T)
+
+    depths = sorted({graph.depths[node] for node in graph.activations})
+    for layers in _subsets(depths):
+        words = (
+            f"Its gradient lacks the slope of the activation in {_listed(layers)}. Multiply the "
+            "error there by the activation's derivative, and use that delta both for the layer's "
+            "own update and for passing the error back."
+        )
+        yield Mistake("missing-derivative", words, _slope_change(name, layers, _NO_SLOPE))
+    for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), _subsets(depths)):
+        kinds = {a.kind for node, a in graph.activations.items() if graph.depths[node] in layers}
+        if kinds <= rules.keys():
+            words = f"The slope of the activation in {_listed(layers)} {fault}."
+            yield Mistake("wrong", words, _slope_change(name, layers, rules))
+
+    matrices = {n: w for n, w in graph.point.items() if w.ndim == 2 and n != name}
+    for squares in _subsets([n for n, w in matrices.items() if w.shape == w.T.shape]):
+        words = f"The error goes back through {', '.join(squares)} without the transpose. Add it."
+        yield Mistake("wrong", words, functools.partial(_untransposed, name, squares))
+
+    if graph.point[name].squeeze().ndim == 1:
+        for fault, total in _BIAS_SUMS.items():
+            words = f"This bias's gradient {fault}. Add up each unit's delta over the rows."
+            yield Mistake("wrong", words, functools.partial(_bias_sum, name, total))
+
+
+def order_mistakes(name: str, graph: Recording, updated: Iterable[str]) -> Iterator[Mistake]:
+    """Ways to use a weight after its update. Each gives what that adds to the true gradient."""
+    layers = defaultdict(list)
+    for other in filter(graph.multiplies, updated):
+        layers[graph.distance_from_input(other)].append(other)
+    later = [layers[d] for d in sorted(layers, reverse=True) if d > graph.distance_from_input(name)]
+    for groups in _subsets(later):
+        early = tuple(itertools.chain(*groups))
+        words = (
+            f"The error is passed back through {', '.join(early)} after the update, so it meets "
+            "the new values. A small learning rate hides this. Compute every delta first, and "
+            "update the weights afterwards."
+        )
+        yield Mistake("update-order", words, functools.partial(_updated_early, name, early))
+
+
+def predict(mistake: Mistake, probe: Probe, name: str) -> np.ndarray | None:
+    with contextlib.suppress(LookupError, ValueError):  # it does not fit this weight's shape
+        return probe.along(name, mistake.gradient(probe))
+    return None
+
+
+def _graph(probe: Probe) -> Recording:
+    if probe.recording is None:
+        raise LookupError("no graph at this point")
+    return probe.recording
+
+
+def _slope_change(name: str, layers: tuple, rules: dict) -> Callable[[Probe], np.ndarray]:
+    key = (layers, id(rules))
+    return lambda probe: probe.replay(key, lambda: _graph(probe).with_slope(layers, rules))[name]
+
+
+def _untransposed(name: str, squares: tuple, probe: Probe) -> np.ndarray:
+    graph = _graph(probe)
+    flipped = {other: graph.point[other].T for other in squares}
+    return probe.replay(("transposed", squares), lambda: graph.with_weights(flipped))[name]
+
+
+def _bias_sum(name: str, total: Callable[..., np.ndarray], probe: Probe) -> np.ndarray:
+    return total(probe.replay(("deltas", name), lambda: {name: _graph(probe).deltas(name)})[name])
+
+
+def _updated_early(name: str, early: tuple, probe: Probe) -> np.ndarray:
+    graph, after = _graph(probe), {other: probe.after[other] for other in early}
+    return (
+        probe.replay(("early", early), lambda: graph.with_weights(after))[name] - graph.true[name]
+    )
+
+
+def _subsets(items: Sequence) -> Iterator[tuple]:
+    """Smallest first. Of many items: each alone, and the runs that reach either end."""
+    count = len(items)
+    for size in range(1, count + 1):
+        if count <= 4 or (size == 1 and count <= 16):
+            yield from itertools.combinations(items, size)
+        elif count <= 16 or size >= count - 1:
+            yield from dict.fromkeys([tuple(items[:size]), tuple(items[-size:])])
+
+
+def _listed(layers: tuple) -> str:
+    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))} (counted from the input)"

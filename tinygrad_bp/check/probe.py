@@ -1,0 +1,205 @@
+"""The true gradient and the user's, measured at one point."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .differences import Slope, measure, measure_carefully
+from .recording import Recording, candidates, with_tensors
+from .subject import Subject, Values
+
+POINTS = 4
+# Gradients are compared along this many random directions, so that finite differences cost the
+# same for a weight of any size. An error in a single element shows in each of them.
+DIRECTIONS = 6
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Reading(NamedTuple):
+    """A gradient along a probe's directions, and how far off its norm may be."""
+
+    value: np.ndarray
+    noise: float = 0.0
+
+
+class Probe:
+    def __init__(self, subject: Subject, point: Values) -> None:
+        self.subject, self.point = subject, point
+        self.loss = subject.loss(point)
+        self.directions = {name: self._directions(value.size) for name, value in point.items()}
+        self._noise = self._rounding_noise()
+        self._replays: dict[Hashable, Values] = {}
+        self.exact: Recording | None = None
+        with contextlib.suppress(Exception):  # whatever stops Tensors, there is another way
+            recording = with_tensors(subject, point)
+            self.exact = recording if self._confirms(recording) else None
+        self.true = {name: self._true(name) for name in point}
+
+        self.full: Values = {}  # the user's gradients, in the limit of a small rate
+        self.claimed: dict[str, Reading] = {}
+        self.drift: dict[str, Reading] = {}  # what a large rate adds to them, where it adds any
+        self.misshapen: dict[str, tuple] = {}
+        self.after: Values = {}  # the weights after a step at that rate
+        self.rate = 1.0
+        self._measure_user()
+
+    def along(self, name: str, gradient: np.ndarray) -> np.ndarray:
+        return self.directions[name] @ gradient.ravel()
+
+    def tells(self, name: str) -> bool:
+        """Whether the gradient here stands clear of the noise."""
+        if name in self.misshapen:
+            return True
+        true, claimed = self.true[name], self.claimed[name]
+        size = np.linalg.norm([true.value, claimed.value])
+        return not size <= 100 * (true.noise + claimed.noise) and bool(np.isfinite(true.noise))
+
+    @functools.cached_property
+    def recording(self) -> Recording | None:
+        found = next(filter(self._confirms, candidates(self.subject, self.point, self.exact)), None)
+        self.subject.loss(self.point)  # leaves plain numbers in any cache outside the network
+        return found
+
+    def replay(self, key: Hashable, backward: Callable[[], Values]) -> Values:
+        """One faulty backward pass serves every weight."""
+        if key not in self._replays:
+            self._replays[key] = backward()
+        return self._replays[key]
+
+    def _directions(self, size: int) -> np.ndarray:
+        if size <= DIRECTIONS:
+            return np.eye(size)
+        return self.subject.rng.standard_normal((DIRECTIONS, size)) / np.sqrt(size)
+
+    def _rounding_noise(self) -> float:
+        """Fourth differences over tiny steps are all rounding, which shows any float32 inside."""
+        subject, point = self.subject, self.point
+        way = {name: subject.draw(name, 1e-5) for name in point}
+        line = [{name: np.asarray(point[name] + t * way[name]) for name in point} for t in range(9)]
+        wobble = np.median(np.abs(np.diff([subject.loss(at) for at in line], 4)))
+        return max(float(wobble), 4 * EPSILON * abs(self.loss))
+
+    def _slope(self, name: str, direction: np.ndarray) -> Slope:
+        value = self.point[name]
+        size = float(np.abs(value).max())
+
+        def change(step: float) -> float:
+            moved = np.asarray(value + step * direction.reshape(value.shape))
+            return _loss_or_nan(self.subject, self.point | {name: moved}) - self.loss
+
+        step = size * (self._noise / (abs(self.loss) or 1) + EPSILON) ** 0.25
+        slope = measure(change, step, self._noise)
+        if not slope.error + abs(slope.jump) <= 1e-6 * abs(slope.value) + 5 * slope.rounding:
+            slope = measure_carefully(change, size, self._noise)
+        return slope
+
+    @functools.cached_property
+    def _checks(self) -> dict[str, tuple[np.ndarray, Slope]]:
+        ways = {name: directions.mean(0) for name, directions in self.directions.items()}
+        return {name: (way, self._slope(name, way)) for name, way in ways.items()}
+
+    def _confirms(self, recording: Recording) -> bool:
+        """Code can take another path with Tensors, or cut the graph with `.item()`."""
+        same_loss = abs(recording.loss.value - self.loss) <= 100 * self._noise
+        return bool(same_loss) and all(
+            abs(way @ recording.true[name].ravel() - slope.value)
+            <= 1e-6 * abs(slope.value) + 3 * (slope.error + abs(slope.jump))
+            for name, (way, slope) in self._checks.items()
+        )
+
+    def _true(self, name: str) -> Reading:
+        if self.exact is not None:
+            largest = max(np.linalg.norm(self.exact.true[other]) for other in self.point)
+            return Reading(self.along(name, self.exact.true[name]), 1e-13 * float(largest))
+        slopes = [self._slope(name, direction) for direction in self.directions[name]]
+        noise = np.linalg.norm([slope.error + abs(slope.jump) for slope in slopes])
+        return Reading(np.array([slope.value for slope in slopes]), float(noise))
+
+    def _outcome(self, lr: float) -> Values:
+        outcome = self.subject.outcome(self.point, lr)
+        for name, value in self.point.items():
+            found = outcome.setdefault(name, np.zeros_like(value))
+            if found.squeeze().shape != value.squeeze().shape:
+                self.misshapen[name] = found.shape
+                found = value
+            outcome[name] = found.reshape(value.shape)
+        return {name: outcome[name] for name in self.point}
+
+    def _implied(self, after: Values, lr: float) -> Values:
+        return {name: (value - after[name]) / lr for name, value in self.point.items()}
+
+    def _measure_user(self) -> None:
+        first = self._outcome(1e-3)
+        if self.subject.step is None:
+            self.full = first
+            self.claimed = {name: Reading(self.along(name, g)) for name, g in first.items()}
+            return
+        # The large rate moves some weight by half its size, so that a stale one is plain to see.
+        rough, norm = self._implied(first, 1e-3), np.linalg.norm
+        speeds = [norm(rough[name]) / norm(value) for name, value in self.point.items()]
+        self.rate = 0.5 / float(max(filter(np.isfinite, speeds), default=0) or 0.5)
+        epsilon = max(float(np.finfo(np.result_type(v, np.float32)).eps) for v in first.values())
+        small = self.rate * epsilon ** (1 / 3)
+        self.after = self._outcome(self.rate)
+        large = self._implied(self.after, self.rate)
+        once, twice = (self._implied(self._outcome(lr), lr) for lr in (small, 2 * small))
+        for name, value in self.point.items():
+            limit = 2 * once[name] - twice[name]
+            rounding = 3 * epsilon * float(np.abs(value).max()) * DIRECTIONS**0.5
+            drift = self.along(name, large[name] - limit)
+            noise = rounding / small + 1e-6 * float(norm(self.along(name, limit)))
+            if norm(drift) > 3 * noise:
+                self.drift[name] = Reading(drift, noise)
+                self.full[name], noise = limit, rounding / small
+            else:
+                self.full[name], noise = large[name], rounding / self.rate
+            self.claimed[name] = Reading(self.along(name, self.full[name]), noise)
+
+
+def _loss_or_nan(subject: Subject, point: Values) -> float:
+    try:
+        return subject.loss(point)
+    except (ArithmeticError, ValueError):  # how `math` reports an overflow, or the log of 0
+        return np.nan
+
+
+def unsaturated_points(subject: Subject, scales: dict[str, float]) -> Iterator[Values]:
+    """Random weights, shrunk until the loss is near that of a network that knows nothing.
+
+    Far from there, a clip or an epsilon in the loss would make correct backprop look wrong.
+    """
+    for attempt in range(6 * POINTS):
+        positive = attempt > POINTS and attempt % 2 == 1
+        point = {name: subject.draw(name, scale, positive) for name, scale in scales.items()}
+        if not np.isfinite(_loss_or_nan(subject, _scaled(point, 2.0**-20))):
+            # Some weight has a domain, as a variance has. The user's own values lie in it.
+            yield {
+                n: np.asarray(subject.own[n] * np.exp(v / 4) + 1e-3 * v**2)
+                for n, v in point.items()
+            }
+            continue
+        blank = subject.loss(_scaled(point, 2.0**-20))
+        tame = (_scaled(point, 0.5**halvings) for halvings in range(12))
+        yield next((p for p in tame if abs(_loss_or_nan(subject, p) - blank) <= abs(blank)), point)
+
+
+def _scaled(point: Values, factor: float) -> Values:
+    return {name: np.asarray(value * factor) for name, value in point.items()}
+
+
+def run_probes(subject: Subject) -> list[Probe]:
+    """Probe until each weight has been seen at enough points that tell something about it."""
+    probes: list[Probe] = []
+    scales = dict.fromkeys(subject.updated, 1.0)
+    for point in unsaturated_points(subject, scales):
+        if np.isfinite(_loss_or_nan(subject, point)):
+            probes.append(probe := Probe(subject, point))
+            silent = [name for name in scales if not probe.tells(name)]
+            # Large inputs saturate the first layer alone, and then smaller weights help.
+            scales |= {name: scales[name] / 5 if scales[name] > 1e-3 else 1 for name in silent}
+        if all(sum(probe.tells(name) for probe in probes) >= POINTS for name in scales):
+            break
+    return probes

@@ -1,0 +1,188 @@
+"""Finding the numbers inside a user's network, and copying it with others in their place."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor
+
+LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
+
+
+class _Attribute(str):
+    """A step of a path that is written with a dot."""
+
+
+@dataclass
+class Slot:
+    """An array, a number, or a vector or matrix kept as lists: anything that may be a weight."""
+
+    path: tuple
+    original: Any
+    names: list[str]  # more than one, if the network holds it in several places
+
+    def read(self, net: Any) -> Any:
+        return _follow(net, self.path)
+
+    def write(self, net: Any, value: Any) -> None:
+        holder, key = _follow(net, self.path[:-1]), self.path[-1]
+        if self.read(net) is value:
+            return
+        if isinstance(key, _Attribute):
+            object.__setattr__(holder, key, value)
+        else:
+            holder[key] = value
+
+    def dress(self, value: np.ndarray) -> Any:
+        """A copy of the value, in the form that the user keeps it in."""
+        if isinstance(self.original, np.ndarray):
+            return value.copy().view(type(self.original))
+        return value[()] if isinstance(self.original, np.generic) else value.tolist()
+
+    def answers_to(self, key: str) -> bool:
+        """Whether `params['W1']` is meant, by that name, by "params.W1" or by "W1"."""
+        words = re.findall(r"\w+", key)
+        return any(re.findall(r"\w+", name)[-len(words) :] == words for name in self.names)
+
+
+class Layout:
+    """Where a network keeps its numbers."""
+
+    def __init__(self, net: Any) -> None:
+        self.net = net
+        self.slots: dict[str, Slot] = {}
+        self.parts: dict[int, Any] = {}  # everything else that it holds, by id
+        self._shared: dict[int, Any] = {}  # what cannot be copied, such as a module or a file
+        self._arrays: dict[int, Slot] = {}
+        self._walk(net, (), "", matrix=False)
+        self._views = self._take_views()
+
+    def copy(self, values: Mapping[str, Any], swap: Callable[[Any], Any] | None = None) -> Any:
+        """A deep copy with these values in the named slots, and all else passed through `swap`."""
+        memo = dict(self._shared)
+        if swap is not None:
+            others = self.parts | {key: slot.original for key, slot in self._arrays.items()}
+            memo |= {key: new for key, old in others.items() if (new := swap(old)) is not old}
+        for name, value in values.items():
+            if id(self.slots[name].original) in self._arrays:
+                memo[id(self.slots[name].original)] = value
+        for view, owner in self._views:
+            if owner in values:
+                memo[id(view)] = _same_view(view, self.slots[owner].original, values[owner])
+        net = copy.deepcopy(self.net, memo)
+        for name, value in values.items():
+            self.slots[name].write(net, value)
+        return net
+
+    def _walk(self, item: Any, path: tuple, name: str, matrix: bool) -> None:
+        if id(item) in self._arrays:
+            self._arrays[id(item)].names.append(name)
+        elif path and (_is_number(item) or _is_array(item, matrix)):
+            self.slots[name] = Slot(path, item, [name])
+            if not _is_number(item):
+                self._arrays[id(item)] = self.slots[name]
+        elif id(item) not in self.parts:
+            self.parts[id(item)] = item
+            children = list(_children(item))
+            # Beside a list of matrices, a list of as many vectors holds each layer's biases.
+            layers = {len(child) for _, child in children if _depth(child) > 2}
+            for key, child in children:
+                if not (isinstance(item, tuple) and _is_number(child)):
+                    whole = _depth(child) == 2 and len(child) not in layers
+                    self._walk(child, (*path, key), _extend(name, key), whole)
+            if not children:
+                try:
+                    copy.deepcopy(item)
+                except TypeError:
+                    self._shared[id(item)] = item
+
+    def _take_views(self) -> list[tuple[np.ndarray, str]]:
+        """An array that lies inside another, such as `w.T`, must follow it in every copy."""
+        arrays = {n: s.original for n, s in self.slots.items() if type(s.original) is np.ndarray}
+        views = []
+        for name, view in reversed(list(arrays.items())):
+            for other, owner in arrays.items() if view.base is not None else ():
+                if other != name and _lies_inside(view, owner):
+                    views.append((view, other))
+                    del self.slots[name], self._arrays[id(view)], arrays[name]
+                    break
+        return views
+
+
+def _lies_inside(view: np.ndarray, owner: np.ndarray) -> bool:
+    (start, end), (first, last) = map(np.lib.array_utils.byte_bounds, (view, owner))
+    return owner.flags.c_contiguous and view.dtype == owner.dtype and first <= start < end <= last
+
+
+def _same_view(view: np.ndarray, owner: np.ndarray, new_owner: Any) -> Any:
+    flat = np.arange(owner.size) if isinstance(new_owner, Tensor) else new_owner.ravel()
+    start = (view.ctypes.data - owner.ctypes.data) // owner.itemsize
+    strides = [stride // owner.itemsize * flat.itemsize for stride in view.strides]
+    result = np.lib.stride_tricks.as_strided(flat[start:], view.shape, strides)
+    return new_owner.ravel()[result] if isinstance(new_owner, Tensor) else result
+
+
+def _is_number(item: Any) -> bool:
+    return isinstance(item, Real) and not isinstance(item, bool)
+
+
+def _depth(item: Any) -> int:
+    """How many lists deep the first number lies; 0 if there is none."""
+    if not isinstance(item, list) or not item or item[0] is item:
+        return 0
+    inner = _depth(item[0])
+    return inner + 1 if inner else int(_is_number(item[0]))
+
+
+def _is_array(item: Any, matrix: bool) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind in "fi" and item.size > 0
+    if matrix:
+        return all(
+            _is_array(row, False) and _depth(row) and len(row) == len(item[0]) for row in item
+        )
+    return _depth(item) == 1 and all(map(_is_number, item))
+
+
+def _children(item: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(item, Mapping):
+        yield from item.items()
+    elif isinstance(item, tuple) and hasattr(item, "_fields"):
+        yield from zip(map(_Attribute, item._fields), item, strict=True)
+    elif isinstance(item, list | tuple):
+        yield from enumerate(item)
+    elif isinstance(item, np.ndarray):
+        yield from enumerate(item) if item.dtype == object and item.ndim == 1 else ()
+    elif _is_record(item):
+        keys: list[Iterable[str]] = [getattr(item, "__dict__", ())]
+        for kind in type(item).__mro__:  # for __slots__, and for arrays kept on the class
+            held = vars(kind).items()
+            keys.append(k for k, v in held if inspect.ismemberdescriptor(v) or _is_array(v, False))
+        for key in dict.fromkeys(key for group in keys for key in group):
+            if hasattr(item, key) and not key.startswith("__"):
+                yield _Attribute(key), getattr(item, key)
+
+
+def _is_record(item: Any) -> bool:
+    if inspect.isroutine(item) or inspect.ismodule(item) or inspect.isclass(item):
+        return False
+    has_fields = hasattr(item, "__dict__") or hasattr(item, "__slots__")
+    return has_fields and type(item).__module__.partition(".")[0] not in LIBRARIES
+
+
+def _extend(name: str, key: Any) -> str:
+    if not name and isinstance(key, str):
+        return str(key)
+    return f"{name}.{key}" if isinstance(key, _Attribute) else f"{name}[{key!r}]"
+
+
+def _follow(item: Any, path: tuple) -> Any:
+    for key in path:
+        item = getattr(item, key) if isinstance(key, _Attribute) else item[key]
+    return item

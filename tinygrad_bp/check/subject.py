@@ -1,0 +1,210 @@
+"""Running the user's code on copies of their network, and finding out which arrays are weights."""
+
+import contextlib
+import copy
+import random
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .slots import Layout
+
+Values = dict[str, np.ndarray]
+MOST_ARRAYS = 1000
+
+
+class Subject:
+    """A network under audit. A point is a dict of float64 values for some of its slots."""
+
+    def __init__(
+        self,
+        net: Any,
+        loss: Callable[..., Any],
+        step: Callable[..., Any] | None,
+        gradients: Callable[..., Any] | None,
+    ) -> None:
+        self.layout = Layout(net)
+        self.user_loss, self.step, self.user_gradients = loss, step, gradients
+        self.rng = np.random.default_rng(0)
+        # Whether the loss runs before each step, for a step that reads the activations it leaves.
+        self.primed = True
+        slots = self.layout.slots
+        self.own = {name: np.array(slot.original, np.float64) for name, slot in slots.items()}
+        floats = [n for n, s in slots.items() if np.asarray(s.original).dtype.kind == "f"]
+        self.start = {name: self.own[name] for name in floats}
+        self.arrays = [name for name in floats if not np.isscalar(slots[name].original)]
+        self.updated: list[str] = []
+        self.unchanged: list[str] = []
+        self.unknown_keys: set[str] = set()
+        self.repeatable = True
+
+    def build(self, point: Values) -> Any:
+        values = self.start | point
+        return self.layout.copy({n: self.layout.slots[n].dress(v) for n, v in values.items()})
+
+    def run_loss(self, net: Any) -> Any:
+        seed_global_generators()
+        return self.user_loss(net)
+
+    def loss(self, point: Values) -> float:
+        return _number(self.run_loss(self.build(point)))
+
+    def outcome(self, point: Values, lr: float, warm_up: bool = False) -> Values:
+        """The slots after one step, or what `gradients` returns for them."""
+        net = self.build(point)
+        for rate in [1e-30] * warm_up + [lr]:
+            if self.primed:
+                self.run_loss(net)
+            seed_global_generators()
+            if self.step is None:
+                return self._by_slot(self.user_gradients(net))  # type: ignore[misc]
+            self.step(net, rate)
+        return dict(self._contents(net))
+
+    def draw(self, name: str, scale: float = 1.0, positive: bool = False) -> np.ndarray:
+        """Values small enough to leave units unsaturated. Positive ones wake dead ReLUs."""
+        own = self.own[name]
+        spread = 0.5 if own.ndim < 2 else max(own.shape[0], own.size // own.shape[0]) ** -0.5
+        value = self.rng.normal(0, scale * spread, own.shape)
+        # Rounded, so that code which keeps its weights in float32 does not move them.
+        return np.array(abs(value) if positive else value, np.float32).astype(float)
+
+    def find_weights(self, chosen: Iterable[Any] | None) -> None:
+        """Sort the weights into those that the step updates and those that it never changes."""
+        listed = None if chosen is None else self._resolve(chosen)
+        if len(listed or self.arrays) > MOST_ARRAYS:
+            raise ValueError(
+                f"the network holds more than {MOST_ARRAYS} arrays; name its weights in weights="
+            )
+        with self._guarding_the_original():
+            moved, points = self._explore(self.arrays if listed is None else listed)
+        self.repeatable = not any(abs(self.loss(point) - loss) > 0 for point, loss in points)
+        # A lone number, or an array of integers, counts only once the step makes it a float.
+        names = listed or [
+            name
+            for name in self.own
+            if (name in self.arrays or name in moved) and self._matters(name, points)
+        ]
+        if not names:
+            raise ValueError(
+                "the loss depends on no float array in the network; `loss` must use the copy that "
+                "it is given, and the weights must be attributes, list items or dict values of it"
+            )
+        self.updated = [name for name in names if name in moved]
+        self.unchanged = [name for name in names if name not in moved]
+        # A layer that stays at zero would hide all the layers before it.
+        self.start |= {n: self.draw(n) for n in self.unchanged if not self.own[n].any()}
+        if self.unknown_keys and self.unchanged:
+            raise ValueError(
+                f"`gradients` returned {sorted(self.unknown_keys)}, which name no weight; "
+                f"the weights are {names}"
+            )
+
+    def _explore(self, arrays: list[str]) -> tuple[set[str], list[tuple[Values, float]]]:
+        """Step from several points, since zeros, saturation and dead units can hide a weight."""
+        moved: set[str] = set()
+        points = []
+        for trial, scale in enumerate([1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3]):
+            names = [n for n in self.own if n in moved or (trial % 2 and n in arrays)]
+            point = {name: self.draw(name, scale, positive=trial % 6 > 3) for name in names}
+            # At the user's own point, an error is theirs to see. Elsewhere it may be our doing.
+            with contextlib.suppress(Exception if trial else ArithmeticError):
+                points.append((point, self.loss(point)))
+                for name, value in self.outcome(point, 0.5).items():
+                    before = point.get(name, self.own[name]) if self.step else np.zeros_like(value)
+                    if value.dtype.kind == "f" and not _equal(value, before):
+                        moved.add(name)
+        return moved, points
+
+    def _matters(self, name: str, points: list[tuple[Values, float]]) -> bool:
+        """Whether the loss depends on this slot, and leaves it as it was."""
+        for point, base in points:
+            nudged = np.asarray(point.get(name, self.own[name]) + self.draw(name, 1e-3))
+            with contextlib.suppress(Exception):  # it may hold sizes or indices
+                net = self.build(point | {name: nudged})
+                change = _number(self.run_loss(net)) - base
+                if not np.array_equal(self.layout.slots[name].read(net), nudged):
+                    return False
+                if abs(change) > 1e-14 * abs(base):
+                    return True
+        return False
+
+    def _contents(self, net: Any) -> Iterator[tuple[str, np.ndarray]]:
+        for name, slot in self.layout.slots.items():
+            # The step may have dropped a cache, or put something else in its place.
+            with contextlib.suppress(LookupError, AttributeError, TypeError, ValueError):
+                yield name, np.array(slot.read(net))
+
+    def _by_slot(self, gradients: Any) -> Values:
+        if not isinstance(gradients, Mapping):
+            raise TypeError(f"`gradients` must return a dict, not {type(gradients).__name__}")
+        found: Values = {}
+        for slot in Layout(copy.deepcopy(dict(gradients))).slots.values():
+            for key in slot.names:
+                names = self._named(key) or self._named(re.sub(r"^(grad_?|d_?)", "", key))
+                found |= dict.fromkeys(names, np.array(slot.original, np.float64))
+                self.unknown_keys |= set() if names else {key}
+        return found
+
+    def _named(self, key: str) -> list[str]:
+        slots = self.layout.slots
+        exact = [name for name, slot in slots.items() if key in slot.names]
+        return exact or [name for name, slot in slots.items() if slot.answers_to(key)]
+
+    def _resolve(self, chosen: Iterable[Any]) -> list[str]:
+        """The slots that `weights=` lists: by name, by the name of their holder, or themselves."""
+        slots, names = self.layout.slots, []
+        for item in [chosen] if isinstance(chosen, str) else chosen:
+            if isinstance(item, str):
+                inside = [name for name in slots if name.startswith((f"{item}[", f"{item}."))]
+                found = inside or self._named(item)
+            else:
+                found = [name for name, slot in slots.items() if slot.original is item]
+            if not found:
+                what = repr(item) if isinstance(item, str) else "an array"
+                raise ValueError(f"weights= lists {what}, but the network has only {self.arrays}")
+            names += found
+        if not names:
+            raise ValueError("weights= lists nothing")
+        return list(dict.fromkeys(names))
+
+    @contextlib.contextmanager
+    def _guarding_the_original(self) -> Iterator[None]:
+        """Undo the damage of a step that reaches the real network through a closure."""
+        net, slots = self.layout.net, self.layout.slots
+        saved = {name: copy.deepcopy(slots[name].original) for name in self.own}
+        try:
+            yield
+        finally:
+            now = dict(self._contents(net))
+            changed = [name for name in saved if not _equal(now.get(name), self.own[name])]
+            for name in changed:
+                if np.ndim(saved[name]):
+                    slots[name].original[:] = saved[name]
+                slots[name].write(net, slots[name].original)
+        if changed:
+            raise ValueError(
+                f"your code changed {changed[0]} in the original network, which is now restored; "
+                "`loss` and `step` must work on the copy that they are given"
+            )
+
+
+def seed_global_generators() -> None:
+    """Give dropout the same mask in every run."""
+    np.random.seed(0)
+    random.seed(0)
+
+
+def _equal(found: np.ndarray | None, expected: np.ndarray) -> bool:
+    if found is None or found.dtype.kind not in "fi":
+        return False
+    return np.array_equal(found, expected.astype(found.dtype), equal_nan=True)
+
+
+def _number(loss: Any) -> float:
+    if loss is None or np.size(loss) != 1:
+        what = "None" if loss is None else f"shape {np.shape(loss)}"
+        raise TypeError(f"`loss` must return one number, not {what}")
+    return float(np.asarray(loss).item())
