@@ -7,7 +7,7 @@ SCHEDULES = {
     "linear": lambda s, o: s.LinearLR(o),
     "linear to zero": lambda s, o: s.LinearLR(o, 1.0, 0.0, 10),
     "cosine": lambda s, o: s.CosineAnnealingLR(o, 6, 0.01),
-    "lambda": lambda s, o: s.LambdaLR(o, lambda epoch: 0.5 * 0.9**epoch / (1 + epoch)),
+    "lambda": lambda s, o: s.LambdaLR(o, lambda epoch: 0.5 * 0.9**epoch / (1 + epoch // 4)),
     "warm-up": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, 1, 4), s.CosineAnnealingLR(o, 10), s.LinearLR(o, 0.5)], [4, 12]
     ),
