@@ -1,6 +1,7 @@
 """jit: run a function of Tensors as machine code, with eager's result or a TraceError."""
 
 import functools
+import operator
 import threading
 import types
 import weakref
@@ -14,12 +15,14 @@ from ..core.modes import DIFFERENTIATING, GRAD, TRACE, WATCHER
 from ..core.tensor import wrap
 from ..core.trees import leaves, tree_map
 from .graph import Cell
+from .native.executable import NativeProgram
 from .program import check_backend, compile_graphs
 from .reach import is_plain
 from .trace import GradSlot, record
 
 _MOST_SIGNATURES = 64
 _MOST_VARIANTS = 4  # of one signature, such as training and evaluation
+_REQUIRES_GRAD = operator.attrgetter("node.requires_grad")
 # Marks a result that eager code could have differentiated, so that trying to is an error.
 _RESULT = Op("jitted function's result", NotImplemented)
 
@@ -28,6 +31,7 @@ class _Step:
     """One trace of the function, for one signature and one state of the world."""
 
     def __init__(self, jitted: "Jitted", call: tuple, inputs: list) -> None:
+        self.native: NativeProgram | None = None
         # Stand-ins for the arguments, which take on each call's values.
         self.inputs = [
             wrap(x.value).requires_grad_(x.requires_grad) if isinstance(x, Tensor) else Tensor(x)
@@ -45,7 +49,7 @@ class _Step:
         self.recording, self.guard = record(run, (function, *others), keep_effects=True)
         self.graph = self.recording.graph
         self.outside = [t for t in self.recording.tensors if id(t) not in map(id, self.inputs)]
-        self.flags = [t.node.requires_grad for t in self.outside]
+        self.flags = list(map(_REQUIRES_GRAD, self.outside))
         self.changed_inputs = [
             i
             for i, x in enumerate(self.inputs)
@@ -63,14 +67,14 @@ class _Step:
                 stand_in.value, stand_in.node.grad = x.value, x.node.grad
             else:
                 # The interpreter may return views of it. Native code reads it once, right away.
-                stand_in.value = x[...] if getattr(self, "native", None) else np.array(x)
+                stand_in.value = x[...] if self.native else np.array(x)
 
     def accepts(self, inputs: list) -> bool:
         self._take(inputs)
         for node, had_grad in self.recording.had_grad.items():
             if (node.grad is not None) != had_grad:
                 return False
-        return [t.node.requires_grad for t in self.outside] == self.flags and self.guard.holds()
+        return list(map(_REQUIRES_GRAD, self.outside)) == self.flags and self.guard.holds()
 
     def run(self, inputs: list) -> Any:
         # Where native code meets a bad index, the interpreter says which.

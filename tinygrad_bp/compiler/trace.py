@@ -61,11 +61,11 @@ class GradSlot:
 
     @property
     def value(self) -> Array:
-        return None if self.node.grad is None else self.node.grad.value
+        return getattr(self.node.grad, "value", self.node.grad)
 
     @value.setter
     def value(self, array: Array) -> None:
-        self.node.grad = wrap(array)
+        self.node.grad = array
 
 
 class Trace:

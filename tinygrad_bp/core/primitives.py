@@ -30,7 +30,7 @@ def _ufunc(ufunc: np.ufunc, *rules: Rule) -> Op:
 
 
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
-    if isinstance(y, int | float):  # part of the program, not a value
+    if type(y) in (int, float):  # part of the program, not a value
         return g * (0 if y == 0 else y * x if y == 2 else y * x ** (y - 1))
     # x**0 is flat at 0, where y * x**-1 would be NaN.
     return g * y * x ** (astype(y, dtype=out.dtype) - 1 + ((y == 0) & (x == 0)))
@@ -125,9 +125,12 @@ check_index = _elementwise("check_index", _check_index)
 # Choices and conversions
 
 
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
 def _keep(mask: Array, x: Array) -> Array:
     # Multiplying the bits clears NaN too, and unlike np.where it has no branch to mispredict.
-    return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return (x.view(_BITS[x.itemsize]) * mask).view(x.dtype)
 
 
 _CHOICE = (None, lambda g, out, c, x, y: where(c, g, 0), lambda g, out, c, x, y: where(~c, g, 0))
@@ -157,6 +160,11 @@ def restore_axes(reduced: Array, x: Array, axis: Shape) -> Array:
     return reshape(reduced, shape=tuple(1 if i in axis else n for i, n in enumerate(x.shape)))
 
 
+def _matmul(a: Array, b: Array) -> Array:
+    # dot is quicker on small arrays, but with a single element it may make 0 of 0 * inf.
+    return a.dot(b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a @ b
+
+
 def _sum_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
     return broadcast_to(restore_axes(g, x, axis), shape=x.shape)
 
@@ -170,7 +178,12 @@ def _max_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Ar
 reduce_sum = Op("sum", np.add.reduce, _sum_rule, kind="structural")
 reduce_max = Op("max", np.maximum.reduce, _max_rule)
 # Both arguments have two axes or more.
-matmul = Op("matmul", np.matmul, lambda g, out, a, b: g @ b.mT, lambda g, out, a, b: a.mT @ g)
+matmul: Op = Op(
+    "matmul",
+    _matmul,
+    lambda g, out, a, b: matmul(g, b.mT),
+    lambda g, out, a, b: matmul(a.mT, g),
+)
 
 
 # Moving elements. Each op's rule is the opposite move.

@@ -29,7 +29,7 @@ class Node:
     arrays: list | None = None  # [output, *arguments], until backward frees them
     scope: Scope | None = None
     name: str | None = None
-    grad: Any = None
+    grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
     retains_grad = False
     tensor: Callable[[], Any]  # a weak reference
 

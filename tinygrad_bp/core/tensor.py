@@ -128,7 +128,7 @@ class Tensor(ArrayProtocols, Recordable):
     def grad(self) -> Any:
         """The gradient that backward has accumulated, as a Tensor, or None."""
         trace = TRACE.get()
-        return self.node.grad if trace is None else trace.read_grad(self.node)
+        return grad_of(self.node) if trace is None else trace.read_grad(self.node)
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -160,7 +160,7 @@ class Tensor(ArrayProtocols, Recordable):
         free = not (retain_graph or create_graph)
         trace = TRACE.get()
         for node, grad in gradients(self, gradient, create_graph, free=free).items():
-            earlier = node.grad if trace is None else trace.read_grad(node)
+            earlier = grad_of(node) if trace is None else trace.read_grad(node)
             if earlier is not None:
                 with setting(GRAD, create_graph):
                     grad = earlier + grad
@@ -252,6 +252,9 @@ class Tensor(ArrayProtocols, Recordable):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __index__(self) -> int:
         return operator.index(self.numpy())
 
@@ -330,6 +333,8 @@ def _match_scalars(args: tuple, arrays: list) -> tuple | None:
 
     Arrays outrank scalar Tensors, which outrank NumPy's scalars. None means nothing to change.
     """
+    if len({array.dtype for array in arrays if type(array) not in _NUMBERS}) == 1:
+        return None
     floats = [
         (bool(array.shape), isinstance(arg, Tensor) or bool(array.shape), array.dtype)
         for arg, array in zip(args, arrays, strict=True)
@@ -343,6 +348,12 @@ def _match_scalars(args: tuple, arrays: list) -> tuple | None:
         if type(array) not in _NUMBERS and not array.shape and array.dtype not in (dtype, bool):
             matched[i], changed = ops.astype(args[i], dtype=dtype), True
     return tuple(matched) if changed else None
+
+
+def grad_of(node: Node) -> Tensor | None:
+    if not (node.grad is None or isinstance(node.grad, Tensor)):
+        node.grad = wrap(node.grad)
+    return node.grad
 
 
 def _set_grad(node: Node, grad: Tensor | None) -> None:
@@ -387,9 +398,9 @@ def store(tensor: Tensor, value: Array) -> None:
 
 
 def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dict[Node, Tensor]:
-    """Backpropagate from a Tensor. The seed defaults to ones; `walk` goes to `backpropagate`."""
+    """Backpropagate from a Tensor. A single number needs no seed; `walk` goes to `backpropagate`."""
     if seed is None:
-        seed = np.ones(output.shape, output.dtype)
+        seed = np.array(1, output.dtype, ndmin=output.ndim)
     elif np.shape(seed) != output.shape:
         raise ValueError(f"the seed has shape {np.shape(seed)}, but the result has {output.shape}")
     else:

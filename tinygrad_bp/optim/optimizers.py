@@ -123,15 +123,18 @@ class Adam(Optimizer):
         if self.weight_decay:
             value, grad = self.decay(value, grad, lr)
         mean = _flushed(first * mean + (1 - first) * grad)
-        square = second * square + (1 - second) * grad * grad + _NEGLIGIBLE[grad.dtype] ** 2
+        square = second * square
+        square += (1 - second) * grad * grad + _NEGLIGIBLE[grad.dtype] ** 2
         # The same averages of a constant 1 are the bias corrections, 1 - beta**steps.
         mean_weight = first * mean_weight + (1 - first)
         square_weight = second * square_weight + (1 - second)
         root = square_weight**0.5
         rate = astype(lr * root / mean_weight, dtype=value.dtype)
         eps = astype(self.eps * root, dtype=value.dtype)
-        value = value - rate * mean / (np.sqrt(square) + eps)
-        return value, mean, square, mean_weight, square_weight
+        spread, change = np.sqrt(square), rate * mean
+        spread += eps
+        change /= spread
+        return value - change, mean, square, mean_weight, square_weight
 
 
 class AdamW(Adam):
@@ -152,9 +155,11 @@ class AdamW(Adam):
 
 
 def _flushed(moment: Array) -> Array:
-    """Round away what is left of a moment that has decayed for long, before it turns subnormal."""
+    """Round away, in place, what is left of a long-decayed moment before it turns subnormal."""
     negligible = _NEGLIGIBLE[moment.dtype]
-    return (moment + negligible) - negligible
+    moment += negligible
+    moment -= negligible
+    return moment
 
 
 def _require(name: str, value: float, below: float = np.inf) -> float:
