@@ -1,0 +1,1 @@
+"""Speed beside the peers. Run it as `python -m scripts.bench`."""

@@ -1,0 +1,53 @@
+"""One engine on one workload, in a process of its own. It answers each request with a JSON line."""
+
+import dataclasses
+import importlib
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .workloads import OTHERS, WORKLOADS
+
+_CHECKED_STEPS = 10
+
+
+def seconds(function: Callable[..., Any], *args: Any) -> float:
+    began = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - began
+
+
+def _peak_megabytes() -> float:
+    import resource  # Windows has none, and so no benchmark
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main(engine: str, mode: str, name: str, request: str) -> None:
+    prepare = importlib.import_module(f".with_{engine}", __package__).prepare
+    work = (WORKLOADS | OTHERS)[name]
+    if request == "check":
+        # Few steps, since float32 training amplifies rounding until runs part ways.
+        work = dataclasses.replace(work, rows=min(work.rows, _CHECKED_STEPS * work.batch))
+    runner = prepare(work, mode)
+    if runner is None:
+        print("null")
+        return
+    run, weights = runner
+    if request == "check":
+        run(_CHECKED_STEPS // work.steps)
+        print(json.dumps([x for weight in weights() for x in weight.ravel().tolist()]))
+    elif request == "time":
+        print(json.dumps(seconds(run, 1) - seconds(run, 1)), flush=True)  # what the first run adds
+        for line in sys.stdin:
+            print(json.dumps(seconds(run, int(line))), flush=True)
+        print(_peak_megabytes())
+    else:
+        run(int(request))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
