@@ -20,7 +20,8 @@ from .values import GAPS, NUMBER_GAPS, is_date, read_number
 
 # Digits that are a code and no amount: 007, or more than a float holds.
 _CODE = re.compile(r"0\d+|\d{17,}")
-_USUAL_GAPS = ["", "NA", "N/A", "?", "null", "NULL"]
+_PLAIN_DECIMAL = re.compile(r"[.,](?:\d\d?|\d{4,})(?!\d)|(?<!\d)0[.,]|\d{4}[.,]")
+_USUAL_GAPS = dict.fromkeys(["", "NA", "N/A", "?", "null", "NULL"], "nan")
 
 
 def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
@@ -188,13 +189,14 @@ class Table:
             "is not a number; correct it, or give --missing COLUMN=VALUE if it marks a gap",
         )
         values = np.where(np.isnan(parsed.point), parsed.comma, parsed.point)
-        self.refuse(name, np.isinf(values), "is not a finite number")
         # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
-        doubtful = np.abs(np.nan_to_num(parsed.point - parsed.comma)) > 0
+        doubtful = np.abs(parsed.point) < np.abs(parsed.comma)
+        doubtful |= np.abs(parsed.point) > np.abs(parsed.comma)
         if doubtful.any() and self._decimal_mark(name, doubtful) == "comma":
             values = np.where(doubtful, parsed.comma, values)
         for gap in filter(None, map(read_number, self.missing.get(name, []))):
             values[values == gap.likely] = np.nan
+        self.refuse(name, np.isinf(values), "is not a finite number")
         return values
 
     def labels(self, name: str, known: Collection[str] = ()) -> pd.Categorical:
@@ -323,7 +325,7 @@ def _parse(cells: np.ndarray, gaps: Collection[str]) -> _Parsed:
     readings = np.full((len(distinct) + 1, 2), np.nan)  # the last is for pandas' own gaps
     text = np.zeros(len(readings), bool)
     for code, cell in enumerate(distinct):
-        if (number := read_number(cell)) and not (np.isinf(number.point) and key(cell) in gaps):
+        if number := read_number(cell):
             readings[code] = number
         else:
             text[code] = key(cell) not in gaps
@@ -331,18 +333,21 @@ def _parse(cells: np.ndarray, gaps: Collection[str]) -> _Parsed:
 
 
 def _parse_plain(cells: np.ndarray) -> _Parsed | None:
-    """The quick way, for text that float() reads and that plainly has a decimal point."""
+    """The quick way, for text that float() reads and whose decimal mark is beyond doubt."""
     try:
         joined = "\n".join(cells)
-        # float() also takes 1_000 and infinity.
-        if "_" in joined or not re.search(r"\.(?!\d{3}\s*$)\d|^0\.\d", joined, re.MULTILINE):
+        marks = [mark for mark in ".," if mark in joined]
+        # float() also takes 1_000, and three digits after a mark could be thousands.
+        if "_" in joined or len(marks) > 1 or (marks and not _PLAIN_DECIMAL.search(joined)):
             return None
-        values = np.where(pd.Index(cells, object).isin(_USUAL_GAPS), "nan", cells).astype(float)
+        texts = joined.replace(",", ".").split("\n")
+        values = np.fromiter(map(float, map(_USUAL_GAPS.get, texts, texts)), float)
     except (TypeError, ValueError):
         return None
-    if np.isinf(values).any():
+    if len(values) != len(cells):
         return None
-    return _Parsed(values, np.broadcast_to(np.nan, len(cells)), np.zeros(len(cells), bool))
+    point, comma = (np.broadcast_to(np.nan, len(cells)) if m in marks else values for m in ",.")
+    return _Parsed(point, comma, np.zeros(len(cells), bool))
 
 
 def _labels_like_gaps(spelling: Mapping[str, str]) -> set[str]:

@@ -123,10 +123,13 @@ def _importance(run: Run) -> Iterator[str]:
 
 def _network(run: Run) -> Iterator[str]:
     predictor = run.predictor
-    diagram = draw(
-        predictor.network, inputs=predictor.input_labels, outputs=predictor.output_labels
-    )
-    yield f"<figure>{diagram.inline_svg()}</figure>"
+    try:
+        picture = draw(
+            predictor.network, inputs=predictor.input_labels, outputs=predictor.output_labels
+        )
+        yield f"<figure>{picture.inline_svg()}</figure>"
+    except ValueError as error:  # no reason to lose a trained network
+        yield _tag("p", f"This network cannot be drawn: {error}")
 
 
 def _weights(run: Run) -> Iterator[str]:

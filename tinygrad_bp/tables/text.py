@@ -8,7 +8,7 @@ from typing import Any
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ufeff\ufffe\uffff]")
-_WHOLE = re.compile(r"0*(\d+)(?:\.0*)?")
+_WHOLE = re.compile(r"0*([1-9]\d*|0)(?:\.0*)?")
 
 
 def as_text(cell: Any) -> str:
@@ -17,7 +17,8 @@ def as_text(cell: Any) -> str:
         cell = int(cell)
     elif isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         cell = cell.date()
-    text = _UNSEEN.sub(" ", _COLOUR_CODE.sub("", str(cell)))
+    if not (text := str(cell)).isprintable():
+        text = _UNSEEN.sub(" ", _COLOUR_CODE.sub("", text))
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 

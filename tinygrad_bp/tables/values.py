@@ -25,6 +25,7 @@ _DATE = re.compile(
     rf"(?:,?[ t]{_TIME})?|{_TIME}"
 )
 _CURRENCY = re.compile(r"^([+-]?)(?:R\$|[$€£¥₹]) ?| ?[$€£元]$")
+_WORD = re.compile(r"(?!inf|r\$)[a-z]|\d+[-/:]\d", re.IGNORECASE)  # spares most text the rest
 _LOOKS_NUMERIC = re.compile(r"[+-]?[\d.,][\d.,' ]*(?:[eE][+-]?\d+)?")
 
 
@@ -50,6 +51,8 @@ class Number(NamedTuple):
 def read_number(cell: Any) -> Number | None:
     if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
         return Number(float(cell), float(cell))
+    if isinstance(cell, str) and _WORD.match(cell):
+        return None
     text = unicodedata.normalize("NFKC", as_text(cell)).replace("−", "-").replace("’", "'")
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
@@ -57,7 +60,7 @@ def read_number(cell: Any) -> Number | None:
     exponent = "e-2" if text.endswith("%") and "e" not in text.lower() else ""
     text = text.removesuffix("%").rstrip() if exponent else text
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
-        return Number(math.inf, math.inf)
+        return Number(*[-math.inf if text.startswith("-") else math.inf] * 2)
     if not _LOOKS_NUMERIC.fullmatch(text):
         return None
     point = comma = math.nan

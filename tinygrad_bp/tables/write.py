@@ -16,7 +16,7 @@ from ..files import replacing
 from .text import printable
 from .values import read_number
 
-_FORMULA_START = re.compile(r"(?:^|\n)\s*(?:[=@]|[+-](?![\d.]+(?:[eE][+-]?\d+)?(?:\n|$)))")
+_FORMULA_START = re.compile(r"\n[^\S\n]*(?:[=@]|[+-](?![\d.]+(?:[eE][+-]?\d+)?(?:\n|$)))")
 
 
 def check_table_path(path: str | os.PathLike[str]) -> str:
@@ -52,7 +52,7 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
 
 def _csv_cells(column: pd.Series) -> list[Any]:
     cells = column.to_numpy(object, na_value="").tolist()
-    if column.dtype.kind in "fiub" or not _FORMULA_START.search("\n".join(map(str, cells))):
+    if column.dtype.kind in "fiub" or not _FORMULA_START.search("\n".join(map(str, ["", *cells]))):
         return cells
     return [_guarded(cell) if isinstance(cell, str) else cell for cell in cells]
 
