@@ -1,7 +1,7 @@
 """The switches that change how operations run. Each thread has its own."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -23,10 +23,10 @@ class Scope:
 
     __slots__ = ("operands", "owner", "parent")
 
-    def __init__(self, owner: Any, parent: "Scope | None", operands: Sequence[Any]) -> None:
+    def __init__(self, owner: Any, parent: "Scope | None", operands: list) -> None:
         self.owner = owner  # the Module, or the function's name
         self.parent = parent
-        # A function's Tensors as nodes and its arrays as shapes: the tape omits untracked ones.
+        # Its Tensors as nodes and its arrays as shapes, since the tape omits untracked ones.
         self.operands = operands
 
 
@@ -59,9 +59,13 @@ def enable_grad() -> AbstractContextManager[None]:
     return setting(GRAD, True)
 
 
-def call_in_scope(
-    owner: Any, function: Callable[..., T], args: tuple, options: dict, operands: Sequence[Any] = ()
-) -> T:
+def call_in_scope(owner: Any, function: Callable[..., T], args: tuple, options: dict) -> T:
+    operands = []
+    for arg in (*args, *options.values()) if options else args:
+        if isinstance(arg, Recordable):
+            operands.append(arg.node)  # type: ignore[attr-defined]
+        elif type(arg) is ndarray:
+            operands.append(arg.shape)
     token = SCOPE.set(Scope(owner, SCOPE.get(), operands))
     try:
         return function(*args, **options)
@@ -75,12 +79,6 @@ def composite(function: Callable[P, T], name: str | None = None) -> Callable[P, 
 
     @functools.wraps(function)
     def scoped(*args: P.args, **options: P.kwargs) -> T:
-        operands = []
-        for arg in (*args, *options.values()) if options else args:
-            if isinstance(arg, Recordable):
-                operands.append(arg.node)  # type: ignore[attr-defined]
-            elif type(arg) is ndarray:
-                operands.append(arg.shape)
-        return call_in_scope(label, function, args, options, operands)
+        return call_in_scope(label, function, args, options)
 
     return scoped
