@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from .common import say
+from .graph import graph
 from .predict import predict
 from .train import train
 
@@ -39,3 +40,4 @@ def main() -> None:
 # One line for each command.
 main.add_command(train)
 main.add_command(predict)
+main.add_command(graph)

@@ -4,6 +4,7 @@ The tape tells what the attributes cannot: the order of the layers, which way ro
 lies, and whether anything skips a layer.
 """
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node, ancestors
 from ..nn import Module
+from .steps import op_name, scopes_of
 
 
 @dataclass
@@ -22,26 +24,28 @@ class Layer:
     then: list[str] = field(default_factory=list)  # the activation, and whatever else follows
 
 
-def run_on_example(module: Module, shape: Shape | None = None) -> tuple[Tensor, Tensor]:
+def run_on_example(
+    module: Module, shape: Shape | None = None, width: int | None = None
+) -> tuple[Tensor, Tensor]:
     """An input, and what the module makes of it in eval mode, which changes none of its state.
 
-    Without a shape, the input is one row, as wide as a weight matrix suggests.
+    Without a shape, the input is one row: of `width` if that works, or as a parameter suggests.
     """
-    sides = [n for p in module.parameters() if p.ndim == 2 for n in p.shape]
+    sides = [n for p in module.parameters() if p.ndim <= 2 for n in p.shape[::-1]]
     # One narrower serves a network that adds a column of ones.
-    guesses = [(1, width) for n in sides for width in (n, n - 1) if width]
+    widths = dict.fromkeys([width, *sides, *(n - 1 for n in sides)])
+    shapes = [(1, n) for n in widths if n] if shape is None else [shape]
     modes = [(part, part.training) for part in module.modules()]
     failure = None
     try:
         module.eval()
-        for guess in dict.fromkeys(guesses) if shape is None else [shape]:
-            x = Tensor(np.full(guess, 0.5), requires_grad=True, name="x")
+        # A tracked input leaves every op on the tape, but a model that copies it refuses one.
+        for tracked, guess in itertools.product((True, False), shapes):
+            x = Tensor(np.full(guess, 0.5), requires_grad=tracked, name="x")
             try:
                 with enable_grad(), np.errstate(all="ignore"):
                     output = module(x)
-            except (ValueError, TypeError, IndexError) as error:
-                if shape is not None:
-                    raise ValueError(f"the model fails on shape {shape}: {error}") from error
+            except Exception as error:  # the user's code may refuse a wrong guess in any way
                 failure = failure or error
             else:
                 if isinstance(output, Tensor):
@@ -49,9 +53,11 @@ def run_on_example(module: Module, shape: Shape | None = None) -> tuple[Tensor, 
     finally:
         for part, training in modes:
             part.training = training
+    if shape is not None and failure is not None:
+        raise ValueError(f"the model fails on an input of shape {shape}: {failure}") from failure
     raise ValueError(
         f"found no input from which this {type(module).__name__} makes one Tensor; "
-        "run it yourself and draw the result, as in tb.draw(model(x))"
+        "pass input_shape=, or run it yourself and draw the result, as in tb.draw(model(x))"
     ) from failure
 
 
@@ -105,19 +111,6 @@ def dense_layers(x: Tensor, output: Tensor) -> list[Layer]:
         call = next((scope for scope in scopes_of(node.scope) if scope not in holders), node)
         if stage[node] and call not in calls:
             calls.add(call)
-            name = str(call.op) if isinstance(call, Node) else called(call)
+            name = str(call.op) if isinstance(call, Node) else op_name(call)
             layers[stage[node] - 1].then.append(name)
     return layers
-
-
-def scopes_of(scope: Scope | None) -> list[Scope]:
-    """A call and those round it, outermost first."""
-    chain = []
-    while scope is not None:
-        chain.append(scope)
-        scope = scope.parent
-    return chain[::-1]
-
-
-def called(scope: Scope) -> str:
-    return scope.owner if isinstance(scope.owner, str) else type(scope.owner).__name__

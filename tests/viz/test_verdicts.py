@@ -1,0 +1,65 @@
+import math
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+from models import bp_networks
+from models import hand_derived as by_hand
+from tests.viz.svg import Picture
+from tinygrad_bp.check.report import AuditReport
+from tinygrad_bp.viz.diagram import VERMILION
+
+
+def first_fault(picture):
+    return [node.texts[1] for node in picture.nodes if "FIRST FAULT" in node.texts]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdicts", "first"),
+    [
+        (by_hand.exact_step, ["ok", "ok", "ok"], []),
+        (by_hand.published_score_step, ["ok", "ok", "missing-derivative"], ["W3"]),
+        (by_hand.published_iris_step, ["zero", "zero", "ok"], ["W2"]),
+    ],
+)
+def test_each_weight_shows_its_verdict(rule, verdicts, first):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((6, 5)), rng.random((6, 3))
+    report = tb.audit(
+        bp_networks.IrisNetwork().state_dict(),
+        loss=lambda net: by_hand.loss(net, x, y),
+        step=lambda net, lr: rule(net, x, y, lr),
+    )
+    picture = Picture(tb.draw(report))
+    weights = [node for node in picture.nodes if "parameter" in node.classes]
+    assert [node.texts[-1] for node in weights] == verdicts
+    assert [node.shape["stroke"] == VERMILION for node in weights] == [v != "ok" for v in verdicts]
+    assert first_fault(picture) == first
+    assert picture.titles("op").count("matmul") == 3
+    assert all(reason in " ".join(picture.texts) for reason in report.reasons.values())
+
+
+def test_a_loss_with_no_graph_is_one_step():
+    report = tb.audit(
+        {"a": np.ones(1), "b": np.ones(1)},
+        loss=lambda net: math.exp(net["a"][0] * net["b"][0]),
+        gradients=lambda net: {"a": np.zeros(1), "b": net["a"] * np.exp(net["a"] * net["b"])},
+    )
+    picture = Picture(tb.draw(report))
+    assert report.loss is None and picture.titles("op") == ["loss"]
+    assert first_fault(picture) == ["a"] and picture.node("b").texts == ["b", "ok"]
+
+
+def test_folding_keeps_the_faults_and_counts_the_rest():
+    h = tb.Tensor(1.0)
+    for i in range(500):
+        h = h * tb.Tensor(1.0, requires_grad=True, name=f"w{i}")
+    verdicts = {f"w{i}": "ok" for i in reversed(range(500))} | {
+        "w250": "sign",
+        "w9": "inconclusive",
+    }
+    report = AuditReport(verdicts, dict.fromkeys(verdicts, ""), [], "autograd", h)
+    picture = Picture(tb.draw(report, max_nodes=40))
+    assert first_fault(picture) == ["w250"]
+    assert f"{499 - len(picture.titles('parameter'))} ok, 1 inconclusive" in picture.texts

@@ -1,0 +1,86 @@
+"""An audit report on its graph: each weight's verdict, and where the backward pass first fails."""
+
+import textwrap
+from collections import Counter
+
+import numpy as np
+
+from ..check.report import AuditReport
+from ..core import Tensor, as_tensor, composite, enable_grad
+from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
+from .graph import GraphPicture, Look
+from .steps import Outline, Step
+
+_MOST_REASONS = 4
+
+
+def loss_of(report: AuditReport) -> Tensor:
+    """The loss with its graph or, if its code could not carry Tensors, as one opaque step."""
+    if report.loss is not None:
+        return report.loss
+    weights = [Tensor(0.0, requires_grad=True, name=name) for name in reversed(report.verdicts)]
+    with enable_grad():
+        return composite(lambda *given: as_tensor(np.stack(given)).sum(), "loss")(*weights)
+
+
+def weights_by_urgency(report: AuditReport, outline: Outline) -> list[Step]:
+    """The steps of the weights: the first fault, the other faults, then the rest."""
+    steps = {step.results[0].name: step for step in outline.steps if step.kind == "parameter"}
+    return [steps[name] for name in _by_urgency(report) if name in steps]
+
+
+def _by_urgency(report: AuditReport) -> list[str]:
+    return list(dict.fromkeys([*report.faults, *report.verdicts]))
+
+
+class VerdictPicture(GraphPicture):
+    def __init__(self, report: AuditReport, outline: Outline, steps: list[Step]) -> None:
+        super().__init__(outline, steps, values=False)
+        self._report, self._faults = report, set(report.faults)
+        names = {step: step.name for step in steps if step.kind == "parameter"}
+        self._names = {step: name for step, name in names.items() if name in report.verdicts}
+
+    def box(self, step: Step) -> tuple[list[str], Look]:
+        lines, look = super().box(step)
+        name = self._names.get(step)
+        if name is None:
+            return lines, look | {"fillcolor": WHITE, "color": GREY}
+        verdict = self._report.verdicts[name]
+        lines.append(text(verdict, bold=name in self._faults))
+        if name == self._report.first_fault:
+            lines.insert(0, text("FIRST FAULT", 9, VERMILION, bold=True))
+            look = look | {"penwidth": "3"}
+        if name in self._faults:
+            look = look | {"fillcolor": "#fde3cf", "color": VERMILION}
+        elif verdict != "ok":
+            look = look | {"fillcolor": "#eef1f4", "color": GREY, "style": "filled,dashed"}
+        return lines, look
+
+    def arrow(self, source: Step, step: Step) -> Look:
+        name = self._names.get(source)
+        if name not in self._faults:
+            return {}
+        return {"color": VERMILION, "penwidth": "2.5" if name == self._report.first_fault else "1"}
+
+    def caption(self) -> str:
+        report = self._report
+        sharing: dict[str, list[str]] = {}
+        for name in _by_urgency(report):
+            if report.reasons[name]:
+                sharing.setdefault(report.reasons[name], []).append(name)
+        notes = [(", ".join(names), reason) for reason, names in sharing.items()][:_MOST_REASONS]
+        drawn = set(self._names.values())
+        if hidden := Counter(v for name, v in report.verdicts.items() if name not in drawn):
+            notes.append(("Not drawn", ", ".join(f"{n} {word}" for word, n in hidden.items())))
+        if report.loss is None:
+            notes.append(("", "The loss could not carry Tensors, so its steps are not known."))
+        rows = [cell(height=8)]
+        for names, sentence in notes:
+            for i, line in enumerate(textwrap.wrap(sentence, 78)):
+                lead = text(names, 11, bold=True) if i == 0 else ""
+                rows.append(
+                    cell(lead, align="right")
+                    + cell(width=6)
+                    + cell(text(line, 11, INK), align="left")
+                )
+        return f"<{table(*rows)}>" if notes else ""
