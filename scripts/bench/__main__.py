@@ -128,7 +128,7 @@ def _share_of_peak(work: Workload, microseconds: float) -> str:
 def whole_runs(names: Sequence[str], peers: Sequence[str], rounds: int) -> None:
     others = [peer for peer in peers if peer != "jax"]
     _header(
-        "`fit`: our time for a step, and how many times as long each peer takes (median and range).",
+        "`fit`: our time for a step, and how many times as long each peer takes.",
         *("Workload", "Ours, µs", "JAX, µs", "jax", "Target", *others),
         *("Compile, s: ours, JAX", "Peak MB: ours, PyTorch", "Share of BLAS's GFLOP/s"),
     )

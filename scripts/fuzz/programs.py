@@ -5,7 +5,6 @@ are applied only to such exact values, and rounded values meet only gentle funct
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +46,7 @@ class Program:
         self.has_specials = rng.random() < 0.2
         self.items: list[Item] = []
         self.input(self.shape())
-        moves: list[Callable[[Item], Any]] = [self.pointwise] * 4 + [self.product] * 2
+        moves = [self.pointwise] * 4 + [self.product] * 2
         moves += [self.choice, self.reduce, self.rearrange, self.cut, self.index, self.join]
         with np.errstate(all="ignore"):
             for _ in range(rng.integers(3, 16)):
@@ -123,7 +122,8 @@ class Program:
             self.add(self.pick(_STEEP), x, rounds=True)
         elif kind == 6 and x.value.dtype.kind == "f":
             exponent = self.pick([y, 0, 1, 2, 3, 0.5, -1, 1.5])
-            self.add(*self.pick([(ops.divide, x, y), (ops.power, x, exponent)]), rounds=True)
+            op, other = self.pick([(ops.divide, y), (ops.power, exponent)])
+            self.add(op, x, other, rounds=True)
         elif x.value.dtype.kind != "f":
             self.add(self.pick(_BITS), x, self.partner(x.value.shape, x.value.dtype))
             self.add(ops.invert, x)
@@ -173,8 +173,8 @@ class Program:
 
     def key(self, shape: tuple) -> tuple:
         def entry(n: int) -> Any:
-            ends = (self.pick([None, int(self.rng.integers(-n, n + 1))]) for _ in range(2))
-            part = slice(*ends, self.pick([1, 1, 2, -1, -3]))
+            start, stop = (self.pick([None, int(self.rng.integers(-n, n + 1))]) for _ in range(2))
+            part = slice(start, stop, self.pick([1, 1, 2, -1, -3]))
             return self.pick([slice(None), part, int(self.rng.integers(-n, n)) if n else part])
 
         return (*[None] * (self.rng.random() < 0.1), *map(entry, shape))
@@ -183,6 +183,8 @@ class Program:
         key = self.key(x.value.shape)
         if (part := self.add(ops.slice_, x, key=key)) and self.rng.random() < 0.3:
             self.add(ops.unslice, part, key=key, shape=x.value.shape)
+        while self.rng.random() < 0.5:  # several slices of one array share their gradient's buffer
+            self.add(ops.slice_, x, key=self.key(x.value.shape))
 
     def index(self, x: Item) -> None:
         lengths, shape = x.value.shape[: self.pick([1, 1, 2])], self.shape()[:2]

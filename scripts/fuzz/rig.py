@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from tinygrad_bp.compiler.native import calls, crew, drivers, executable, machine, sharing
+from tinygrad_bp.compiler.native import calls, crew, drivers, machine, runtime, schedule, sharing
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
 _HEADER = crew.MAILBOX_BYTES * crew.MOST_CORES
@@ -42,11 +42,11 @@ def _fenced(size: int) -> np.ndarray:
 def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> Iterator[None]:
     """Compile for a target in this block, and raise if any program writes outside its buffers.
 
-    With several `parts`, even tiny kernels are cut. `backwards` runs the parts in reverse, which
-    exposes a missing meeting between the cores.
+    Even short products go in blocks, and even tiny kernels are cut into `parts`. `backwards` runs
+    the parts in reverse, which exposes a missing meeting between the cores.
     """
     programs: list[Any] = []
-    build, emit_phase = executable.NativeProgram.__init__, drivers.emit_phase
+    build, emit_phase = runtime.NativeProgram.__init__, drivers.emit_phase
 
     def build_and_note(program: Any, *args: Any) -> None:
         build(program, *args)
@@ -54,8 +54,9 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
 
     patches: list[Any] = [
         mock.patch.object(machine, "host", lambda: target._replace(cores=parts)),
-        mock.patch.multiple(executable, allocate=_fenced, _CACHE={}),
-        mock.patch.object(executable.NativeProgram, "__init__", build_and_note),
+        mock.patch.multiple(runtime, allocate=_fenced, _CACHE={}),
+        mock.patch.object(runtime.NativeProgram, "__init__", build_and_note),
+        mock.patch.object(schedule, "_BLOCK_BYTES", 56),
         mock.patch.multiple(sharing, _WORTH_A_CORE=1, _MEETING=0, _BYTE=0, _HEAVY=0),
         mock.patch.object(
             drivers, "emit_phase", lambda c, p, t: emit_phase(c, p[::-1] if backwards else p, t)

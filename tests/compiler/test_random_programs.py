@@ -1,7 +1,9 @@
 """Eager, interpreted and native runs agree on random programs, and the comparison can fail."""
 
+import numpy as np
 import pytest
 
+import tinygrad_bp as tb
 from scripts.fuzz.compare import check
 from scripts.fuzz.programs import Program
 from tinygrad_bp.compiler.native import ir, nest, sharing
@@ -13,6 +15,14 @@ from tinygrad_bp.core import primitives as ops
 def test_backends_agree(first):
     judged_by_finite_differences = [check(seed) for seed in range(first, first + 50)]
     assert sum(judged_by_finite_differences) >= 8
+
+
+@pytest.mark.parametrize("terms", [1024, 1025, 1537, 1540])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_long_products_go_in_blocks(terms, transposed):
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 5, terms)).astype(float)
+    product = tb.jit(lambda a, b: a @ (b.T if transposed else b), backend="native")
+    assert product(a, b if transposed else b.T).tolist() == (a @ b.T).tolist()
 
 
 def test_programs_use_every_primitive():

@@ -15,7 +15,7 @@ from ..core.modes import DIFFERENTIATING, GRAD, TRACE, WATCHER
 from ..core.tensor import wrap
 from ..core.trees import leaves, tree_map
 from .graph import Cell
-from .native.executable import NativeProgram
+from .native.runtime import NativeProgram
 from .program import check_backend, compile_graphs
 from .reach import is_plain
 from .trace import GradSlot, record

@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Sequence
 
 from .graph import Graph
-from .native.executable import Feed, NativeProgram, NoNativeForm
+from .native.executable import Feed
+from .native.runtime import NativeProgram
+from .native.schedule import NoNativeForm
 
 BACKENDS = ("auto", "native", "numpy", "eager")
 

@@ -72,6 +72,10 @@ class Simplifier:
         if var.op.kind == "elementwise" and None not in uniform:
             value = np.asarray(var.op.forward(*uniform, **var.params))
             return self._spread(self.constant(value), var.shape)
+        if var.op in (ops.reshape, ops.transpose, ops.slice_) and uniform[0] is not None:
+            return self._spread(self.constant(np.asarray(uniform[0])), var.shape)
+        if var.op is ops.reduce_sum and uniform[0] == 1:
+            return self._spread(self._cast(var.args[0].size // var.size, var.dtype), var.shape)
         return None
 
     def _rewrite(self, var: Var) -> Var | None:
@@ -91,6 +95,11 @@ class Simplifier:
             )
         if op is ops.multiply and _uniform(x) == 1:
             return self._spread(y, var.shape)
+        # The two branches of a `where` meet, and their masks need go no further.
+        if op is ops.bitwise_or and any(
+            a.op is ops.invert and a.args[0] is b for a, b in ((x, y), (y, x))
+        ):
+            return self._spread(self._cast(-1, var.dtype), var.shape)
         if op in CHOICES and _uniform(x):
             return self._spread(var.args[1], var.shape)
         if op is ops.power and (exponent := _uniform(y)) is not None:

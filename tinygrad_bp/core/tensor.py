@@ -398,7 +398,7 @@ def store(tensor: Tensor, value: Array) -> None:
 
 
 def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dict[Node, Tensor]:
-    """Backpropagate from a Tensor. A single number needs no seed; `walk` goes to `backpropagate`."""
+    """Backpropagate from a Tensor. One number needs no seed; `walk` goes to `backpropagate`."""
     if seed is None:
         seed = np.array(1, output.dtype, ndmin=output.ndim)
     elif np.shape(seed) != output.shape:

@@ -69,10 +69,10 @@ def emit_steps(
         code.do(f"ret {code.load('%arena', BYTE).astype(INDEX)}")
 
 
-def emit_plan(module: Module, ports: Sequence[tuple[Port, Port]], line_bytes: int) -> None:
+def emit_plan(module: Module, inlets: Sequence[Port], outlets: Sequence[Port]) -> None:
     """Define `run(arena, plan, count, rows, log)`, which returns how many steps it ran.
 
-    Each step has a port where its row numbers go in, and one where its line of the log comes out.
+    Each step has an inlet for its row numbers, and an outlet for its line of the log.
     """
     code = Function(module, "i64 @run(ptr %arena, ptr %plan, i64 %count, ptr %rows, ptr %log)")
     step, done, count = (Value(code, name, INDEX, 1) for name in ("%step", "%done", "%count"))
@@ -80,11 +80,11 @@ def emit_plan(module: Module, ports: Sequence[tuple[Port, Port]], line_bytes: in
     code.begin("top")
     code.do("%step = phi i64 [0, %entry], [%done, %check]")
     code.do("%next_rows = phi ptr [%rows, %entry], [%later_rows, %check]")
-    line = code.offset("%log", step * line_bytes)
-    cases = " ".join(f"i64 {number}, label %stage{number}" for number in range(len(ports)))
+    line = code.offset("%log", step * max(outlet.size for outlet in outlets))
+    cases = " ".join(f"i64 {number}, label %stage{number}" for number in range(len(inlets)))
     code.do(f"switch {code.load(code.offset('%plan', step * 8), INDEX)}, label %stage0 [{cases}]")
     exits = []
-    for number, (rows, report) in enumerate(ports):
+    for number, (rows, report) in enumerate(zip(inlets, outlets, strict=True)):
         code.begin(f"stage{number}")
         code.copy(code.offset("%arena", rows.offset), "%next_rows", rows.size)
         code.do(f"call i64 @step{number}(ptr %arena)")

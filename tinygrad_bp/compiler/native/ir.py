@@ -133,7 +133,7 @@ class Value:
         if len(lanes) == 1 and second is None:
             return self.lane(lanes[0])
         if self.width == 1:
-            return pack([self], 2).shuffle(lanes)
+            return pack([self] if second is None else [self, second], 2).shuffle(lanes)
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         other = self if second is None else second
         return self.code.value(f"shufflevector {self}, {other}, {mask}", self.dtype, len(lanes))

@@ -6,6 +6,7 @@ vector of partial sums, whose lanes are combined at the end.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +23,14 @@ _LONG_SUM = 4096
 
 
 def emit_reduction(start: Cursor, lanes: int, target: Target) -> None:
-    _Reduction(start, lanes, target.registers).emit()
+    def one_block(at: Cursor, length: int) -> None:
+        spec = at.spec._replace(shape=(*at.spec.shape[:-1], length))
+        _Reduction(replace(at, spec=spec), lanes, target.registers).emit()
+
+    if start.spec.detail:
+        start.tiles(-1, start.spec.detail, one_block)
+    else:
+        _Reduction(start, lanes, target.registers).emit()
 
 
 class _Reduction:
@@ -82,11 +90,15 @@ class _Reduction:
                 totals[row * len(columns) :][: len(columns)],
             )
             if self.along_sum:
-                here.store(0, self._across_lanes(line).astype(self.spec.dtypes[0]), length)
+                self._store(here, self._across_lanes(line), length)
                 continue
             for column, total in zip(columns, line, strict=True):
-                total = total.astype(self.spec.dtypes[0])
-                here.moved(self.column_axis, column).store(0, total, length - column)
+                self._store(here.moved(self.column_axis, column), total, length - column)
+
+    def _store(self, at: Cursor, total: Value, count: int) -> None:
+        if self.spec.detail:
+            total += at.load(0, self.column_axis, total.width)
+        at.store(0, total.astype(self.spec.dtypes[0]), count)
 
     def _totals(self, corner: Cursor, spots: list[tuple[int, int]]) -> list[Value]:
         """Run the sum for each spot of a tile."""

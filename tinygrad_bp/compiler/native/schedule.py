@@ -14,6 +14,7 @@ from .elementwise import FORMS
 from .views import View
 
 _LONGEST_CHAIN = 48  # beyond this, registers run out and equal kernels become rare
+_BLOCK_BYTES = 4096  # of each row of a long product, so that its blocks stay in the cache
 
 
 class NoNativeForm(RuntimeError):
@@ -27,6 +28,7 @@ class Kernel:
     map       detail: the steps (op, operands, params), and the step that each output takes.
               Operands count the inputs and then the steps.
     sum, max  combine the product of the inputs along the axes that the output does not walk.
+              With `detail`, a sum goes in blocks of that length, and adds each to its output.
     copy      moves one input, or zeros if it has none.
     gather    a copy whose first `detail` axes are not looped over, but picked by index inputs.
     scatter   a gather that adds to its output.
@@ -62,16 +64,32 @@ class Schedule:
                 self._users[arg].append(var)
         for var in graph.writes.values():
             self._users[var].append(None)
+        # The gradients of an array's slices are added up in one buffer, a slice at a time.
+        self._running_sums: set[Var] = set()
         for var in graph.nodes:
-            self._add(var)
+            if var.op is ops.add and self._can_add_in_place(*var.args):
+                self._running_sums.add(var)
+        added_slices = {var.args[1] for var in self._running_sums}
+        for var in graph.nodes:
+            if var not in added_slices:
+                self._add(var)
         self._write([(slots[holder], self._view(var)) for holder, var in graph.writes.items()])
+
+    def _can_add_in_place(self, total: Var, part: Var) -> bool:
+        is_total = total.op is ops.unslice or total in self._running_sums
+        unshared = len(self._users[total]) == 1 == len(self._users[part])
+        return is_total and unshared and part.op is ops.unslice and part.shape == total.shape
 
     def _add(self, var: Var) -> None:
         op = var.op
         integer_power = op is ops.power and var.dtype.kind != "f"
         if var.dtype == np.float16 or integer_power:
             raise NoNativeForm(f"{op} has no native form for {var.dtype}")
-        if op in FORMS or op is ops.check_index:
+        if var in self._running_sums:
+            total, part = var.args
+            self._views[var] = view = self._views[total]
+            self._index("scatter", view.sliced(part.params["key"]), self._view(part.args[0]), ())
+        elif op in FORMS or op is ops.check_index:
             self._fuse(var)
         else:
             self._views[var] = self._lower(var, *map(self._view, var.args))
@@ -113,25 +131,25 @@ class Schedule:
             return x.broadcast(var.shape)
         if op is ops.slice_:
             return x.sliced(params["key"])
-        if op is ops.reshape:
-            view = x.reshaped(var.shape)
-            return view or self._copy(View.flat(x.shape, var.dtype), x).reshaped(var.shape)  # type: ignore[return-value]
+        if op is ops.reshape and (view := x.reshaped(var.shape)):
+            return view
 
         out = View.fresh(var.shape, var.dtype)
         if op in (ops.unslice, ops.scatter_add):
             self.kernels.append(Kernel("copy", [out]))
         if op is ops.unslice:
             self._copy(out.sliced(params["key"]), x)
+        elif op is ops.reshape:
+            out = out if out.reshaped(x.shape) else View.flat(var.shape, var.dtype)
+            self._copy(out.as_shape(x.shape), x)
         elif op is ops.concatenate:
             edges, whole = params["edges"], (slice(None),) * params["axis"]
             for i, part in enumerate([x, *others]):
                 self._copy(out.sliced((*whole, slice(edges[i], edges[i + 1]))), part)
         elif op in (ops.reduce_sum, ops.reduce_max):
             kept = tuple(1 if i in params["axis"] else n for i, n in enumerate(x.shape))
-            target = out.reshaped(kept)
-            assert target is not None
             kind: Any = "sum" if op is ops.reduce_sum else "max"
-            self.kernels.append(Kernel(kind, [target.broadcast(x.shape), x]))
+            self.kernels.append(Kernel(kind, [out.as_shape(kept).broadcast(x.shape), x]))
         elif op is ops.matmul:
             shape = (*var.shape, x.shape[-1])  # the last three are rows, columns and the sum
             a, b = (
@@ -140,7 +158,11 @@ class Schedule:
             )
             b = b.arranged([*range(len(b.shape) - 2), -1, -2], b.shape)
             views = [out.sliced((*_whole(out, 0), None)), a, b]
-            self.kernels.append(Kernel("sum", [view.broadcast(shape) for view in views]))
+            block = _BLOCK_BYTES // var.dtype.itemsize
+            if blocked := shape[-1] > 2 * block:
+                self.kernels.append(Kernel("copy", [out]))
+            views = [view.broadcast(shape) for view in views]
+            self.kernels.append(Kernel("sum", views, block if blocked else None))
         elif op is ops.gather:
             self._index("gather", x, out, others)
         elif op is ops.scatter_add:

@@ -31,32 +31,27 @@ class View:
     def fresh(shape: Shape, dtype: np.dtype) -> "View":
         """All of a new buffer."""
         buffer = Buffer(tuple(n for n in shape if n != 1), dtype)
-        walks = tuple((axis, 1) for axis in range(len(buffer.shape)))
-        return View(buffer, buffer.shape, walks, (0,) * len(walks))._with_unit_axes(shape)
+        axes = iter(range(len(buffer.shape)))
+        walks = tuple(None if n == 1 else (next(axes), 1) for n in shape)
+        return View(buffer, shape, walks, (0,) * len(buffer.shape))
 
     @staticmethod
     def flat(shape: Shape, dtype: np.dtype) -> "View":
         """All of a new buffer that is in C order, with no padding."""
-        size = math.prod(shape)
-        return View.fresh((size,), dtype)._unflattened(shape)
+        return View.fresh((math.prod(shape),), dtype).as_shape(shape)
 
     @staticmethod
     def rows(shape: Shape, dtype: np.dtype) -> "View":
         """All of a new buffer in which each row, the elements of one first index, is in C order."""
         table = View.fresh((shape[0], math.prod(shape[1:])), dtype)
         table.buffer.lane = len(table.buffer.shape) - 1
-        return table.reshaped(shape)  # type: ignore[return-value]
+        return table.as_shape(shape)
 
-    def _with_unit_axes(self, shape: Shape) -> "View":
-        walks = (walk for n, walk in zip(self.shape, self.walks, strict=True) if n != 1)
-        return replace(
-            self, shape=shape, walks=tuple(None if n == 1 else next(walks) for n in shape)
-        )
-
-    def _unflattened(self, shape: Shape) -> "View":
-        steps = [math.prod(shape[i + 1 :]) for i in range(len(shape))]
-        walks = tuple(None if n == 1 else (0, step) for n, step in zip(shape, steps, strict=True))
-        return replace(self, shape=shape, walks=walks)
+    def as_shape(self, shape: Shape) -> "View":
+        """A reshape that is known to need no copy."""
+        view = self.reshaped(shape)
+        assert view is not None
+        return view
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same elements in a new shape, or None if that takes a copy."""
