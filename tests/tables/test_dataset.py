@@ -64,7 +64,7 @@ def test_real_inputs_are_kept():
     flag = RNG.integers(2, size=N)
     columns = {
         "flag": flag,
-        "month": np.arange(N) % 12,
+        "month": [f"{k % 12:02}" for k in range(N)],
         "price": RNG.choice(10**6, N, replace=False),
         "acid": RNG.integers(90, size=N),
         "tick": np.where(A > 1, "x", ""),

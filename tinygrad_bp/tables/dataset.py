@@ -104,9 +104,12 @@ def _find_all(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _read_input(table: Table, name: str) -> Any:
-    return {"number": table.numbers, "date": table.days, "text": table.labels}[table.kind(name)](
-        name
-    )
+    if table.kind(name) != "text":
+        return table.days(name) if table.kind(name) == "date" else table.numbers(name)
+    labels = table.labels(name)
+    # Days and months padded to 01, 02, ... are the numbers that a spreadsheet would make of them.
+    padded = all(len(label) <= 2 and label.isdecimal() for label in labels.categories)
+    return table.numbers(name) if padded else labels
 
 
 def _read_targets(table: Table, names: list[str], task: str | None) -> tuple[str, pd.DataFrame]:

@@ -112,24 +112,34 @@ def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid
 
 
 def _sniff(lines: list[str]) -> str:
-    sample, size = [], 0
-    # From the end, where no title rows are.
-    for line in itertools.islice(filter(re.compile(r"\w").search, reversed(lines)), 60):
-        sample.append(re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line[:20_000].strip(" \n"))))
-        if (size := size + len(sample[-1])) > 20_000 and len(sample) > 2:
-            break
-    text = printable("\n".join(reversed(sample)))
-    dialect = clevercsv.Detector().detect(text, delimiters=list(SEPARATORS.values()))
-    if dialect is None and text:
+    """The separator, from a sample without the marks that are plainly inside cells."""
+    top = "".join(line[:5_000].rstrip("\n") + "\n" for line in lines[:100])
+    top = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", printable(top).replace("\u3000", " "))
+    sample = []
+    for line in filter(re.compile(r"\w").search, top.split("\n")):
+        line = re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line.strip(" ")))
+        pointed, count = re.subn(r"(?<![^\s;])(-?\d+),(\d+)(?![^\s;])", r"\1.\2", line)
+        sample.append(pointed if count > 1 else line)
+    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=list(SEPARATORS.values()))
+    if dialect is None and sample:
         raise ValueError("cannot tell what separates its columns; give the --separator")
     names = {mark: name for name, mark in SEPARATORS.items()}
-    return names.get(dialect.delimiter or ",", "comma") if dialect else "comma"
+    name = names.get(dialect.delimiter or ",", "comma") if dialect else "comma"
+    return "space" if name == "tab" and _only_aligned(sample) else name
+
+
+def _only_aligned(lines: list[str]) -> bool:
+    """Whether tabs merely line columns up: their count varies, or spaces part numbers too."""
+    ragged = len({line.count("\t") for line in lines}) > 1
+    spaced = any(re.search(r"(?<!\S)-?\d+\.\d* -?[\d.]+(?!\S)", line) for line in lines)
+    return (ragged or spaced) and len({len(line.split()) for line in lines}) == 1
 
 
 def _records(lines: list[str], mark: str) -> Iterator[tuple[int, list[str]]]:
     """The fields of each record, with the line on which it starts."""
     if mark == " ":
-        tidy = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        # np.savetxt puts a # before the header.
+        tidy = (" ".join(line.removeprefix("# ").split()) + "\n" for line in lines)
     else:
         padding = re.compile(f'(?<=[^"{mark}]") +(?=[{mark}\n])')
         tidy = (padding.sub("", line) if '" ' in line else line for line in lines)

@@ -113,8 +113,7 @@ class _Top:
         sizes = (self.keys != "").sum(axis=1)
         best = max(above, key=lambda row: (self._name_count(row), sizes[row]), default=None)
         if best is None or not self._spans(best, len(above)):
-            sparse = (r for r in above if self.value[r].any() and not self.text[r].any())
-            return None, next(sparse, len(above))
+            return None, next(filter(self._is_sparse_data, above), len(above))
         # Of two full rows of names the first is the header, even if it has a blank or two.
         if best and sizes[best - 1] >= self.width:
             best -= self._name_count(best - 1) >= 0.8 * self._name_count(best)
@@ -147,9 +146,15 @@ class _Top:
     def _spans(self, row: int, end: int) -> bool:
         """Whether a row, with the help of the one below, names most of the columns."""
         names = self.keys[row : min(row + 2, end)] != ""
-        if not self.text[row].any() and names[0].sum() < 3:
+        if self._is_sparse_data(row) and not self._counts_up(row):
             return False
         return self.width <= 2 or (names[0].sum() > 1 and names.any(axis=0).sum() * 2 > self.width)
+
+    def _is_sparse_data(self, row: int) -> bool:
+        """Whether a row too empty to judge alone is data, if no header comes after it."""
+        values, words = self.value[row] & self.numeric, self.text[row]
+        detail = (self.keys[row] != "").sum() <= 2 and words.any() and not self._recurs(row)
+        return bool(values.any() and not (words & self.numeric).any() and not detail)
 
     def _after_units(self, head: int) -> int:
         row = head + 1
@@ -159,8 +164,10 @@ class _Top:
 
     def _is_units(self, row: int) -> bool:
         words, values = self.text[row] & self.numeric, self.value[row] & self.numeric
-        if set(self.keys[row]) <= {"", "-", "–", "—"}:  # a dash for each column with no unit
+        if not "".join(self.keys[row]).strip("-–—:"):  # a dash for each column with no unit
             return True
+        if list(self.keys[row]) == [f"({n + 1})" for n in range(len(words))]:
+            return True  # the columns' numbers, and not an accountant's negatives
         if self.numeric.sum() == 1 and (self.text[row] & ~self.numeric).any():
             return False  # as likely a data row with one bad cell, which is reported later
         return bool(words.sum() > 2 * values.sum() and not self._recurs(row))
@@ -174,7 +181,9 @@ class _Top:
 
     def _is_data(self, row: int) -> bool:
         count = (self.keys[row] != "").sum()
-        if count < self.width and count <= 2:  # a title, or a detail such as "Rows: 150"
+        if count < self.width and count <= max(
+            2, self.width / 2
+        ):  # a title, or a detail such as "Rows: 150"
             return False
         words, values = self.text[row] & self.numeric, self.value[row] & self.numeric
         if not values.any():

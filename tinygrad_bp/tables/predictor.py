@@ -80,10 +80,10 @@ class Predictor:
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """The network's own outputs for encoded rows: logits, or scaled numbers."""
-        dtype = self.network.parameters()[0].dtype
+        # In float64 even for float32 weights, whose rounding no export could reproduce.
         with no_grad():
             blocks = np.split(x, range(_BLOCK, len(x), _BLOCK))
-            parts = [self.network(Tensor(np.asarray(b, dtype, order="C"))).numpy() for b in blocks]
+            parts = [self.network(Tensor(np.asarray(b, float, order="C"))).numpy() for b in blocks]
         return np.concatenate(parts, dtype=float)
 
     def answers(self, outputs: np.ndarray) -> np.ndarray:

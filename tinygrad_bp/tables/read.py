@@ -15,13 +15,9 @@ import pandas as pd
 
 from .grid import read_grid
 from .layout import distinct_names, find_table
+from .parsing import Parsed, judge, parse
 from .text import as_text, counted, key, listed, quoted
-from .values import GAPS, NUMBER_GAPS, is_date, read_number
-
-# Digits that are a code and no amount: 007, or more than a float holds.
-_CODE = re.compile(r"0\d+|\d{17,}")
-_PLAIN_DECIMAL = re.compile(r"[.,](?:\d\d?|\d{4,})(?!\d)|(?<!\d)0[.,]|\d{4}[.,]")
-_USUAL_GAPS = dict.fromkeys(["", "NA", "N/A", "?", "null", "NULL"], "nan")
+from .values import GAPS, NUMBER_GAPS, read_number
 
 
 def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
@@ -70,22 +66,6 @@ def open_table(
 
 
 @dataclass
-class _Parsed:
-    """A column's cells, read as numbers under each decimal mark."""
-
-    point: np.ndarray
-    comma: np.ndarray
-    text: np.ndarray  # which cells are neither numbers nor gaps
-    kind: str = ""
-
-    def marks(self) -> set[str]:
-        """The decimal marks that some cell can only be read with."""
-        point, comma = ~np.isnan(self.point), ~np.isnan(self.comma)
-        only = {"point": point & ~comma, "comma": comma & ~point}
-        return {mark for mark, cells in only.items() if cells.any()}
-
-
-@dataclass
 class Table:
     cells: pd.DataFrame  # as they were saved, indexed by their row numbers in the file
     source: str = "the table"
@@ -94,7 +74,7 @@ class Table:
     decimal: str | None = None
     separator: str | None = None
     missing: dict[str, list[Any]] = field(default_factory=dict)
-    _parsed: dict[str, _Parsed] = field(default_factory=dict, repr=False)
+    _parsed: dict[str, Parsed] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, source: Any, **options: Any) -> "Table":
@@ -152,27 +132,8 @@ class Table:
     def kind(self, name: str) -> str:
         """One of "number", "date" and "text". A number column may yet hold a stray word."""
         parsed = self._parse(name)
-        parsed.kind = parsed.kind or self._judge(name)
+        parsed.kind = parsed.kind or judge(parsed, self._column(name))
         return parsed.kind
-
-    def _judge(self, name: str) -> str:
-        parsed, cells = self._parse(name), self._column(name)
-        is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
-        words, count = cells[parsed.text], int(is_number.sum())
-        whole = np.all(parsed.point[is_number] == np.floor(parsed.point[is_number]))
-        if not len(words):
-            if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
-                return "text"
-            return "number"
-        sample = words[:: len(words) // 200 + 1]
-        if len(words) > count and sum(map(is_date, sample)) > 0.8 * len(sample):
-            return "date"
-        numbers, spellings = len(pd.unique(cells[is_number])), len(pd.unique(words))
-        common = len(words) >= max(3, 0.05 * count)
-        mostly_words = len(words) > count and numbers <= max(spellings, 2)
-        levels = common and numbers <= 12 and whole  # 1, 2, 3+
-        codes = common and spellings > 10 and len(words) > 0.15 * count  # 113803, PC 17599
-        return "text" if mostly_words or levels or codes else "number"
 
     def values(self, name: str) -> Any:
         """A column as whichever it holds: numbers, or text."""
@@ -186,7 +147,8 @@ class Table:
         self.refuse(
             name,
             parsed.text,
-            "is not a number; correct it, or give --missing COLUMN=VALUE if it marks a gap",
+            "is not a number; correct it, or give --missing COLUMN=VALUE if it marks a gap"
+            + ("" if self.named else ", or --header ROW if the table has a header"),
         )
         values = np.where(np.isnan(parsed.point), parsed.comma, parsed.point)
         # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
@@ -280,10 +242,10 @@ class Table:
     def _column(self, name: str) -> np.ndarray:
         return self.cells[name].to_numpy()
 
-    def _parse(self, name: str) -> _Parsed:
+    def _parse(self, name: str) -> Parsed:
         if name not in self._parsed:
             gaps = NUMBER_GAPS | {key(v) for v in self.missing.get(name, []) if not read_number(v)}
-            self._parsed[name] = _parse(self._column(name), gaps)
+            self._parsed[name] = parse(self._column(name), gaps)
         return self._parsed[name]
 
     def _decimal_mark(self, name: str, doubtful: np.ndarray) -> str:
@@ -313,41 +275,6 @@ class Table:
             "--decimal changes that."
         )
         return mark
-
-
-def _parse(cells: np.ndarray, gaps: Collection[str]) -> _Parsed:
-    if cells.dtype.kind in "fiu":
-        values = cells.astype(float)
-        return _Parsed(values, values, np.zeros(len(cells), bool))
-    if (plain := _parse_plain(cells)) is not None:
-        return plain
-    codes, distinct = pd.factorize(cells)
-    readings = np.full((len(distinct) + 1, 2), np.nan)  # the last is for pandas' own gaps
-    text = np.zeros(len(readings), bool)
-    for code, cell in enumerate(distinct):
-        if number := read_number(cell):
-            readings[code] = number
-        else:
-            text[code] = key(cell) not in gaps
-    return _Parsed(readings[codes, 0], readings[codes, 1], text[codes])
-
-
-def _parse_plain(cells: np.ndarray) -> _Parsed | None:
-    """The quick way, for text that float() reads and whose decimal mark is beyond doubt."""
-    try:
-        joined = "\n".join(cells)
-        marks = [mark for mark in ".," if mark in joined]
-        # float() also takes 1_000, and three digits after a mark could be thousands.
-        if "_" in joined or len(marks) > 1 or (marks and not _PLAIN_DECIMAL.search(joined)):
-            return None
-        texts = joined.replace(",", ".").split("\n")
-        values = np.fromiter(map(float, map(_USUAL_GAPS.get, texts, texts)), float)
-    except (TypeError, ValueError):
-        return None
-    if len(values) != len(cells):
-        return None
-    point, comma = (np.broadcast_to(np.nan, len(cells)) if m in marks else values for m in ",.")
-    return _Parsed(point, comma, np.zeros(len(cells), bool))
 
 
 def _labels_like_gaps(spelling: Mapping[str, str]) -> set[str]:

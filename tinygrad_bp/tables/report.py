@@ -85,7 +85,7 @@ def _figure(caption: str, chart: Figure) -> str:
 
 def _training(run: Run) -> Iterator[str]:
     history = run.trained.history
-    yield _tag("p", f"Back end: {history.backend}. Any validation rows are not the held-out rows.")
+    yield _tag("p", f"Back end: {history.backend}. The held-out rows played no part here.")
     series = {"loss": (history.loss, history.validation_loss)}
     for name, values in history.metrics.items():
         series[name] = values, history.validation_metrics.get(name, [])

@@ -122,6 +122,7 @@ def train_table(
     test_size: float = 0.2,
     in_order: bool = False,
     cv: int | None = None,
+    split_seed: int | None = None,
     model: str | os.PathLike[str] | None = None,
     reading: Mapping[str, Any] | None = None,
     tell: Callable[[str], None] = lambda note: None,
@@ -131,7 +132,7 @@ def train_table(
     """Train on a file or a DataFrame, as `tinygrad-bp train` does, and write nothing.
 
     `reading` holds options for `open_table`, and `settings` are the fields of a `Recipe`.
-    `tell` is called with each decision as it is made.
+    `split_seed` replaces the seed in choosing rows. `tell` is called with each decision.
     """
     recipe = Recipe(build=None if model is None else ModelFile(Path(model)), **settings)
     if model is not None and (recipe.hidden or recipe.activation):
@@ -151,14 +152,17 @@ def train_table(
     if bands and (data.task != "regression" or len(data.targets) > 1):
         raise ValueError("--bands grades the prediction of one numeric target")
     note(*source.notes)
-    folds = scoring.folds(data, cv, recipe.seed) if cv is not None else []
+    split_seed = recipe.seed if split_seed is None else split_seed
+    folds = scoring.folds(data, cv, split_seed) if cv is not None else []
     if test is not None:
         test = Table.of(test, **(reading or {}))
+        for name in [*data.features, *data.targets] if test.named else []:
+            test.find(name)  # to fail before training and not after
         train = np.arange(len(data))
     elif in_order:
         train, held = scoring.last_rows(data, test_size)
     else:
-        train, held = scoring.holdout(data, test_size, recipe.seed)
+        train, held = scoring.holdout(data, test_size, split_seed)
 
     predictor, trained = fit_predictor(data, train, recipe, bands, progress)
     if test is not None:
@@ -169,6 +173,8 @@ def train_table(
         unseen = data.frame.iloc[held]
     which = f"of {test.source}" if test is not None else "at the end" if in_order else "at random"
     note(f"Trained on {counted(len(train), 'row')}, and held out {len(unseen):,} {which}.")
+    if len(unseen) < 20 and not folds:
+        note("So few rows give only a rough score; --cv 5 scores every row.")
     note(trained.description)
     overall, *each = scoring.evaluate(predictor, data.frame.iloc[train], unseen)
 

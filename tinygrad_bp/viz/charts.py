@@ -99,7 +99,8 @@ def confusion(axes: Any, counts: np.ndarray, labels: Sequence[str]) -> None:
             colour = "white" if count > counts.max() / 2 else "black"
             axes.text(column + 0.5, row + 0.5, count, ha="center", va="center", color=colour)
     middles = np.arange(len(labels)) + 0.5
-    axes.set_xticks(middles, _short(labels), rotation=35, ha="right", rotation_mode="anchor")
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(middles, _short(labels), **(slant if max(map(len, labels)) > 2 else {}))
     axes.set_yticks(middles, _short(labels))
     axes.set(xlabel="predicted", ylabel="actual", ylim=(len(labels), 0))
 
