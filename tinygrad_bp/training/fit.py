@@ -66,10 +66,10 @@ def fit(
     held_out = (
         [] if validation is None else _rows([validation] if y is None else validation, "validation")
     )
-    _require_count("epochs", epochs, least=0)
+    require_count("epochs", epochs, least=0)
     for name, count in ("batch_size", batch_size), ("patience", patience):
         if count is not None:
-            _require_count(name, count, least=1)
+            require_count(name, count, least=1)
 
     owned = model.named_tensors().values() if isinstance(model, Module) else ()
     weights = list({id(t): t for t in [*optimizer.params, *owned]}.values())
@@ -155,6 +155,9 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
             [Stage(steps.end_epoch)], [], backend
         ) if steps.has_epoch_end else None
 
+    accepted = weights.read()
+    loss, log = np.nan, []
+
     def accept(better: np.ndarray, lower: float) -> bool:
         nonlocal accepted, loss
         weights.write(accepted := better)
@@ -164,8 +167,6 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
         pacer.advance(1, [lower])
         return bool(line[0]) and len(log) < epochs
 
-    accepted = weights.read()
-    log: list[np.ndarray] = []
     try:
         objective, epoch_end = _compile(build, backend)
         if not np.isfinite(loss := objective.loss(accepted)):
@@ -228,7 +229,7 @@ def _rows(arrays: Sequence[Any], purpose: str) -> list[Tensor]:
     return tensors
 
 
-def _require_count(name: str, count: Any, least: int) -> None:
+def require_count(name: str, count: Any, least: int) -> None:
     if not isinstance(count, int | np.integer) or count < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
 

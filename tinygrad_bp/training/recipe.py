@@ -1,46 +1,45 @@
 """Choosing a network for encoded arrays, and training it."""
 
-import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import nn, optim
+from .. import nn
 from ..core import Tensor
-from .fit import fit
+from .folds import make_folds, merged, race
+from .history import History
+from .problem import Problem, Run, outputs_of
+from .problem import class_blocks as class_blocks
+from .settings import SECOND_ORDER, TRAINERS
+from .settings import Recipe as Recipe
 
-TRAINERS = ("auto", "adam")
+# Hidden sizes, activation, trainer, and weight decay times the number of rows. Another decay for
+# the same network and trainer needs no new machine code.
+_DEEP = ((64, 64), "relu", "adam", 0.1)
+_SMOOTH = ((10,), "tanh", "lm", 0.03)
+_LINEAR = ((), "identity", "lbfgs", 1)
+_CANDIDATES = [
+    ((64,), "relu", "adam", 0.1),
+    ((64,), "relu", "adam", 10),
+    ((32, 32), "silu", "adam", 0.1),
+    ((32, 32), "silu", "adam", 2),
+    _SMOOTH,
+    ((10,), "tanh", "lm", 0.5),
+    ((10,), "tanh", "lm", 5),
+    _LINEAR,
+]
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """What the user has settled. Whatever is None is chosen from the data."""
-
-    hidden: tuple[int, ...] | None = None
-    activation: str | None = None
-    trainer: str = "auto"
-    epochs: int | None = None
-    lr: float | None = None
-    batch_size: int | None = None
-    weight_decay: float | None = None
-    seed: int = 0
-    # Makes a custom network from its numbers of inputs and outputs, and a seed.
-    build: Callable[[int, int, int], nn.Module] | None = None
+# The most `Problem.cells` for which all the folds are run, and all the candidates.
+_SMALL, _MEDIUM = 600_000, 3_000_000
+_DEAREST_STEP = 1e8  # multiplications, past which L-BFGS stands in for Levenberg-Marquardt
 
 
 @dataclass
 class Trained:
     model: nn.Module
-    history: Any
-    description: str  # what was chosen, in a sentence
-
-
-def class_blocks(classes: Sequence[int]) -> list[slice]:
-    """The output columns that hold each target's logits."""
-    return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(classes)])]
+    history: History  # of the first network, if the model is the mean of several
+    description: str  # what was chosen, in a sentence or two
 
 
 def train_network(
@@ -56,38 +55,85 @@ def train_network(
     For regression, `classes` is empty and y holds scaled numbers. For classification it gives each
     target's number of classes, y holds class numbers, and the outputs are `class_blocks` of logits.
     """
-    if recipe.trainer not in TRAINERS:
-        raise ValueError(f"unknown trainer {recipe.trainer!r}; use {', '.join(TRAINERS)}")
-    inputs, outputs = x.shape[1], sum(classes) or y.shape[1]
-    if recipe.build:
-        model, shape = recipe.build(inputs, outputs, recipe.seed), "The custom network"
+    problem = Problem(x, y, classes, metrics, progress)
+    cells = problem.cells
+    if recipe.hidden or recipe.build:  # a network larger than ours counts as a larger table
+        cells = max(cells, len(x) * _weights(problem, recipe) // 64)
+    folds = make_folds(y, bool(classes), recipe.seed) if recipe.validate else []
+    folds = folds[: 1 if cells > _SMALL else None]
+    if folds:
+        templates = _CANDIDATES if cells <= _MEDIUM else [_DEEP, _LINEAR]
     else:
-        sizes, activation = [inputs, *(recipe.hidden or [32]), outputs], recipe.activation or "tanh"
-        model = nn.MLP(sizes, activation, recipe.seed)
-        shape = f"A {'-'.join(map(str, sizes))} {activation} network"
+        templates = [_SMOOTH if recipe.validate else _DEEP]
+    candidates = _candidates(templates, recipe, problem)
 
-    def loss(output: Tensor, target: Tensor) -> Any:
-        if not classes:
-            return nn.mse_loss(output, target)
-        blocks = enumerate(class_blocks(classes))
-        return sum(nn.cross_entropy(output[:, block], target[:, k]) for k, block in blocks)
+    def attempt(candidate: Recipe, fold: int) -> tuple[Run, np.ndarray]:
+        held = folds[fold]
+        run = problem.train(replace(candidate, seed=recipe.seed + fold), held)
+        return run, problem.row_losses(Tensor(outputs_of(run.model, x[held])), y[held]).numpy()
 
-    order = np.random.default_rng(recipe.seed).permutation(len(x))
-    held, kept = np.split(order, [len(x) * 15 // 100 if len(x) >= 40 else 0])
-    batch_size = recipe.batch_size or (32 if len(kept) < 10_000 else 256)
-    decay = 0.01 if recipe.weight_decay is None else recipe.weight_decay
-    history = fit(
-        model,
-        x[kept],
-        y[kept],
-        loss=loss,
-        optimizer=optim.AdamW(model.parameters(), recipe.lr or 0.005, weight_decay=decay),
-        epochs=recipe.epochs or min(1000, max(10, math.ceil(5e6 / len(kept)))),
-        batch_size=batch_size,
-        seed=recipe.seed,
-        validation=(x[held], y[held]) if len(held) else None,
-        patience=50 if len(held) else None,
-        metrics=metrics,
-        progress=progress,
+    if folds:
+        winner, runs = race(candidates, len(folds), attempt)
+    else:
+        winner, runs = candidates[0], [problem.train(candidates[0])]
+    if len(runs) > 1 and (recipe.hidden or recipe.build):
+        # The size is the user's, so the folds' networks cannot stand side by side.
+        runs = [problem.train(winner, stop_after=round(np.mean([run.epochs for run in runs])))]
+    model = runs[0].model if recipe.build else merged([run.model for run in runs])
+    description = _describe(winner, runs, model)
+    if len(candidates) > 1:
+        count = sum(map(len, folds))
+        description += f" It was the best of {len(candidates)} on {count:,} validation rows."
+    return Trained(model, runs[0].history, description)
+
+
+def _candidates(templates: list, recipe: Recipe, problem: Problem) -> list[Recipe]:
+    """The templates that agree with what the user has settled, completed by it."""
+    trainer, rows = recipe.trainer, len(problem.x)
+    if trainer == "auto" and (recipe.lr or recipe.batch_size or recipe.build):
+        trainer = "adam"
+    if trainer != "auto" or recipe.hidden or recipe.activation:
+        templates = [template for template in templates if template is not _LINEAR]
+    if trainer != "auto":
+        is_second = trainer in SECOND_ORDER
+        alike = [template for template in templates if (template[2] in SECOND_ORDER) == is_second]
+        templates = alike or [_SMOOTH if is_second else _DEEP]
+
+    def completed(hidden: tuple, activation: str, own_trainer: str, strength: float) -> Recipe:
+        candidate = replace(
+            recipe,
+            trainer=own_trainer if trainer == "auto" else trainer,
+            weight_decay=strength / rows if recipe.weight_decay is None else recipe.weight_decay,
+        )
+        if recipe.build:
+            return candidate
+        hidden = hidden if recipe.hidden is None else recipe.hidden
+        activation = (recipe.activation or activation) if hidden else "identity"
+        candidate = replace(candidate, hidden=hidden, activation=activation)
+        if trainer == "auto" and own_trainer == "lm":
+            weights = _weights(problem, candidate)
+            if problem.classes or (rows * problem.outputs + weights) * weights**2 > _DEAREST_STEP:
+                return replace(candidate, trainer="lbfgs")
+        return candidate
+
+    return list(dict.fromkeys(completed(*template) for template in templates))
+
+
+def _weights(problem: Problem, recipe: Recipe) -> int:
+    return sum(parameter.size for parameter in problem.network(recipe).parameters())
+
+
+def _describe(winner: Recipe, runs: list[Run], model: nn.Module) -> str:
+    shape = "The custom network"
+    if not winner.build and isinstance(model, nn.MLP):
+        kind = f"{winner.activation} network" if winner.hidden else "linear model"
+        shape = f"A {'-'.join(map(str, model.sizes))} {kind}"
+    if len(runs) > 1:
+        own = "-".join(map(str, runs[0].model.sizes))
+        shape += f", the mean of {len(runs)}{f' of size {own}' if winner.hidden else ''}"
+    epochs = sorted({run.epochs for run in runs})
+    span = f"{epochs[0]} to {epochs[-1]}" if len(epochs) > 1 else epochs[0]
+    return (
+        f"{shape}, trained by {TRAINERS[winner.trainer]} for {span} epoch{'s' * (span != 1)} "
+        f"with weight decay {winner.weight_decay:.2g}."
     )
-    return Trained(model, history, f"{shape}, trained by Adam for {len(history.loss)} epochs.")
