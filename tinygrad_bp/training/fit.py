@@ -155,8 +155,8 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
             [Stage(steps.end_epoch)], [], backend
         ) if steps.has_epoch_end else None
 
-    accepted = weights.read()
-    loss, log = np.nan, []
+    accepted, loss = weights.read(), np.nan
+    log: list[np.ndarray] = []
 
     def accept(better: np.ndarray, lower: float) -> bool:
         nonlocal accepted, loss

@@ -36,8 +36,9 @@ class Recipe:
                 raise ValueError(f"unknown {name} {value!r}; use {', '.join(known)}")
         if self.hidden is not None:
             object.__setattr__(self, "hidden", tuple(self.hidden))
-        counts = [("a hidden layer's size", size) for size in self.hidden or ()]
-        for name, count in [*counts, ("epochs", self.epochs), ("batch_size", self.batch_size)]:
+        if not all(isinstance(size, int | np.integer) and size > 0 for size in self.hidden or ()):
+            raise ValueError(f"hidden sizes must be positive whole numbers, not {self.hidden}")
+        for name, count in ("epochs", self.epochs), ("batch_size", self.batch_size):
             if count is not None:
                 require_count(name, count, least=1)
         if self.lr is not None and not 0 < self.lr < np.inf:
