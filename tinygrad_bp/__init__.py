@@ -24,6 +24,7 @@ from .core import (
 _LAZY = {
     "audit": "check.audit",
     "draw": "viz.draw",
+    "composite_scores": "tables.weighting",
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
     "jit": "compiler.jit",

@@ -222,9 +222,11 @@ def candidates(subject: Subject, point: Values, exact: Recording | None) -> Iter
     if whole and all(node.shape for node in whole.weights if node.op is ops.slice_):
         yield whole
     for rectify in (True, False):
-        scalars = functools.partial(_scalars, subject, Budget(rectify))
-        with contextlib.suppress(Exception):
-            yield _record(subject, point, scalars, for_scalars)
+        scalars = functools.partial(_scalars, subject, budget := Budget(rectify))
+        if not subject.too_large_for_scalars:
+            with contextlib.suppress(Exception):
+                yield _record(subject, point, scalars, for_scalars)
+            subject.too_large_for_scalars = budget.left < 0
     if whole:
         yield whole
 
@@ -247,7 +249,8 @@ def _record(subject: Subject, point: Values, make: Callable[..., Any], swap: Any
     rest = {n: layout.slots[n].dress(v) for n, v in subject.start.items() if n not in made}
     values = {name: swap(value) if swap else value for name, value in rest.items()}
     net = layout.copy(values | {name: weight for name, (weight, _) in made.items()}, swap)
-    with standing_in([subject.user_loss, *layout.parts.values()] if swap else [], swap):
+    code = [part if callable(part) else type(part) for part in layout.parts.values()]
+    with standing_in([subject.user_loss, *code] if swap else [], swap):
         loss = subject.run_loss(net)
     loss = loss.item() if isinstance(loss, np.ndarray) else loss
     return Recording(loss, {name: nodes for name, (_, nodes) in made.items()}, point)

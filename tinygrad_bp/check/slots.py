@@ -159,7 +159,7 @@ def _children(item: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(item)
     elif isinstance(item, np.ndarray):
         yield from enumerate(item) if item.dtype == object and item.ndim == 1 else ()
-    elif _is_record(item):
+    elif is_record(item):
         keys: list[Iterable[str]] = [getattr(item, "__dict__", ())]
         for kind in type(item).__mro__:  # for __slots__, and for arrays kept on the class
             held = vars(kind).items()
@@ -169,7 +169,8 @@ def _children(item: Any) -> Iterator[tuple[Any, Any]]:
                 yield _Attribute(key), getattr(item, key)
 
 
-def _is_record(item: Any) -> bool:
+def is_record(item: Any) -> bool:
+    """Whether this is an object of the user's own, with attributes to look into."""
     if inspect.isroutine(item) or inspect.ismodule(item) or inspect.isclass(item):
         return False
     has_fields = hasattr(item, "__dict__") or hasattr(item, "__slots__")

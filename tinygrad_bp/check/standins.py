@@ -20,9 +20,10 @@ import numpy as np
 from ..core import Op, Tensor
 from ..core import primitives as ops
 from ..core.tape import Node
-from .slots import LIBRARIES
+from .slots import LIBRARIES, is_record
 
 Swap = Callable[[Any], Any]
+Binding = tuple[Callable[[Any], Any], Any]
 MOST_OPERATIONS = 200_000
 
 
@@ -44,7 +45,7 @@ def _apply(op: Op, *args: Any) -> Any:
         return value
     budget.left -= 1
     if budget.left < 0:
-        raise OverflowError("too many operations to record one by one")
+        raise MemoryError("too many operations to record one by one")
     result = Scalar(value, budget)
     node = result.node
     node.op, node.params, node.arrays = op, {}, [value, *values]
@@ -166,74 +167,75 @@ def _function_name(value: Any) -> str:
 def _inside(value: Any, swap: Swap) -> Any:
     if inspect.ismodule(value) and value.__name__ in ("math", "numpy", "scipy", "scipy.special"):
         return _Module(value, swap)
-    if type(value) is tuple and any(map(callable, value)):  # an activation and its slope
-        return tuple(map(swap, value))
-    return value
+    return tuple(map(swap, value)) if type(value) is tuple else value
 
 
 @contextlib.contextmanager
 def standing_in(roots: Iterable[Any], swap: Swap) -> Iterator[None]:
-    """Swap what the user's functions read from their modules and closures, then put it back."""
+    """Swap what the user's code reads from its surroundings, then put it all back."""
     with contextlib.ExitStack() as undo:
-
-        def rebind(write: Callable[[Any], Any], old: Any, new: Any) -> None:
-            if new is not old:
+        for write, old in list(_bindings(roots)):
+            if (new := swap(old)) is not old:
                 write(new)
                 undo.callback(write, old)
-
-        for function in list(_user_functions(roots)):
-            space = function.__globals__
-            for name in _names(function.__code__):
-                if name in space:
-                    rebind(
-                        functools.partial(space.__setitem__, name), space[name], swap(space[name])
-                    )
-                elif name == "float":
-                    space[name] = swap(float)
-                    undo.callback(space.pop, name)
-            for cell, old in _cells(function):
-                rebind(functools.partial(setattr, cell, "cell_contents"), old, swap(old))
-            if old := function.__defaults__:
-                rebind(
-                    functools.partial(setattr, function, "__defaults__"), old, (*map(swap, old),)
-                )
         yield
 
 
-def _user_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
+def _bindings(roots: Iterable[Any]) -> Iterator[Binding]:
+    """Each value that the code can reach, with a function that replaces it."""
     stack, seen = list(roots), {}
     while stack:
         item = stack.pop()
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, FunctionType):
-            package = item.__globals__.get("__name__", "").partition(".")[0]
-            if package not in LIBRARIES and package not in sys.stdlib_module_names:
-                yield item
-                names = _names(item.__code__)
-                read = [item.__globals__.get(name) for name in names]
-                read += [value for _, value in _cells(item)] + list(item.__defaults__ or ())
-                modules = [vars(value) for value in read if inspect.ismodule(value)]
-                stack += read + [module.get(name) for module in modules for name in names]
+        found: list[Binding] = []
+        if isinstance(item, FunctionType) and _is_users(item):
+            found, names = list(_read_by(item)), _names(item.__code__)
+            modules = [vars(value) for _, value in found if inspect.ismodule(value)]
+            stack += [module.get(name) for module in modules for name in names]
         elif isinstance(item, functools.partial):
             stack += [item.func, *item.args, *item.keywords.values()]
         elif inspect.ismethod(item) or isinstance(item, staticmethod | classmethod):
-            stack.append(item.__func__)
+            stack += [item.__func__, getattr(item, "__self__", None)]
+        elif isinstance(item, np.vectorize):
+            stack.append(item.pyfunc)
         elif inspect.isclass(item):
             stack += [*item.__bases__, *vars(item).values()]
-        elif isinstance(item, dict | tuple):
-            stack += item.values() if isinstance(item, dict) else item
-        else:
+        elif isinstance(item, tuple):
+            stack += item
+        elif isinstance(item, dict) or is_record(item):
+            space = item if isinstance(item, dict) else getattr(item, "__dict__", {})
+            found = [(functools.partial(space.__setitem__, key), space[key]) for key in space]
             stack.append(type(item))
+        stack += [value for _, value in found]
+        yield from found
+
+
+def _is_users(function: FunctionType) -> bool:
+    package = function.__globals__.get("__name__", "").partition(".")[0]
+    return package not in LIBRARIES and package not in sys.stdlib_module_names
+
+
+def _read_by(function: FunctionType) -> Iterator[Binding]:
+    space = function.__globals__
+
+    def shadow_float(value: Any) -> None:
+        space["float"] = value
+        if value is float:
+            del space["float"]
+
+    for name in _names(function.__code__):
+        if name in space:
+            yield functools.partial(space.__setitem__, name), space[name]
+        elif name == "float":
+            yield shadow_float, float
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not yet assigned
+            yield functools.partial(setattr, cell, "cell_contents"), cell.cell_contents
+    yield functools.partial(setattr, function, "__defaults__"), function.__defaults__
 
 
 def _names(code: CodeType) -> set[str]:
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return set(code.co_names).union(*inner)
-
-
-def _cells(function: FunctionType) -> Iterator[tuple[Any, Any]]:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not yet assigned
-            yield cell, cell.cell_contents

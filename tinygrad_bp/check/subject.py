@@ -39,6 +39,7 @@ class Subject:
         self.unchanged: list[str] = []
         self.unknown_keys: set[str] = set()
         self.repeatable = True
+        self.too_large_for_scalars = False
 
     def build(self, point: Values) -> Any:
         values = self.start | point

@@ -1,6 +1,7 @@
 """From measurements to verdicts. A mistake is named only if it reproduces the user's numbers."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -73,6 +74,9 @@ class Judge:
     def backward_order(self, findings: Mapping[str, Finding]) -> list[str]:
         """The last layer first, and in a layer the matrix before its bias."""
         names = [name for name in self.subject.own if name in findings][::-1]
+        numbers = {name: [int(digits) for digits in re.findall(r"\d+", name)] for name in names}
+        if all(numbers.values()):  # the best guess, where there is no graph
+            names.sort(key=lambda n: (numbers[n], self.subject.own[n].squeeze().ndim), reverse=True)
         if not self.probes:
             return names
         faulty = any(finding.verdict != "ok" for finding in findings.values())
@@ -105,6 +109,8 @@ class Judge:
         after = self.subject.outcome(point, 1e-30)
         if any(norm(after[name] - value) > 1e-6 * norm(value) for name, value in point.items()):
             return f"The step ignores its rate, or has momentum or decay. {_USE_GRADIENTS}"
+        if any(pairs and _fits(pairs, _ratio(pairs)) for pairs in self.pairs.values()):
+            return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
         sizes = sizes[sizes > 0]
         if len(sizes) and np.mean(np.abs(sizes / np.median(sizes) - 1) < 0.01) > 0.6:

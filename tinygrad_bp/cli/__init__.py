@@ -10,6 +10,7 @@ import click
 from .common import say
 from .graph import graph
 from .predict import predict
+from .score import score
 from .train import train
 
 
@@ -41,3 +42,4 @@ def main() -> None:
 main.add_command(train)
 main.add_command(predict)
 main.add_command(graph)
+main.add_command(score)

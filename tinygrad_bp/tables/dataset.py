@@ -39,11 +39,11 @@ def prepare(
     task: str | None = None,
 ) -> Dataset:
     """Choose the columns and the task. Each decision goes into `table.notes`."""
-    ignored = _find_all(table, ignore)
+    ignored = find_all(table, ignore)
     others = [name for name in table.names if name not in ignored]
     asked = [target] if isinstance(target, str) else target
     targets = list(dict.fromkeys(map(table.find, asked))) or others[-1:]
-    named = _find_all(table, features)
+    named = find_all(table, features)
     if twice := [n for n in table.names if (n in targets) + (n in named) + (n in ignored) > 1]:
         raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
     candidates = named or [name for name in others if name not in targets]
@@ -95,7 +95,7 @@ def as_classes(values: np.ndarray) -> pd.Categorical:
     return classes.rename_categories([as_text(float(value)) for value in classes.categories])
 
 
-def _find_all(table: Table, names: Sequence[str]) -> list[str]:
+def find_all(table: Table, names: Sequence[str]) -> list[str]:
     """Each entry is one column's whole name, or else several names with commas between."""
     found: list[str] = []
     for entry in [names] if isinstance(names, str) else names:
@@ -175,7 +175,7 @@ def _unfit_inputs(inputs: dict[str, pd.Series], answers: pd.DataFrame) -> dict[s
     # A lone input is wanted even if it counts rows or tracks the target, as x does in y = 2x.
     numeric = [name for name in inputs if name not in unfit]
     for name in numeric if len(numeric) > 1 else []:
-        if not is_text(inputs[name]) and _is_id(name, inputs[name].to_numpy()):
+        if not is_text(inputs[name]) and is_id(name, inputs[name].to_numpy()):
             unfit[name] = "IDs"
         elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
             unfit[name] = "the target recoded"
@@ -199,7 +199,7 @@ def _uninformative(column: pd.Series) -> str | None:
     return f"over {MAX_CATEGORIES:,} categories" if len(counts) > MAX_CATEGORIES else None
 
 
-def _is_id(name: str, values: np.ndarray) -> bool:
+def is_id(name: str, values: np.ndarray) -> bool:
     values = values[~np.isnan(values)]
     if np.any(values % 1):
         return False

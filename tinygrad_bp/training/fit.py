@@ -14,6 +14,7 @@ from ..core.tensor import wrap
 from ..core.trees import leaves
 from ..nn import Module
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
+from .diagnosis import TrainingWarning, diagnose
 from .history import History
 from .metrics import named_metrics
 from .objectives import AnyLoss, SumOfSquares, Weights, run_once
@@ -78,6 +79,7 @@ def fit(
     stopping = None if patience is None else EarlyStopping(weights, patience)
     named = named_metrics(metrics, loss)
     steps = Steps(model, loss, optimizer, named, training, held_out, stopping, scheduler)
+    start = [p.value for p in optimizer.params]
 
     with (
         enable_grad(),
@@ -99,6 +101,9 @@ def fit(
             history.best_epoch = len(history.loss) - 1 - stopping.waited.item()
         if not all(np.isfinite(p.value).all() for p in optimizer.params):
             raise _diverged("a weight stopped being finite", len(history.loss), training)
+    history.diagnoses = diagnose(steps, history.loss, start, batch_size)
+    for diagnosis in history.diagnoses:
+        warnings.warn(diagnosis, TrainingWarning, stacklevel=2)
     return history
 
 

@@ -13,6 +13,7 @@ class History:
     metrics: dict[str, list[float]] = field(default_factory=dict)
     validation_metrics: dict[str, list[float]] = field(default_factory=dict)
     best_epoch: int | None = None  # with `patience`, the index of the epoch whose weights were kept
+    diagnoses: list[str] = field(default_factory=list)  # why the run learned nothing, if so
 
     def __repr__(self) -> str:
         last = f", last loss {self.loss[-1]:.4g}" if self.loss else ""

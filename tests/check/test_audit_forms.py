@@ -1,0 +1,274 @@
+"""The audit on the odder ways to keep weights and to step, and on what it cannot judge."""
+
+import copy
+import random
+from dataclasses import dataclass
+from math import exp
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tinygrad_bp as tb
+from models import hand_derived
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(6, 3)), RNG.random((6, 2))
+NET = {"W1": RNG.normal(size=(3, 4)), "W2": RNG.normal(size=(4, 4)), "W3": RNG.normal(size=(4, 2))}
+
+
+def loss(net):
+    return hand_derived.loss(net, X, Y)
+
+
+def gradients(net):
+    return hand_derived.gradients(net, X, Y)
+
+
+def step(net, lr):
+    hand_derived.exact_step(net, X, Y, lr)
+
+
+def verdicts(*args, **options):
+    return tb.audit(*args, **options).verdicts
+
+
+def squash(z):
+    return 1.0 / (1.0 + exp(-z))
+
+
+class Loops:
+    """One row at a time, in lists that the forward pass fills, with a constant 1 as the bias."""
+
+    def __init__(self, fault):
+        self.fault = fault
+        self.inputs, self.hidden, self.outputs = [1.0] * 4, [1.0] * 3, [1.0] * 2
+        self.w1 = [[random.Random(i).random()] * 3 for i in range(4)]
+        self.w2 = [[0.5, -0.5] for _ in range(3)]
+
+    def error(self):
+        self.inputs[:3] = X[0].tolist()
+        for below, w, above in (
+            (self.inputs, self.w1, self.hidden),
+            (self.hidden, self.w2, self.outputs),
+        ):
+            for j in range(len(above)):
+                above[j] = squash(sum(below[i] * w[i][j] for i in range(len(below))))
+        return sum(0.5 * (y - p) ** 2 for p, y in zip(self.outputs, Y[0], strict=True))
+
+    def learn(self, lr):
+        self.error()
+        print("learning")
+        deltas = [(y - p) * p * (1 - p) for p, y in zip(self.outputs, Y[0], strict=True)]
+        for j, h in enumerate(self.hidden):
+            total = 0.0
+            for k, delta in enumerate(deltas):
+                old = self.w2[j][k]
+                self.w2[j][k] += lr * delta * h
+                total += delta * (self.w2[j][k] if self.fault == "update-order" else old)
+            total *= {"zero": 0, "missing-derivative": 1}.get(self.fault, h * (1 - h))
+            for i, x in enumerate(self.inputs):
+                self.w1[i][j] += lr * total * x
+
+
+@pytest.mark.parametrize("fault", ["ok", "zero", "update-order", "missing-derivative"])
+def test_loops_over_lists(fault, capsys):
+    assert verdicts(Loops(fault), Loops.error, Loops.learn) == {"w1": fault, "w2": "ok"}
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("matrix", [np.array, np.asmatrix])
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_columns_and_an_error_passed_back_without_its_slope(matrix):
+    net = SimpleNamespace(wih=matrix(NET["W1"].T), who=matrix(NET["W3"].T))
+    net.f = lambda z: scipy.special.expit(z)
+
+    def forward(net):
+        hidden = net.f(net.wih @ X.T)
+        return hidden, net.f(net.who @ hidden)
+
+    def train(net, lr):
+        hidden, output = map(np.asarray, forward(net))
+        error = Y.T - output
+        back = np.asarray(net.who.T @ error)
+        net.who += lr * (error * output * (1 - output)) @ hidden.T
+        net.wih += lr * (back * hidden * (1 - hidden)) @ X
+
+    found = verdicts(net, lambda net: np.power(forward(net)[1] - Y.T, 2).mean(), train)
+    assert found == {"who": "ok", "wih": "missing-derivative"}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_lone_numbers_are_weights_only_if_the_step_moves_them(sign):
+    @dataclass(slots=True)
+    class Line:
+        w: np.ndarray
+        b: float = 0
+        penalty: float = 0.1
+        steps: int = 0
+
+    def descend(net, lr):
+        error = X @ net.w + net.b - Y[:, 0]
+        net.w = net.w - lr * 2 * (X.T @ error + net.penalty * net.w)
+        net.b -= sign * lr * 2 * error.sum()
+        net.steps += 1
+
+    def cost(net):
+        return ((X @ net.w + net.b - Y[:, 0]) ** 2).sum() + net.penalty * (net.w**2).sum()
+
+    assert verdicts(Line(np.zeros(3)), cost, descend) == {
+        "w": "ok",
+        "b": "ok" if sign > 0 else "sign",
+    }
+
+
+@pytest.mark.parametrize("fault", ["ok", "missing-derivative"])
+def test_float32_throughout(fault):
+    rule = hand_derived.exact_step if fault == "ok" else hand_derived.published_score_step
+    x, y = X.astype("f4"), Y.astype("f4")
+
+    def single(net):
+        return {name: w.astype(np.float32) for name, w in net.items()}
+
+    def descend(net, lr):
+        net.update(single(net))
+        rule(net, x, y, lr)
+
+    found = verdicts(single(NET), lambda net: hand_derived.loss(single(net), x, y), descend)
+    assert found == {"W1": "ok", "W2": "ok", "W3": fault}
+
+
+def test_stored_data_is_zero_until_the_weights_are_listed():
+    net = {**NET, "x": X, "unused": np.ones(3)}
+    code = {
+        "loss": lambda net: hand_derived.loss(net, net["x"], Y),
+        "step": lambda net, lr: hand_derived.exact_step(net, net["x"], Y, lr),
+    }
+    report = tb.audit(net, **code)
+    assert report.verdicts == dict.fromkeys(NET, "ok") | {"x": "zero"} and "weights=" in str(report)
+    for listed in (list(NET), list(NET.values())):
+        assert verdicts(net, **code, weights=listed) == dict.fromkeys(NET, "ok")
+
+
+def test_aliases_and_views_stay_tied():
+    flat = np.concatenate([w.ravel() for w in NET.values()])
+    net = {"flat": flat, "again": [flat], "W1": flat[:12].reshape(3, 4)}
+    net |= {"W2": flat[12:28].reshape(4, 4).T, "W3": flat[28:].reshape(4, 2)}
+    report = tb.audit(net, loss, step)
+    assert report.verdicts == {"flat": "ok"} and report.method == "autograd"
+
+
+@pytest.mark.parametrize("prefix", ["", "d", "params."])
+def test_the_gradients_form(prefix):
+    net = SimpleNamespace(params=NET, velocity=copy.deepcopy(NET), xp=np)
+
+    def spoiled(net):
+        found = gradients(net.params)
+        return {f"{prefix}W3": found["W3"], f"{prefix}W2": found["W2"].T}
+
+    report = tb.audit(net, lambda net: loss(net.params), gradients=spoiled)
+    assert report.verdicts == {
+        "params['W3']": "ok",
+        "params['W2']": "wrong",
+        "params['W1']": "zero",
+    }
+    assert "transposed" in report.reasons["params['W2']"]
+
+
+def test_a_gradient_of_the_wrong_shape():
+    report = tb.audit(NET, loss, gradients=lambda net: {n: g.T for n, g in gradients(net).items()})
+    assert set(report.verdicts.values()) == {"wrong"} and "transposed" in report.reasons["W1"]
+
+
+def updating(change):
+    def descend(net, lr):
+        for name, gradient in gradients(net).items():
+            net[name] -= change(net[name], gradient, lr)
+
+    return descend
+
+
+def row_by_row(net, lr):
+    for row in range(len(X)):
+        hand_derived.exact_step(net, X[[row]], Y[[row]], lr)
+
+
+@pytest.mark.parametrize(
+    "descend",
+    [
+        row_by_row,
+        updating(lambda w, g, lr: 0.1 * g),
+        updating(lambda w, g, lr: lr * g / (abs(g) + 1e-8)),
+        updating(lambda w, g, lr: lr * (g + 0.01 * w)),
+        updating(lambda w, g, lr: lr * (1 + lr) * g),
+    ],
+)
+def test_a_step_that_is_not_plain_descent_is_not_accused(descend):
+    report = tb.audit(NET, loss, descend)
+    assert set(report.verdicts.values()) == {"inconclusive"}, report
+    assert not report.ok and report.first_fault is None
+
+
+def test_a_forgotten_penalty():
+    report = tb.audit(NET, lambda net: loss(net) + 0.1 * (net["W2"] ** 2).sum(), step)
+    assert report.faults == ["W2"] and "penalty" in str(report)
+
+
+def test_gradients_that_are_never_cleared_get_a_remark():
+    def descend(net, lr):
+        for name, gradient in gradients(net).items():
+            net["sums"][name] += gradient
+            net[name] -= lr * net["sums"][name]
+
+    assert "cleared" in str(
+        tb.audit(NET | {"sums": {n: 0 * w for n, w in NET.items()}}, loss, descend)
+    )
+    assert "cleared" not in str(tb.audit(NET, loss, step))
+
+
+@pytest.mark.parametrize("source", ["global", "own", "outside"])
+def test_dropout(source):
+    def dropped(net):
+        rng = {"global": np.random, "own": net["rng"], "outside": RNG}[source]
+        return X * (rng.random(X.shape) < 0.5)
+
+    found = verdicts(
+        NET | {"rng": np.random.default_rng(1)},
+        lambda net: hand_derived.loss(net, dropped(net), Y),
+        lambda net, lr: hand_derived.exact_step(net, dropped(net), Y, lr),
+    )
+    assert found == dict.fromkeys(NET, "inconclusive" if source == "outside" else "ok")
+
+
+def test_a_graph_that_is_cut_is_not_trusted():
+    def cut(net):
+        total = loss(net)
+        return total / 2 + total.item() / 2
+
+    report = tb.audit(NET, cut, step)
+    assert report.ok and report.method == "finite differences" and "convention" not in str(report)
+
+
+def test_a_step_on_the_original_is_refused_and_undone():
+    net = copy.deepcopy(NET)
+    with pytest.raises(ValueError, match="original network"):
+        tb.audit(net, loss, lambda _, lr: step(net, lr))
+    assert all(np.array_equal(net[name], NET[name]) for name in NET)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"loss": loss}, TypeError, "either step"),
+        ({"loss": lambda _: loss(NET), "step": step}, ValueError, "depends on no"),
+        ({"loss": lambda net: net["W1"], "step": step}, TypeError, "one number"),
+        ({"loss": loss, "step": step, "weights": ["W9"]}, ValueError, "W9"),
+        ({"loss": loss, "gradients": lambda net: {"first": X}}, ValueError, "name no weight"),
+        ({"loss": loss, "gradients": lambda net: [X]}, TypeError, "dict"),
+        ({"loss": loss, "step": lambda net, lr: net["typo"]}, KeyError, "typo"),
+    ],
+)
+def test_misuse_is_named(options, error, words):
+    with pytest.raises(error, match=words):
+        tb.audit(NET, **options)

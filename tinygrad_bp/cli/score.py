@@ -1,0 +1,90 @@
+"""`tinygrad-bp score`: weigh a table's indicators, and give each row a score and a grade."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import FILE, reading_options, say, say_table
+
+
+@click.command()
+@click.argument("table", type=FILE)
+@click.option("--features", multiple=True, metavar="A,B", help="[default: the numeric columns]")
+@click.option("--ignore", multiple=True, metavar="COL", help="Leave a column out.")
+@click.option("--cost", multiple=True, metavar="A,B", help="Columns in which less is better.")
+@click.option(
+    "--method",
+    type=click.Choice(["mean", "product", "entropy", "deviation"]),
+    default="mean",
+    help="Entropy or maximising-deviation weights, or a blend of the two. [default: mean]",
+)
+@click.option("--raw", is_flag=True, help="Do not scale each indicator to run from 0 to 1.")
+@click.option("--bands", metavar="CUTS", help="Cuts between grades. [default: 0.2,0.4,0.6,0.7]")
+@click.option("--out", type=FILE, help="A .xlsx, .csv or .tsv file. [default: ./NAME-scored.xlsx]")
+@reading_options
+def score(
+    table: Path,
+    features: tuple[str, ...],
+    ignore: tuple[str, ...],
+    cost: tuple[str, ...],
+    method: str,
+    raw: bool,
+    bands: str | None,
+    out: Path | None,
+    reading: dict[str, Any],
+) -> None:
+    """Combine the indicators in TABLE into a score and a grade for each row."""
+    import numpy as np
+    import pandas as pd
+
+    from ..tables.dataset import find_all
+    from ..tables.indicators import read_indicators
+    from ..tables.read import open_table
+    from ..tables.text import listed
+    from ..tables.weighting import composite_scores
+    from ..tables.write import check_table_path, write_table, write_workbook
+    from ..training.metrics import CUTS, parse_cuts
+
+    cuts = parse_cuts(bands or CUTS)
+    if out is None:
+        out = Path(f"{table.stem}-scored.xlsx")
+        if out.exists():
+            raise ValueError(f"{out} exists already; name it in --out to replace it")
+    workbook = check_table_path(out) == ".xlsx"
+    if out.exists() and table.exists() and out.samefile(table):
+        raise ValueError(f"--out would overwrite the table {table}; choose another name")
+    rows = open_table(table, **reading)
+    indicators = read_indicators(rows, features, ignore)
+    names, costs = list(indicators.columns), find_all(rows, cost)
+    if strays := [name for name in costs if name not in names]:
+        raise ValueError(f"--cost names {listed(strays)}, but the indicators are {listed(names)}")
+    result = composite_scores(indicators, map(names.index, costs), method, raw, cuts)
+
+    added = pd.DataFrame({"score": result.scores, "grade": result.grades})
+    if raw and not bands:
+        added = added[["score"]]
+        rows.note("Gave no grades, since raw scores need not lie between 0 and 1; give --bands.")
+    weights = pd.DataFrame(
+        {
+            "indicator": names,
+            "better": ["less" if name in costs else "more" for name in names],
+            "entropy": result.entropy,
+            "deviation": result.deviation,
+            "weight": result.weights,
+        }
+    )
+    scored = rows.beside(added, typed=workbook)
+    if workbook:
+        write_workbook({"scores": scored, "weights": weights}, out)
+    else:
+        write_table(scored, out)
+
+    for note in rows.notes:
+        say(note, err=True)
+    lines = [[name, better, *(f"{w:.4f}" for w in ws)] for name, better, *ws in weights.to_numpy()]
+    say_table([list(weights.columns), *lines])
+    if "grade" in added:
+        counts = np.bincount(result.grades, minlength=len(cuts) + 2)[1:]
+        say("Rows by grade: " + ", ".join(f"{n} in {i}" for i, n in enumerate(counts, start=1)))
+    say(f"Saved {out}", err=True)
