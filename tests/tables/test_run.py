@@ -112,10 +112,13 @@ def test_a_class_that_training_never_met_counts_as_wrong():
     assert [row[0] for row in run.class_tables()[0]] == ["y", "down", "up", "flat"]
 
 
-def test_columns_with_no_header_are_matched_by_place():
+def test_columns_with_no_header_are_matched_by_place(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 2))
     predictor = tb.train_table(np.c_[x @ [1, -1], x], "1", **QUICK).predictor
     assert predictor.predict(x).equals(predictor.predict(np.c_[np.zeros(60), x]))
-    with pytest.raises(ValueError, match="no header and 1 column"):
+    with pytest.raises(ValueError, match="no header and 1 filled column"):
         predictor.predict(x[:, :1])
+    (tmp_path / "t.csv").write_text("0.5,,0.25")  # the target and one input, not two inputs
+    with pytest.raises(ValueError, match="no header and 2 filled columns"):
+        predictor.predict(tmp_path / "t.csv")

@@ -113,14 +113,15 @@ def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid
 
 def _sniff(lines: list[str]) -> str:
     """The separator, from a sample without the marks that are plainly inside cells."""
-    top = "".join(line[:5_000].rstrip("\n") + "\n" for line in lines[:100])
+    top = "".join(lines[:100])[:1_000_000]
     top = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", printable(top).replace("\u3000", " "))
     sample = []
     for line in filter(re.compile(r"\w").search, top.split("\n")):
         line = re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line.strip(" ")))
         pointed, count = re.subn(r"(?<![^\s;])(-?\d+),(\d+)(?![^\s;])", r"\1.\2", line)
         sample.append(pointed if count > 1 else line)
-    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=list(SEPARATORS.values()))
+    text = "\n".join(line[:400] for line in sample)
+    dialect = clevercsv.Detector().detect(text, delimiters=list(SEPARATORS.values()))
     if dialect is None and sample:
         raise ValueError("cannot tell what separates its columns; give the --separator")
     names = {mark: name for name, mark in SEPARATORS.items()}

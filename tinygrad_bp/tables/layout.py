@@ -19,6 +19,7 @@ _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "合计",
 class Layout:
     cells: pd.DataFrame  # the data rows, indexed by their numbers in the file
     named: bool
+    holes: bool  # empty columns were skipped before the last filled one
     notes: list[str]
 
 
@@ -62,7 +63,7 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     labels = distinct_names([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
     data = {label: grid.cells[:, c][body] for label, c in zip(labels, columns, strict=True)}
     cells = pd.DataFrame(data, index=grid.rows[body], dtype=object, copy=False)
-    return Layout(cells, head is not None, notes)
+    return Layout(cells, head is not None, bool(columns[-1] >= len(columns)), notes)
 
 
 def _filled(cells: np.ndarray) -> np.ndarray:

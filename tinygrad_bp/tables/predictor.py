@@ -103,13 +103,13 @@ class Predictor:
         targets = {target.name for target in self.targets}
         orders = [self.columns, [name for name in self.columns if name not in targets]]
         orders.append([name for name in self.columns if name in wanted])
-        for order in orders:
+        for order in orders[:1] if table.holes else orders:
             if len(order) == len(table.names) and set(wanted) <= set(order):
                 table.note(f"Took the columns to be {listed(order, 12)}.")
                 return dict(zip(order, table.names, strict=True))
         raise ValueError(
-            f"{table.source} has no header and {counted(len(table.names), 'column')}, but the "
-            f"model needs {len(wanted)} of its training table's {len(self.columns)}: "
+            f"{table.source} has no header and {counted(len(table.names), 'filled column')}, but "
+            f"the model needs {len(wanted)} of its training table's {len(self.columns)}: "
             f"{listed(wanted)}"
         )
 

@@ -59,7 +59,9 @@ def open_table(
     rows, columns = layout.cells.shape
     read = f"Read {path.name} ({grid.form}): {counted(rows, 'row')}, {counted(columns, 'column')}."
     notes = [read, *layout.notes]
-    table = Table(layout.cells, path.name, layout.named, notes, decimal, grid.separator)
+    table = Table(
+        layout.cells, path.name, layout.named, notes, decimal, grid.separator, layout.holes
+    )
     for name, values in (missing or {}).items():
         table.mark_missing(name, values)
     return table
@@ -73,6 +75,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     decimal: str | None = None
     separator: str | None = None
+    holes: bool = False  # empty columns were skipped, so the others' places are in doubt
     missing: dict[str, list[Any]] = field(default_factory=dict)
     _parsed: dict[str, Parsed] = field(default_factory=dict, repr=False)
 
