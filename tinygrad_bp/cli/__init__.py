@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from .common import say
+from .export import export
 from .graph import graph
 from .predict import predict
 from .score import score
@@ -43,3 +44,4 @@ main.add_command(train)
 main.add_command(predict)
 main.add_command(graph)
 main.add_command(score)
+main.add_command(export)

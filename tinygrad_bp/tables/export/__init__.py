@@ -1,0 +1,39 @@
+"""A predictor in forms that run without this package: ONNX, a workbook, or equations."""
+
+import importlib
+import os
+from pathlib import Path
+
+from ...files import replacing
+from ..predictor import Predictor
+from .steps import network_steps
+
+# Each suffix's module, which is loaded only if it is needed.
+_WRITERS = {".onnx": "onnx_file", ".xlsx": "workbook", ".md": "equations"}
+
+
+def export_predictor(
+    predictor: Predictor, path: str | os.PathLike[str], force: bool = False
+) -> None:
+    """Write a predictor, with its whole encoding, in the format that the suffix names.
+
+    Without `force`, only an earlier export is overwritten: an .xlsx file may well be the table.
+    """
+    path = Path(path)
+    name = _WRITERS.get(path.suffix.lower())
+    if name is None:
+        raise ValueError(f"cannot export to {path}: use .onnx, .xlsx or .md")
+    try:
+        writer = importlib.import_module(f".{name}", __name__)
+    except ModuleNotFoundError as error:
+        if error.name != "onnx":
+            raise
+        raise ValueError("ONNX export needs an extra: pip install 'tinygrad-bp[onnx]'") from error
+    if not force and path.is_file() and (old := path.read_bytes()) and not writer.wrote(old):
+        raise FileExistsError(
+            f"{path} exists, and is not an export as it was written; choose another --out, "
+            "or give --force to overwrite it"
+        )
+    content = writer.render(predictor, network_steps(predictor))
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

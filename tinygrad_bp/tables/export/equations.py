@@ -1,0 +1,147 @@
+"""A predictor as Markdown: a table of its symbols, then equations that also run as Python."""
+
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..encoding import Categorical, Numeric
+from ..predictor import Predictor
+from ..text import as_text, counted
+from .columns import PRODUCER, gap_numbers, outputs_by_target, training_range
+from .formulas import Call, Dense, Reduce, Step, check_size, number, spell
+
+_WIDTH = 96
+
+
+def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
+    check_size(steps, "Markdown")
+    widths = [step.width for step in steps if not isinstance(step.formula, Call | Reduce)]
+    equations = [f"{_element(s, k)} = {_formula(s, k)}" for s in steps[1:] for k in range(s.width)]
+    if any("sigmoid(" in line for line in equations):
+        equations.insert(0, "def sigmoid(z): return (1 + tanh(z / 2)) / 2  # 1 / (1 + exp(-z))")
+    parts = [
+        f"# Equations for {', '.join(_literal(target.name) for target in predictor.targets)}",
+        f"The network's layers have {', '.join(map(str, widths))} units. It takes "
+        f"{counted(len(predictor.inputs), 'column')}. Every number is given in full, and the "
+        "blocks run in order as Python, after `from math import *`.",
+        "## Inputs",
+        *_inputs(predictor),
+        "## Network",
+        _block(equations),
+        "## Prediction",
+        *_answers(predictor, steps[-1]),
+    ]
+    return _signed_off("".join(f"{part}\n\n" for part in parts).encode(errors="replace"))
+
+
+def wrote(content: bytes) -> bool:
+    return content == _signed_off(content.rpartition(b"<!--")[0])
+
+
+def _signed_off(text: bytes) -> bytes:
+    """The text with a last line, unseen when rendered, that an edit would no longer match."""
+    return text + f"<!-- {PRODUCER} {zlib.crc32(text):08x} -->\n".encode()
+
+
+def _inputs(predictor: Predictor) -> Iterator[str]:
+    units = [(column, k) for column in predictor.inputs for k in range(len(column.units))]
+    numbers, labels, scaling = [], [], []
+    for place, (column, k) in enumerate(units, start=1):
+        if isinstance(column, Categorical):
+            labels.append([f"`x_{place}`", _literal(column.name), _literal(column.labels[k])])
+            continue
+        name = _literal(column.name) + ", in days since 1970-01-01" * column.date
+        marks = "".join(f", also in place of {number(m)}" for m in gap_numbers(predictor, column))
+        numbers.append([f"`u_{place}`", name, training_range(column), number(column.fill) + marks])
+        shift = _signed(-column.mean)
+        scaling.append(f"x_{place} = (u_{place} {shift}) / {number(column.scale)}")
+    if labels:
+        yield (
+            "Each of these is 1 if its column holds its label, in any letter case, and otherwise "
+            "0. So a gap or a new label leaves all of that column's at 0."
+        )
+        yield _table(["Symbol", "Column", "Label"], labels)
+    if numbers:
+        yield "These are in the table's own units. Outside its range, a prediction is a guess."
+        yield _table(["Symbol", "Column", "Training range", "Value for a gap"], numbers)
+        yield _block(scaling)
+
+
+def _answers(predictor: Predictor, last: Step) -> Iterator[str]:
+    rows, lines = [], []
+    for k, (target, places) in enumerate(outputs_by_target(predictor), start=1):
+        name, outputs = _literal(target.name), [_element(last, place) for place in places]
+        if isinstance(target, Numeric):
+            rows.append([f"`y_{k}`", name])
+            lines.append(f"y_{k} = {number(target.scale)} * {outputs[0]} {_signed(target.mean)}")
+            if predictor.bands:
+                rows.append([f"`grade_{k}`", f"the grade of {name}"])
+                passed = (f"(y_{k} >= {number(cut)})" for cut in predictor.bands)
+                lines.append(f"grade_{k} = 1 + {' + '.join(passed)}")
+            continue
+        odds = [f"exp({output} - top_{k})" for output in outputs]
+        lines.append(f"top_{k} = max({_folded([f'{output},' for output in outputs])[:-1]})")
+        lines.append(f"total_{k} = {_sum([f'+ {term}' for term in odds])}")
+        for place, label, term in zip(places, target.labels, odds, strict=True):
+            rows.append([f"`p_{place + 1}`", f"the probability that {name} is {_literal(label)}"])
+            lines.append(f"p_{place + 1} = {term} / total_{k}")
+    yield _block(lines)
+    yield _table(["Symbol", "Meaning"], rows)
+    if predictor.task == "classification":
+        yield "The predicted class is the most probable one."
+
+
+def _element(step: Step, place: int) -> str:
+    return f"{step.name}_{place + 1}"
+
+
+def _formula(step: Step, place: int) -> str:
+    match step.formula:
+        case Dense(source, weight, bias):
+            row = enumerate(weight[place])
+            products = [f"{_signed(w)} * {_element(source, k)}" for k, w in row if w]
+            return _sum([_signed(bias[place]), *products])
+        case Reduce(name, source):
+            return f"{name}([{_folded([f'{_element(source, k)},' for k in range(source.width)])}])"
+    assert isinstance(step.formula, Call)
+    return spell(step.formula, place, "text", _element)
+
+
+def _signed(value: float) -> str:
+    return f"{'-' if value < 0 else '+'} {number(abs(value))}"
+
+
+def _sum(terms: list[str]) -> str:
+    """Terms that each start with their sign, in brackets if they take several lines."""
+    # Python's compiler recurses once for each term, so a long sum goes in groups.
+    if len(terms) > 500:
+        terms = [f"+ ({_sum(terms[k : k + 500])})" for k in range(0, len(terms), 500)]
+    text = _folded([terms[0].removeprefix("+ ").replace("- ", "-", terms[0][0] == "-"), *terms[1:]])
+    return f"({text})" if "\n" in text else text
+
+
+def _folded(words: Iterable[str]) -> str:
+    lines = [""]
+    for word in words:
+        if lines[-1] and len(lines[-1]) + len(word) > _WIDTH - 12:
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return "\n".join(lines).lstrip()
+
+
+def _block(lines: Iterable[str]) -> str:
+    return "\n".join(["```python", *lines, "```"])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    # A table's row is split at bars even within code, unless they are escaped.
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *cells])
+
+
+def _literal(text: str) -> str:
+    """A user's text as a code span, where nothing is markup, a link or mathematics."""
+    text = as_text(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " * ("`" in text or not text)
+    return f"{fence}{pad}{text}{pad}{fence}"

@@ -1,0 +1,175 @@
+"""A predictor as an ONNX graph in float64, for any number of rows."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ..encoding import Categorical, Numeric
+from ..predictor import Predictor
+from ..text import key
+from .columns import PRODUCER, answer_name, class_values, gap_numbers, outputs_by_target
+from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
+
+# Newer opsets lose float64 kernels in onnxruntime, or are refused by it.
+_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
+_DOUBLE, _INT, _BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+
+    def __call__(self, op: str, *args: Any, **attributes: Any) -> str:
+        """Add a node, and return its result's name. Any argument but a name is a constant."""
+        names = [arg if isinstance(arg, str) else self._constant(arg) for arg in args]
+        result = f"{op}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [result], result, **attributes))
+        return result
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def input(self, name: str, kind: int, width: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+        return name
+
+    def output(self, name: str, value: str, kind: int, *width: int) -> None:
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *width]))
+
+    def count(self, tests: str) -> str:
+        """How many of each row's tests hold."""
+        return self("ReduceSum", self("Cast", tests, to=_DOUBLE), [1], keepdims=0)
+
+
+def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
+    graph = _Graph()
+    numeric = [column for column in predictor.inputs if isinstance(column, Numeric)]
+    text = [column for column in predictor.inputs if isinstance(column, Categorical)]
+    parts = [_scaled(graph, numeric, predictor)] if numeric else []
+    if text:
+        cells = graph.input("text", TensorProto.STRING, len(text))
+        parts += [
+            _one_hot(graph, graph("Gather", cells, [k], axis=1), c) for k, c in enumerate(text)
+        ]
+    encoded, doubts = zip(*parts, strict=True)
+    x = graph("Concat", *encoded, axis=1)
+    if numeric and text:  # back into the network's order
+        places = {column.name: place for place, column in enumerate(predictor.inputs)}
+        owners = [places[c.name] for c in numeric] + [
+            places[c.name] for c in text for _ in c.labels
+        ]
+        x = graph("Gather", x, np.argsort(owners, kind="stable"), axis=1)
+    _answers(graph, _network(graph, steps, x), predictor)
+    flagged = graph("Greater", graph.count(graph("Concat", *doubts, axis=1)), 0.0)
+    graph.output("warning", flagged, _BOOL)
+
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "predictor", graph.inputs, graph.outputs, graph.constants),
+        opset_imports=[
+            helper.make_opsetid(domain, version)
+            for domain, version in _OPSETS.items()
+            if any(node.domain == domain for node in graph.nodes)
+        ],
+        ir_version=_IR_VERSION,
+        producer_name=PRODUCER,
+    )
+    facts = {
+        "numbers": [column.name for column in numeric],
+        "text": [column.name for column in text],
+        "dates": [column.name for column in numeric if column.date],
+        "targets": [target.name for target in predictor.targets],
+        "classes": {t.name: t.labels for t in predictor.targets if isinstance(t, Categorical)},
+    }
+    helper.set_model_props(model, {name: json.dumps(fact) for name, fact in facts.items()})
+    onnx.checker.check_model(model, full_check=True)
+    return model.SerializeToString()
+
+
+def wrote(content: bytes) -> bool:
+    return PRODUCER.encode() in content[:32]  # the producer's name follows the version
+
+
+def _scaled(graph: _Graph, columns: Sequence[Numeric], predictor: Predictor) -> tuple[str, str]:
+    """The scaled numbers, and which of them are gaps or outside the training range."""
+    mean, scale, fill, low, high = np.array(
+        [(c.mean, c.scale, c.fill, c.low, c.high) for c in columns], float
+    ).T
+    values = graph.input("numbers", _DOUBLE, len(columns))
+    gap = graph("Not", graph("Equal", values, values))
+    marks = [gap_numbers(predictor, column) for column in columns]
+    for k in range(max(map(len, marks))):
+        row = [own[k] if k < len(own) else np.nan for own in marks]
+        gap = graph("Or", gap, graph("Equal", values, row))
+    outside = graph("Or", graph("Less", values, low), graph("Greater", values, high))
+    filled = graph("Where", gap, fill, values)
+    return graph("Div", graph("Sub", filled, mean), scale), graph("Or", gap, outside)
+
+
+def _one_hot(graph: _Graph, cells: str, column: Categorical) -> tuple[str, str]:
+    """A text column's ones and zeros, and whether its label is unknown."""
+    # ONNX cannot fold case without a system locale, so each label's usual spellings are listed.
+    codes = {
+        spelling: code
+        for code, label in enumerate(column.labels)
+        for spelling in (label, key(label), label.lower(), label.upper(), label.title())
+        if key(spelling) == key(label)
+    }
+    table = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
+    code = graph("LabelEncoder", cells, domain="ai.onnx.ml", default_int64=-1, **table)
+    hot = graph("Equal", code, np.arange(len(column.labels), dtype=np.int64))
+    return graph("Cast", hot, to=_DOUBLE), graph("Less", code, 0)
+
+
+def _network(graph: _Graph, steps: Sequence[Step], x: str) -> str:
+    values = {steps[0]: x}
+
+    def value(term: Term) -> Any:
+        if not isinstance(term, Call):
+            return values[term] if isinstance(term, Step) else term
+        op, args = SPELLINGS[term.name].onnx, [value(arg) for arg in term.args]
+        if op == "Where":
+            args[0] = graph("Cast", args[0], to=_BOOL)
+        result = graph(op, *args)
+        return graph("Cast", result, to=_DOUBLE) if op.startswith(("Less", "Greater")) else result
+
+    for step in steps[1:]:
+        match step.formula:
+            case Dense(source, weight, bias):
+                values[step] = graph("Gemm", values[source], weight, bias, transB=1)
+            case Reduce("sum", source):
+                values[step] = graph("ReduceSum", values[source], [1])
+            case Reduce("max", source):
+                values[step] = graph("ReduceMax", values[source], axes=[1])
+            case Call() as call:
+                values[step] = graph("Expand", value(call), [1, step.width])
+    return values[steps[-1]]
+
+
+def _answers(graph: _Graph, outputs: str, predictor: Predictor) -> None:
+    for target, places in outputs_by_target(predictor):
+        prediction = answer_name(predictor, "prediction", target)
+        if isinstance(target, Categorical):
+            logits = graph("Gather", outputs, list(places), axis=1)
+            labels = class_values(target)
+            label = graph("Gather", labels, graph("ArgMax", logits, axis=1, keepdims=0))
+            graph.output(prediction, label, helper.np_dtype_to_tensor_dtype(labels.dtype))
+            name = answer_name(predictor, "probabilities", target)
+            graph.output(name, graph("Softmax", logits, axis=1), _DOUBLE, len(places))
+            continue
+        scaled = graph("Gather", outputs, places[0], axis=1)
+        amount = graph("Add", graph("Mul", scaled, float(target.scale)), float(target.mean))
+        graph.output(prediction, amount, _DOUBLE)
+        if predictor.bands:
+            passed = graph("GreaterOrEqual", graph("Unsqueeze", amount, [1]), predictor.bands)
+            grade = graph("Cast", graph("Add", graph.count(passed), 1.0), to=_INT)
+            graph.output(answer_name(predictor, "grade", target), grade, _INT)
