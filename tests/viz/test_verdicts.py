@@ -37,6 +37,8 @@ def test_each_weight_shows_its_verdict(rule, verdicts, first):
     assert [node.shape["stroke"] == VERMILION for node in weights] == [v != "ok" for v in verdicts]
     assert first_fault(picture) == first
     assert picture.titles("op").count("matmul") == 3
+    assert picture.titles("op").count("1 / (1 + exp(−z))") == 3
+    assert picture.node("loss").texts == ["loss", "sum(z ** 2) / 2"]
     assert all(reason in " ".join(picture.texts) for reason in report.reasons.values())
 
 
@@ -63,3 +65,19 @@ def test_folding_keeps_the_faults_and_counts_the_rest():
     picture = Picture(tb.draw(report, max_nodes=40))
     assert first_fault(picture) == ["w250"]
     assert f"{499 - len(picture.titles('parameter'))} ok, 1 inconclusive" in picture.texts
+
+
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        (lambda z: (-z) ** 2, "(−z) ** 2"),
+        (lambda z: -(z**2), "−(z ** 2)"),
+        (lambda z: 3 * (1 - z.tanh()), "3 × (1 − tanh(z))"),
+        (lambda z: np.maximum(z + 1, 0), "maximum(z + 1, 0)"),
+        (lambda z: (z.exp() + 1).log() / 2, "log(exp(z) + 1) / 2"),
+    ],
+)
+def test_a_run_of_steps_reads_as_the_formula_that_it_computes(function, formula):
+    loss = function(tb.Tensor(1.0, requires_grad=True, name="w"))
+    report = AuditReport({"w": "ok"}, {"w": ""}, [], "autograd", loss)
+    assert Picture(tb.draw(report)).node("loss").texts == ["loss", formula]

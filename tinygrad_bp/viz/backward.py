@@ -61,9 +61,9 @@ class BackwardPicture(GraphPicture):
     def caption(self) -> str:
         swatches = "".join(cell(bgcolor=_colour(i / 15), width=8) for i in range(16))
         row = [
-            cell(text(f"largest |gradient|   1e{self._low} ", 10, GREY)),
+            cell(text(f"max |grad|   {_power_of_ten(self._low)} ", 10, GREY)),
             swatches,
-            cell(text(f" 1e{self._high}" if self._high else " 1", 10, GREY)),
+            cell(text(f" {_power_of_ten(self._high)}", 10, GREY)),
         ]
         return f"<{table(cell(height=10), ''.join(row), padding=0)}>"
 
@@ -97,6 +97,10 @@ def _gradients(root: Tensor, wanted: set[Node]) -> dict[Node, np.ndarray]:
         )
     found = backpropagate(root.node, np.ones(root.shape, root.dtype), wanted=wanted)
     return {node: np.asarray(gradient) for node, gradient in found.items()}
+
+
+def _power_of_ten(exponent: int) -> str:
+    return f"1e{exponent}" if abs(exponent) > 3 else f"{10**exponent:g}"
 
 
 def _colour(share: float) -> str:

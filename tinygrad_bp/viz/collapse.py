@@ -69,7 +69,7 @@ def _close_modules(outline: Outline, depth: int) -> list[Step]:
         within, name = parts[-1].within[:depth], outline.module_name(parts[-1].within[: depth + 1])
         whole = Step("module", called(call), [], [], within, parts[-1].name, name, tuple(parts))
         merged.append(whole)
-    return _substitute(outline.steps, merged)
+    return substitute(outline.steps, merged)
 
 
 def _fold(steps: list[Step], most: int, keep: list[Node]) -> list[Step]:
@@ -101,14 +101,14 @@ def _fold(steps: list[Step], most: int, keep: list[Node]) -> list[Step]:
         for run in [rest, *runs]
         if len(run) > 1
     ]
-    folded = _substitute(steps, folds)
+    folded = substitute(steps, folds)
     for step in folded:
         if len(step.sources) > 3:  # such as a stack of everything in a fold
             step.sources = list(dict.fromkeys(step.sources))
     return folded
 
 
-def _substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
+def substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
     """A copy of the graph, with each merged step in place of its parts."""
     home = {part: whole for whole in merged for part in whole.parts}
     copies = {step: replace(step) for step in steps if step not in home}

@@ -21,7 +21,7 @@ _LOOKS: dict[Kind, Look] = {
     "fold": {"style": "filled,rounded,dashed", "fillcolor": "#eef1f4", "color": GREY},
 }
 # Where the order of two arguments matters and their shapes do not tell it.
-_SYMBOLS = {"subtract": "−", "divide": "/", "power": "**"}
+ORDERED = {"subtract": "−", "divide": "/", "power": "**"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_ROW = 11  # a longer chain runs down the page instead
 
@@ -80,9 +80,9 @@ class GraphPicture:
         lines = [text(step.name, 13, bold=True)] if step.name else []
         if not (step.name and step.is_leaf):
             lines.append(_heading(step.module_name, step.title, 12, INK))
-        if _is_ordered(step):
-            first, second = (s.name or s.title.partition("(")[0] for s in step.sources)
-            lines.append(text(f"{first} {_SYMBOLS[step.title]} {second}", 10))
+        if _is_ordered(step) and any(source.name for source in step.sources):
+            words = (source.name or "·" for source in step.sources)
+            lines.append(text(f" {ORDERED[step.title]} ".join(words), 10))
 
         shapes = [str(node.shape) for node in step.results]
         facts = [", ".join(shapes if len(shapes) <= 3 else [*shapes[:2], "…"])]
@@ -94,7 +94,7 @@ class GraphPicture:
         if self.shows_numbers(step):
             arrays = {"value": self.outline.value(step.results[0]), "grad": self.gradient(step)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
-                lines.append(table(*rows))
+                lines.append(table(*rows, padding=1 + (len(step.results[0].shape) == 2) * 2))
         return lines
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
@@ -127,7 +127,7 @@ def parameters_in(step: Step) -> list[Step]:
 
 
 def _is_ordered(step: Step) -> bool:
-    return step.kind == "op" and step.title in _SYMBOLS and len(step.sources) == 2
+    return step.kind == "op" and step.title in ORDERED and len(step.sources) == 2
 
 
 def _heading(name: str, kind: str, size: int, colour: str) -> str:
@@ -154,4 +154,6 @@ def _numbers(tag: str, array: np.ndarray, faint: str) -> str:
         "".join(cell(width=6) + cell(text(number(x, digits), 10), align="right") for x in row)
         for row in np.atleast_2d(array)
     ]
-    return cell(text(tag, 9, faint), align="left") + cell(table(*rows, padding=0), align="right")
+    return cell(text(tag, 9, faint), align="left", valign="top") + cell(
+        table(*rows, padding=0), align="right"
+    )

@@ -126,7 +126,7 @@ def _line(share: float) -> dict[str, str]:
     """How to draw a weight, given as a share of the largest."""
     if not np.isfinite(share):
         return {"color": INK, "style": "dashed"}
-    opacity = round(255 * (0.16 + 0.8 * abs(share) ** 0.8))
+    opacity = round(255 * (0.22 + 0.74 * abs(share) ** 0.8))
     colour = BLUE if share > 0 else VERMILION if share < 0 else GREY
     return {"color": f"{colour}{opacity:02x}", "penwidth": f"{0.35 + 2.3 * abs(share):.2f}"}
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..check.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
 from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
+from .formulas import join_formulas
 from .graph import GraphPicture, Look
 from .steps import Outline, Step
 
@@ -35,6 +36,10 @@ def _by_urgency(report: AuditReport) -> list[str]:
 
 class VerdictPicture(GraphPicture):
     def __init__(self, report: AuditReport, outline: Outline, steps: list[Step]) -> None:
+        # Backprop by hand comes with activations by hand, whose steps would bury the weights.
+        steps = join_formulas(steps)
+        if not steps[-1].name and steps[-1].title != "loss":
+            steps[-1].name = "loss"
         super().__init__(outline, steps, values=False)
         self._report, self._faults = report, set(report.faults)
         names = {step: step.name for step in steps if step.kind == "parameter"}
@@ -72,6 +77,8 @@ class VerdictPicture(GraphPicture):
         drawn = set(self._names.values())
         if hidden := Counter(v for name, v in report.verdicts.items() if name not in drawn):
             notes.append(("Not drawn", ", ".join(f"{n} {word}" for word, n in hidden.items())))
+        if report.ok:
+            notes.append(("", "Every weight follows the true gradient."))
         if report.loss is None:
             notes.append(("", "The loss could not carry Tensors, so its steps are not known."))
         rows = [cell(height=8)]
@@ -83,4 +90,4 @@ class VerdictPicture(GraphPicture):
                     + cell(width=6)
                     + cell(text(line, 11, INK), align="left")
                 )
-        return f"<{table(*rows)}>" if notes else ""
+        return f"<{table(*rows)}>"
