@@ -60,7 +60,8 @@ class Picture:
 
 def _texts(element):
     # Graphviz keeps a run of spaces by making them unbreakable.
-    return [(text.text or "").replace("\xa0", " ") for text in element.iterfind(".//{*}text")]
+    texts = ((text.text or "").replace("\xa0", " ") for text in element.iterfind(".//{*}text"))
+    return [text for text in texts if text.strip()]
 
 
 def _item(group):

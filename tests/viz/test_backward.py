@@ -48,7 +48,7 @@ def test_a_dead_layer_is_marked(after_backward):
     dead = {node.texts[0] for node in picture.nodes if "grad is zero" in node.texts}
     assert {"0.weight", "0.bias", "2.weight"} <= dead and "2.bias" not in dead
     closed = see(loss, depth=1)
-    assert "weight grad is zero" in closed.node("0").texts
+    assert "grad is zero" in closed.node("0").texts
     assert "83% zero" in closed.node("2").texts  # 25 weights of 30
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import graphviz
 import pytest
 
 import tinygrad_bp as tb
+from scripts import figures
 from tinygrad_bp import nn
 
 STARTS = {"svg": b"<?xml", "png": b"\x89PNG", "pdf": b"%PDF", "dot": b"digraph"}
@@ -88,3 +90,9 @@ def test_what_cannot_be_drawn_is_named():
         tb.draw([1.0])
     with pytest.raises(TypeError, match="needs a loss"):
         tb.draw(nn.Linear(2, 2), backward=True)
+
+
+def test_the_script_makes_every_picture_that_the_manual_shows(tmp_path, pytestconfig):
+    figures.main(tmp_path)
+    page = (pytestconfig.rootpath / "docs" / "diagrams.md").read_text("utf-8")
+    assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"images/(.+)\)", page))

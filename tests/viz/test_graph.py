@@ -161,6 +161,11 @@ def test_model_names_parameters_that_were_used_outside_its_call():
     assert see(model.weight.sum(), model=model).titles("parameter") == ["weight"]
 
 
+def test_a_module_inside_a_function_still_names_its_parameters():
+    model = nn.Linear(2, 2, bias=False)
+    assert see(tb.composite(model, "f")(np.ones(2))).titles("parameter") == ["weight"]
+
+
 def test_a_result_with_no_graph_is_one_box():
     with tb.no_grad():
         assert see(leaf() * 2).texts == ["input", "value", "4"]

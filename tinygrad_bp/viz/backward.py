@@ -40,12 +40,14 @@ class BackwardPicture(GraphPicture):
         if size is None:
             return lines, look | {"fillcolor": WHITE, "color": _IDLE}
         lines = self.lines(step, faint=INK)
-        whose = "weight " * (_measured(step) != step.results)
+        # A closed Module is judged by its weights, which needs saying beside its own gradient.
+        shows_numbers = step.kind != "fold" and self.shows_numbers(step)
+        whose = "weight " * (shows_numbers and _measured(step) != step.results)
         if size == 0 or not math.isfinite(size):
             lines.append(text(f"{whose}grad is {size or 'zero'}", 10, bold=True))
             fill = _BROKEN if size else _DEAD
             return lines, look | {"fillcolor": fill, "color": INK, "penwidth": "2.5"}
-        if whose or not self.shows_numbers(step):
+        if whose or not shows_numbers:
             lines.append(text(f"max |{whose}grad| {size:.2g}", 10, bold=True))
             if (zeros := np.mean(self._flat[step] == 0)) >= 0.25:
                 lines.append(text(f"{math.floor(100 * zeros)}% zero", 10))

@@ -17,7 +17,7 @@ from ..files import replacing
 SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 
 # Okabe and Ito's colours, which stay distinct under each common kind of colour blindness.
-BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
+BLUE, VERMILION = "#0072b2", "#d55e00"
 INK, GREY, WHITE = "#1f2328", "#59636e", "#ffffff"
 
 # These three have the same widths, so an SVG keeps its layout on another machine.
@@ -33,7 +33,11 @@ class Diagram(graphviz.Digraph):
     @classmethod
     def blank(cls, **attributes: str) -> "Diagram":
         font = {"fontname": _FONTS, "fontcolor": INK, "fontsize": "12"}
-        return cls(graph_attr={**font, "pad": "0.15", **attributes}, node_attr=font, edge_attr=font)
+        return cls(
+            graph_attr={**font, "pad": "0.15", "margin": "0", **attributes},
+            node_attr=font,
+            edge_attr=font,
+        )
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save as SVG, PNG, PDF or DOT, as the suffix says."""

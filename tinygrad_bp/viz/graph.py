@@ -74,8 +74,10 @@ class GraphPicture:
         return self.values and len(step.results) == 1 and len(shape) <= 2 and is_small
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
+        count = sum(math.prod(leaf.results[0].shape) for leaf in parameters_in(step))
+        weights = [_counted(count, "weight")] if count else []
         if step.kind == "fold":
-            first, *rest = _summary(step)
+            first, *rest = _summary(step) + weights
             return [text(first, bold=True), *(text(line, 10, faint) for line in rest)]
         lines = [text(step.name, 13, bold=True)] if step.name else []
         if not (step.name and step.is_leaf):
@@ -88,9 +90,7 @@ class GraphPicture:
         facts = [", ".join(shapes if len(shapes) <= 3 else [*shapes[:2], "…"])]
         if step.kind == "parameter" and not step.results[0].requires_grad:
             facts.append("frozen")
-        if count := sum(math.prod(leaf.results[0].shape) for leaf in parameters_in(step)):
-            facts.append(_counted(count, "weight"))
-        lines += [text(fact, 10, faint) for fact in facts if fact != "()"]
+        lines += [text(fact, 10, faint) for fact in facts + weights if fact != "()"]
         if self.shows_numbers(step):
             arrays = {"value": self.outline.value(step.results[0]), "grad": self.gradient(step)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
@@ -131,8 +131,8 @@ def _is_ordered(step: Step) -> bool:
 
 
 def _heading(name: str, kind: str, size: int, colour: str) -> str:
-    first = cell(text(name, size, bold=True)) + cell(width=5) if name else ""
-    return table(first + cell(text(kind, size, colour)), padding=0)
+    lead = text(name, size, bold=True) + text(" ", size) if name else ""
+    return lead + text(kind, size, colour)
 
 
 def _summary(fold: Step) -> list[str]:

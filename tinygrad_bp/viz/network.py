@@ -126,16 +126,18 @@ def _line(share: float) -> dict[str, str]:
     """How to draw a weight, given as a share of the largest."""
     if not np.isfinite(share):
         return {"color": INK, "style": "dashed"}
-    opacity = round(255 * (0.22 + 0.74 * abs(share) ** 0.8))
-    colour = BLUE if share > 0 else VERMILION if share < 0 else GREY
-    return {"color": f"{colour}{opacity:02x}", "penwidth": f"{0.35 + 2.3 * abs(share):.2f}"}
+    colour, opacity = _ink(share)
+    width = 0.4 + 2.5 * abs(share)
+    return {"color": f"{colour}{round(255 * opacity):02x}", "penwidth": f"{width:.2f}"}
+
+
+def _ink(share: float) -> tuple[str, float]:
+    """A colour and an opacity, which rises fast because a trained layer has few large weights."""
+    return BLUE if share > 0 else VERMILION if share < 0 else GREY, 0.15 + 0.8 * abs(share) ** 0.6
 
 
 def _key(largest: float, broken: bool) -> str:
-    swatches = [
-        cell(bgcolor=mix(WHITE, BLUE if step > 0 else VERMILION, abs(step) / 5), width=14)
-        for step in range(-5, 6)
-    ]
+    swatches = [cell(bgcolor=mix(WHITE, *_ink(step / 5)), width=14) for step in range(-5, 6)]
     low, high = (
         cell(text(words, 10, GREY)) for words in (f"weight  −{largest:.3g} ", f" +{largest:.3g}")
     )

@@ -40,13 +40,14 @@ class Outline:
 
     def __init__(self, root: Node, model: Module | None = None) -> None:
         nodes = ancestors(root)
-        self._places = {scope: _place(scope) for scope in dict.fromkeys(n.scope for n in nodes)}
+        chains = {scope: scopes_of(scope) for scope in dict.fromkeys(n.scope for n in nodes)}
+        self._places = {scope: _place(calls) for scope, calls in chains.items()}
         self._module_names: dict[int, str] = {}
         self._tensor_names: dict[Node, str] = {}
         # Outer Modules come first, so that each part gets its full name.
-        owners = [call.owner for within, _ in self._places.values() for call in within]
+        owners = [call.owner for calls in chains.values() for call in calls]
         for module in [model, *owners]:
-            if module is not None and id(module) not in self._module_names:
+            if isinstance(module, Module) and id(module) not in self._module_names:
                 for name, part in module.named_modules():
                     self._module_names.setdefault(id(part), name)
                 for name, tensor in module.named_tensors().items():
@@ -202,9 +203,8 @@ def number(value: Any, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
 
 
-def _place(scope: Scope | None) -> tuple[Calls, Scope | None]:
+def _place(calls: Calls) -> tuple[Calls, Scope | None]:
     """The Module calls round a primitive, and the function or layer that it is a part of."""
-    calls = scopes_of(scope)
     for level, call in enumerate(calls):
         if isinstance(call.owner, str):
             return calls[:level], call
