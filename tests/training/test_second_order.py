@@ -76,7 +76,7 @@ SQUARES = {
 def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     model = network()
     weights = objectives.Weights(model.parameters())
-    steps = Steps(model, loss, None, {}, [tb.Tensor(X), tb.Tensor(Y)], [], None, None)
+    steps = Steps(model, loss, LM(weights.params), {}, [tb.Tensor(X), tb.Tensor(Y)], [], None, None)
     objective = objectives.SumOfSquares(steps, weights, "auto")
     matrix, gradient = objective.normal_equations(weights.read())
 

@@ -12,14 +12,13 @@ from ..compiler.loop import Loop, Stage
 from ..core import Tensor, TraceError, enable_grad
 from ..core.tensor import wrap
 from ..core.trees import leaves
-from ..nn import Module
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from .diagnosis import TrainingWarning, diagnose
 from .history import History
 from .metrics import named_metrics
 from .objectives import AnyLoss, SumOfSquares, Weights, run_once
 from .pacing import Pacer
-from .steps import EarlyStopping, Steps, mode
+from .steps import Steps, mode
 
 # Shuffles and logs are made for about this many rows at a time, which bounds their memory.
 _BLOCK = 1 << 15
@@ -72,24 +71,39 @@ def fit(
         if count is not None:
             require_count(name, count, least=1)
 
-    owned = model.named_tensors().values() if isinstance(model, Module) else ()
-    weights = list({id(t): t for t in [*optimizer.params, *owned]}.values())
-    if owned and len(weights) == len(optimizer.params) + len(owned):
-        raise ValueError("the optimiser holds none of this model's parameters")
-    stopping = None if patience is None else EarlyStopping(weights, patience)
     named = named_metrics(metrics, loss)
-    steps = Steps(model, loss, optimizer, named, training, held_out, stopping, scheduler)
-    start = [p.value for p in optimizer.params]
+    steps = Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
+    history = run_steps(steps, epochs, batch_size, shuffle, seed, progress, backend)
+    warn_of(history.diagnoses)
+    return history
 
+
+def warn_of(diagnoses: Sequence[str]) -> None:
+    for diagnosis in diagnoses:
+        warnings.warn(diagnosis, TrainingWarning, stacklevel=3)
+
+
+def run_steps(
+    steps: Steps,
+    epochs: int,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = 0,
+    progress: bool | None = None,
+    backend: str = "auto",
+) -> History:
+    """`fit`, for arguments that are known to be sound. It leaves its diagnoses in the history."""
+    optimizer, stopping = steps.optimizer, steps.stopping
+    start = [p.value for p in optimizer.params]
     with (
         enable_grad(),
-        mode(model, training=True),
-        _undoing_failure([weights, optimizer, scheduler]),
+        mode(steps.model, training=True),
+        _undoing_failure([steps.weights, optimizer, steps.scheduler]),
     ):
         optimizer.zero_grad()
         if not isinstance(optimizer, SecondOrder):
             history = _train(steps, epochs, batch_size, shuffle, seed, progress, backend)
-        elif scheduler is None and (batch_size or np.inf) >= len(training[0]):
+        elif steps.scheduler is None and (batch_size or np.inf) >= len(steps.training[0]):
             history = _minimize(steps, epochs, progress, backend)
         else:
             raise ValueError(
@@ -100,10 +114,8 @@ def fit(
             stopping.restore()
             history.best_epoch = len(history.loss) - 1 - stopping.waited.item()
         if not all(np.isfinite(p.value).all() for p in optimizer.params):
-            raise _diverged("a weight stopped being finite", len(history.loss), training)
+            raise _diverged("a weight stopped being finite", len(history.loss), steps.training)
     history.diagnoses = diagnose(steps, history.loss, start, batch_size)
-    for diagnosis in history.diagnoses:
-        warnings.warn(diagnosis, TrainingWarning, stacklevel=2)
     return history
 
 
@@ -156,9 +168,8 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
 
     def build(backend: str) -> tuple[Any, Loop | None]:
         objective = form(steps, weights, backend)
-        return objective, Loop(
-            [Stage(steps.end_epoch)], [], backend
-        ) if steps.has_epoch_end else None
+        epoch_end = Loop([Stage(steps.end_epoch)], [], backend) if steps.has_epoch_end else None
+        return objective, epoch_end
 
     accepted, loss = weights.read(), np.nan
     log: list[np.ndarray] = []
@@ -197,7 +208,7 @@ def _compile(build: Callable[[str], T], backend: str) -> T:
     except TraceError as error:
         if backend != "auto":
             raise
-        warnings.warn(f"training eagerly, which is much slower, because {error}", stacklevel=4)
+        warnings.warn(f"training eagerly, which is much slower, because {error}", stacklevel=5)
         return build("eager")
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from .. import nn, optim
 from ..core import Tensor, no_grad
-from .fit import fit
+from ..core.tensor import wrap
+from .fit import run_steps
 from .history import History
 from .settings import SECOND_ORDER, Recipe
+from .steps import Steps
 
 _BLOCK = 8192
 
@@ -23,10 +25,9 @@ def class_blocks(classes: Sequence[int]) -> list[slice]:
 
 def outputs_of(model: nn.Module, x: np.ndarray) -> np.ndarray:
     """The model's outputs in float64, worked out a block of rows at a time to bound memory."""
-    dtype = model.parameters()[0].dtype
     with no_grad():
         blocks = np.split(x, range(_BLOCK, len(x), _BLOCK))
-        parts = [model(Tensor(np.asarray(block, dtype, order="C"))).numpy() for block in blocks]
+        parts = [model(Tensor(np.asarray(block, float, order="C"))).numpy() for block in blocks]
     return np.concatenate(parts, dtype=float)
 
 
@@ -41,12 +42,20 @@ class Run(NamedTuple):
         return len(self.history.loss) if best is None else best + 1
 
 
+class _Plan(NamedTuple):
+    optimizer: optim.Optimizer
+    epochs: int
+    patience: int
+    batch_size: int | None = None
+    scheduler: Any = None
+
+
 @dataclass
 class Problem:
     x: np.ndarray
     y: np.ndarray
     classes: Sequence[int]
-    metrics: Mapping[str, Callable[..., Tensor]] | None
+    metrics: Mapping[str, Callable[..., Tensor]]
     progress: bool | None
 
     @property
@@ -73,24 +82,26 @@ class Problem:
         if recipe.trainer == "lm" and self.classes:
             forward, loss = nn.Sequential(model, self._probabilities), self._brier_score
         dtype = model.parameters()[0].dtype
-        x = self.x.astype(dtype, copy=False)
-        y = self.y if self.classes else self.y.astype(dtype, copy=False)
-        validation = None if held is None else (x[held], y[held])
-        if held is not None:
-            x, y = np.delete(x, held, axis=0), np.delete(y, held, axis=0)
-        settings = self._settings(recipe, model.parameters(), len(x))
-        if held is None:
-            settings |= {"epochs": stop_after or settings["epochs"], "patience": None}
-        history = fit(
+        arrays = [
+            self.x.astype(dtype, copy=False),
+            self.y if self.classes else self.y.astype(dtype),
+        ]
+        training = [wrap(a if held is None else np.delete(a, held, axis=0)) for a in arrays]
+        validation = [] if held is None else [wrap(a[held]) for a in arrays]
+        plan = self._plan(recipe, model.parameters(), len(training[0]))
+        patience = plan.patience if validation else None
+        steps = Steps(
             forward,
-            x,
-            y,
-            loss=loss,
-            seed=recipe.seed,
-            validation=validation,
-            metrics=self.metrics,
-            progress=self.progress,
-            **settings,
+            loss,
+            plan.optimizer,
+            self.metrics,
+            training,
+            validation,
+            patience,
+            plan.scheduler,
+        )
+        history = run_steps(
+            steps, stop_after or plan.epochs, plan.batch_size, True, recipe.seed, self.progress
         )
         return Run(model.eval(), history)
 
@@ -102,13 +113,12 @@ class Problem:
         sizes = [self.x.shape[1], *(recipe.hidden or ()), self.outputs]
         return nn.MLP(sizes, recipe.activation or "identity", recipe.seed, dtype=dtype)
 
-    def _settings(self, recipe: Recipe, params: list, rows: int) -> dict[str, Any]:
-        """The optimiser, and how long it runs."""
+    def _plan(self, recipe: Recipe, params: list, rows: int) -> _Plan:
         decay = recipe.weight_decay or 0.0
         if recipe.trainer in SECOND_ORDER:
             most = 100 if recipe.trainer == "lm" else 400
             optimizer = SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
-            return {"optimizer": optimizer, "epochs": recipe.epochs or most, "patience": most // 8}
+            return _Plan(optimizer, recipe.epochs or most, most // 8)
         batch_size = recipe.batch_size or 32 * int(np.clip(len(self.x) // 4000, 1, 8))
         while not recipe.batch_size and rows % batch_size == 1:  # BatchNorm refuses a single row
             batch_size += 1
@@ -122,13 +132,8 @@ class Problem:
             descent: optim.Optimizer = optim.SGD(params, lr, 0.9, weight_decay=decay)
         else:
             descent = optim.Adam(params, lr, weight_decay=decay)
-        return {
-            "optimizer": descent,
-            "scheduler": optim.lr_scheduler.CosineAnnealingLR(descent, epochs),
-            "batch_size": batch_size,
-            "epochs": epochs,
-            "patience": max(10, epochs // 4),
-        }
+        scheduler = optim.lr_scheduler.CosineAnnealingLR(descent, epochs)
+        return _Plan(descent, epochs, max(10, epochs // 4), batch_size, scheduler)
 
     # Levenberg-Marquardt needs squared errors. Those of the probabilities leave the outputs logits.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import nn
 from ..core import Tensor
+from .fit import warn_of
 from .folds import make_folds, merged, race
 from .history import History
 from .problem import Problem, Run, outputs_of
@@ -55,7 +56,7 @@ def train_network(
     For regression, `classes` is empty and y holds scaled numbers. For classification it gives each
     target's number of classes, y holds class numbers, and the outputs are `class_blocks` of logits.
     """
-    problem = Problem(x, y, classes, metrics, progress)
+    problem = Problem(x, y, classes, metrics or {}, progress)
     cells = problem.cells
     if recipe.hidden or recipe.build:  # a network larger than ours counts as a larger table
         cells = max(cells, len(x) * _weights(problem, recipe) // 64)
@@ -84,6 +85,7 @@ def train_network(
     if len(candidates) > 1:
         count = sum(map(len, folds))
         description += f" It was the best of {len(candidates)} on {count:,} validation rows."
+    warn_of(runs[0].history.diagnoses)
     return Trained(model, runs[0].history, description)
 
 

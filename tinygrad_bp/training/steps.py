@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Tensor, as_tensor, no_grad
 from ..nn import Module
+from ..optim.lr_scheduler import ReduceLROnPlateau
 
 
 @contextmanager
@@ -56,8 +57,16 @@ class Steps:
     metrics: Mapping[str, Callable[..., Any]]
     training: Sequence[Tensor]  # x, and y if there is one
     validation: Sequence[Tensor]
-    stopping: EarlyStopping | None
+    patience: int | None
     scheduler: Any
+
+    def __post_init__(self) -> None:
+        params = self.optimizer.params
+        owned = self.model.named_tensors().values() if isinstance(self.model, Module) else ()
+        self.weights = list({id(t): t for t in [*params, *owned]}.values())
+        if owned and len(self.weights) == len(params) + len(owned):
+            raise ValueError("the optimiser holds none of this model's parameters")
+        self.stopping = EarlyStopping(self.weights, self.patience) if self.patience else None
 
     def score(self, output: Any, *y: Tensor) -> Tensor:
         return _scalar(self.loss(output, *y), "the loss")
@@ -80,12 +89,15 @@ class Steps:
 
     def end_epoch(self) -> list[Any]:
         """Measure the training rows' metrics, then the validation rows' loss and metrics."""
+        plateau = isinstance(self.scheduler, ReduceLROnPlateau)
         with no_grad(), mode(self.model, training=False):
-            needed = self.metrics or (self.stopping and not self.validation)
+            needed = self.metrics or ((self.stopping or plateau) and not self.validation)
             trained = self._measure(*self.training) if needed else []
             validated = self._measure(*self.validation) if self.validation else []
             go_on = self.stopping.goes_on((validated or trained)[0]) if self.stopping else True
-        if self.scheduler is not None:
+        if plateau:
+            self.scheduler.step((validated or trained)[0])
+        elif self.scheduler is not None:
             self.scheduler.step()
         return [go_on, *trained[1:], *validated]
 
