@@ -39,7 +39,7 @@ class Item:
 class Program:
     def __init__(self, seed: int) -> None:
         self.rng = rng = np.random.default_rng(seed)
-        self.floats = [[np.float64], [np.float32], [np.float64, np.float32]][
+        self.floats: Any = [[np.float64], [np.float32], [np.float64, np.float32]][
             rng.choice(3, p=[0.5, 0.4, 0.1])
         ]
         self.sizes = [*rng.choice(SIZES, 3).tolist(), *[0] * (rng.random() < 0.05)]
@@ -133,15 +133,8 @@ class Program:
 
     def choice(self, x: Item) -> None:
         condition, y = self.partner(x.value.shape, np.dtype(bool)), self.partner(x.value.shape)
-        self.add(
-            *self.pick(
-                [
-                    (ops.where, condition, x, y),
-                    (ops.select, condition, 2, x),
-                    (ops.keep, condition, x),
-                ]
-            )
-        )
+        op, *args = self.pick([(ops.where, x, y), (ops.select, 2, x), (ops.keep, x)])
+        self.add(op, condition, *args)
 
     def product(self, x: Item) -> None:
         if x.value.ndim >= 2:

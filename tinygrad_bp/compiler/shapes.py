@@ -23,6 +23,10 @@ def infer(op: Op, args: list[Any], params: dict) -> tuple[Shape, np.dtype]:
             raise ValueError("the inner lengths differ")
         batch = np.broadcast_shapes(a[:-2], b[:-2])
         return (*batch, a[-2], b[-1]), np.promote_types(args[0].dtype, args[1].dtype)
+    if op in (ops.reduce_sum, ops.reduce_max):
+        (x,) = args
+        shrunk = tuple(min(n, 1) if i in params["axis"] else n for i, n in enumerate(x.shape))
+        args = [Var(shrunk, x.dtype)]
     out = op.forward(*map(_hollow, args), **params)
     return out.shape, out.dtype
 
