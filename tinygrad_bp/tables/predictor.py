@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from .. import nn
-from ..core import Tensor, no_grad
+from ..core import Tensor
 from ..training.metrics import accuracy, band_accuracy, grade
+from ..training.problem import outputs_of
 from ..training.recipe import Recipe, Trained, class_blocks, train_network
 from .dataset import Dataset
 from .encoding import Categorical, Column, Numeric, encode, fit_column, units
 from .read import Table
 from .text import counted, listed
-
-_BLOCK = 8192  # rows go through the network this many at a time
 
 
 @dataclass
@@ -81,10 +80,7 @@ class Predictor:
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """The network's own outputs for encoded rows: logits, or scaled numbers."""
         # In float64 even for float32 weights, whose rounding no export could reproduce.
-        with no_grad():
-            blocks = np.split(x, range(_BLOCK, len(x), _BLOCK))
-            parts = [self.network(Tensor(np.asarray(b, float, order="C"))).numpy() for b in blocks]
-        return np.concatenate(parts, dtype=float)
+        return outputs_of(self.network, x)
 
     def answers(self, outputs: np.ndarray) -> np.ndarray:
         """A column for each target: class numbers, or values in the original units."""
