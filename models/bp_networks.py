@@ -61,8 +61,8 @@ class GradeNetwork(SigmoidNetwork):
     """From the same indicators to the probabilities of five grades."""
 
     sizes = (5, 10, 10, 5)
-    # The tutorial gives no settings. The loss is a mean over rows and grades, hence the high rate.
-    settings = Settings(lr=5.0, epochs=10_000)
+    # The tutorial gives no settings. At higher rates than this, the training loss oscillates.
+    settings = Settings(lr=1.0, epochs=10_000)
 
     def output(self, z3: Tensor) -> Tensor:
         return nn.softmax(z3)

@@ -53,7 +53,8 @@ class Results:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        figure = Figure(figsize=(9, 12), layout="constrained")
+        figure = Figure(figsize=(9, 12))
+        figure.subplots_adjust(0.07, 0.05, 0.98, 0.97, hspace=0.55)
         for axes, (title, curves) in zip(
             figure.subplots(5, 2).flat, self.charts.items(), strict=True
         ):
@@ -61,8 +62,14 @@ class Results:
                 curves.items(), ("#0072b2", "#d55e00"), strict=False
             ):
                 axes.plot(np.arange(1, len(values) + 1), values, colour, label=label, linewidth=1.2)
-            axes.set(xscale="log", yscale="log" if title.endswith(": loss") else "linear")
-            axes.set_title(title, fontsize=10)
+            axes.set(
+                xscale="log",
+                yscale="log" if title.endswith("loss") else "linear",
+            )
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+            axes.set_title(title, fontsize=10, y=1)
             axes.set_xlabel("epoch")
             axes.spines[["top", "right"]].set_visible(False)
             axes.legend(frameon=False)
@@ -90,7 +97,7 @@ def train(model: SigmoidNetwork, rows: Rows, **metrics: Any) -> History:
 
 
 def train_as_published(model: SigmoidNetwork, rows: Rows, band: Any) -> tuple[list, list, dict]:
-    """The score tutorial's rule, in NumPy. An output is right if `band` agrees with its target's."""
+    """The score tutorial's rule, in NumPy. `band` turns outputs and targets into classes."""
     net, outputs = model.state_dict(), []
     for _ in range(model.settings.epochs):
         outputs.append(hand_derived.forward(net, rows.x)[-1])
@@ -190,7 +197,12 @@ def iris_experiment(results: Results) -> None:
         every = np.array2string(losses[::500], precision=4, suppress_small=True)
         print(f"\n{rule} rule, summed loss every 500 epochs:\n{every}")
         predicted = model(x[75:]).numpy().argmax(axis=1)
-        print(classification_report(labels[75:], predicted, target_names=species, digits=3), end="")
+        print(
+            classification_report(
+                labels[75:], predicted, target_names=species, digits=3, zero_division=0
+            ),
+            end="",
+        )
     results.add("iris", runs)
 
     row, rule_function = Rows(x[:1], y[:1]), hand_derived.published_iris_step

@@ -250,6 +250,12 @@ def test_a_graph_that_is_cut_is_not_trusted():
     assert report.ok and report.method == "finite differences" and "convention" not in str(report)
 
 
+@pytest.mark.parametrize("digits", [3, 4, 6, 9])
+def test_a_rounded_loss_leads_to_no_accusation(digits):
+    report = tb.audit(NET, lambda net: round(loss(net), digits), step)
+    assert report.first_fault is None and report.verdicts.keys() == NET.keys(), report
+
+
 def test_a_step_on_the_original_is_refused_and_undone():
     net = copy.deepcopy(NET)
     with pytest.raises(ValueError, match="original network"):

@@ -68,6 +68,8 @@ def _report(subject: Subject, found_weights: bool) -> AuditReport:
     remarks = judge.remarks + [_DIFFERENCES] * bool(probes and not exact)
     if subject.unchanged and found_weights and repeatable:
         remarks.append(_STORED_DATA)
+    if subject.step and not subject.updated:
+        remarks.append("No weight changed at all. The step must update its argument in place.")
     return AuditReport(
         verdicts={name: findings[name].verdict for name in order},
         reasons={name: findings[name].reason for name in order},

@@ -75,11 +75,16 @@ class Probe:
         return self.subject.rng.standard_normal((DIRECTIONS, size)) / np.sqrt(size)
 
     def _rounding_noise(self) -> float:
-        """Fourth differences over tiny steps are all rounding, which shows any float32 inside."""
-        subject, point = self.subject, self.point
-        way = {name: subject.draw(name, 1e-5) for name in point}
-        line = [{name: np.asarray(point[name] + t * way[name]) for name in point} for t in range(9)]
-        wobble = np.median(np.abs(np.diff([subject.loss(at) for at in line], 4)))
+        """What a cubic misses over tiny steps is rounding, which shows any float32 inside."""
+        steps = np.arange(9) ** 1.3 / 2  # uneven, or a staircase could pass for a line
+        for size in (1e-5, 1e-3, 3e-2):  # a loss that is rounded needs longer steps to change
+            way = {name: self.subject.draw(name, size) for name in self.point}
+            line = [{n: np.asarray(self.point[n] + t * way[n]) for n in way} for t in steps]
+            losses = [_loss_or_nan(self.subject, point) for point in line]
+            if len(set(losses)) == len(losses):
+                break
+        powers, changes = np.vander(steps, 4), np.nan_to_num(np.subtract(losses, self.loss))
+        wobble = 8 * np.median(np.abs(changes - powers @ np.linalg.pinv(powers) @ changes))
         return max(float(wobble), 4 * EPSILON * abs(self.loss))
 
     def _slope(self, name: str, direction: np.ndarray) -> Slope:

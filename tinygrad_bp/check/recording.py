@@ -145,13 +145,14 @@ class Recording:
                 ]
                 if ends:
                     return dict.fromkeys(ends, Activation(kind, source))
-        kinks = [node for node in after if node.op in _KINKS or _is_masking(node)]
-        exits = [node for node in after if set(self._consumers[node]).difference(chain)]
-        last = self._products[self.nodes[-1]]
-        hidden = [node for node in exits if self._products[node] < last]
-        ends = kinks[-1:] if kinks and kinks[0] is after[0] and not hidden else hidden
-        if kinks == after[:1] and all(node.op in _LINEAR for node in after[1:]):
-            ends = kinks  # dropout after a ReLU is no part of it
+        # Any other ends at its kink, or where it is handed on to the next layer.
+        last, members = self._products[self.nodes[-1]], set(chain)
+        exits = [node for node in after if not members.issuperset(self._consumers[node])]
+        ends = (
+            [node for node in after if node.op in _KINKS][-1:]
+            or [node for node in after if _is_masking(node)][:1]
+            or [node for node in exits if self._products[node] < last]
+        )
         return dict.fromkeys(ends, Activation("other", chain[0]))
 
     @functools.cached_property

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -86,7 +87,7 @@ class Subject:
         names = listed or [
             name
             for name in self.own
-            if (name in self.arrays or name in moved) and self._matters(name, points)
+            if (name in self.arrays or name in moved) and self._matters(name, points, name in moved)
         ]
         if not names:
             raise ValueError(
@@ -106,23 +107,29 @@ class Subject:
     def _explore(self, arrays: list[str]) -> tuple[set[str], list[tuple[Values, float]]]:
         """Step from several points, since zeros, saturation and dead units can hide a weight."""
         moved: set[str] = set()
-        points = []
+        points, errors = [], []
         for trial, scale in enumerate([1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3]):
             names = [n for n in self.own if n in moved or (trial % 2 and n in arrays)]
             point = {name: self.draw(name, scale, positive=trial % 6 > 3) for name in names}
-            # At the user's own point, an error is theirs to see. Elsewhere it may be our doing.
-            with contextlib.suppress(Exception if trial else ArithmeticError):
-                points.append((point, self.loss(point)))
-                for name, value in self.outcome(point, 0.5).items():
-                    before = point.get(name, self.own[name]) if self.step else np.zeros_like(value)
-                    if value.dtype.kind == "f" and not _equal(value, before):
-                        moved.add(name)
+            try:
+                loss, outcome = self.loss(point), self.outcome(point, 0.5)
+            except Exception as error:  # our values may be to blame, unless it never runs
+                errors.append(error)
+                continue
+            points.append((point, loss))
+            for name, value in outcome.items():
+                before = point.get(name, self.own[name]) if self.step else np.zeros_like(value)
+                if value.dtype.kind == "f" and not _equal(value, before):
+                    moved.add(name)
+        if not points:
+            raise errors[0]
         return moved, points
 
-    def _matters(self, name: str, points: list[tuple[Values, float]]) -> bool:
+    def _matters(self, name: str, points: list[tuple[Values, float]], moves: bool) -> bool:
         """Whether the loss depends on this slot, and leaves it as it was."""
-        for point, base in points:
-            nudged = np.asarray(point.get(name, self.own[name]) + self.draw(name, 1e-3))
+        # A long nudge could wake a dead unit, whose weight the step was right to leave alone.
+        for size, (point, base) in itertools.product([1e-3, 0.3][: 1 + moves], points):
+            nudged = np.asarray(point.get(name, self.own[name]) + self.draw(name, size))
             with contextlib.suppress(Exception):  # it may hold sizes or indices
                 net = self.build(point | {name: nudged})
                 change = _number(self.run_loss(net)) - base

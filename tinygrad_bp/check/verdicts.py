@@ -203,6 +203,8 @@ class Judge:
 
     def _unexplained(self, name: str) -> Finding:
         pairs, factor = self.pairs[name], self.factor
+        if not any(expected.value.any() for _, expected in pairs):
+            return Finding("inconclusive", "The loss changes in jumps. Is it rounded, or a count?")
         misfits = sorted(_misfit(pair, factor) for pair in pairs)
         if misfits[-1] < 10 or (len(pairs) > 2 and misfits[-2] <= 1):
             return Finding(
