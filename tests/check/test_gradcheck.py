@@ -117,3 +117,8 @@ def test_checks_that_could_prove_nothing_are_refused():
         tb.gradcheck(lambda: x)
     with pytest.raises(ValueError, match="order"):
         tb.gradcheck(np.sin, X, order=3)
+
+
+@pytest.mark.parametrize("x", [1.1, 2.8, 3.2])
+def test_a_last_bit_between_recorded_and_plain_rules_is_not_randomness(x):
+    assert tb.gradcheck(lambda x, y: np.power(abs(x), y / 2), [x], np.array(-0.7), order=2)
