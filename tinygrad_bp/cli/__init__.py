@@ -12,6 +12,7 @@ from .export import export
 from .graph import graph
 from .predict import predict
 from .score import score
+from .search import search
 from .train import train
 
 
@@ -44,4 +45,5 @@ main.add_command(train)
 main.add_command(predict)
 main.add_command(graph)
 main.add_command(score)
+main.add_command(search)
 main.add_command(export)

@@ -1,17 +1,22 @@
 """What the commands share: printing, and the options for reading a table."""
 
 import functools
+import json
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from ..tables.text import printable
 
+if TYPE_CHECKING:
+    from ..tables.run import Run
+
 FILE = click.Path(dir_okay=False, path_type=Path)
+POSITIVE = click.IntRange(1)
 
 
 def say(text: str = "", err: bool = False) -> None:
@@ -27,6 +32,21 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
     for row in rows:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         say("  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+
+
+def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
+    """Print a saved run's scores and files. `more` joins them in the JSON."""
+    from ..tables.output import MODEL, REPORT
+
+    if as_json:
+        files = {"model": str(folder / MODEL), "report": str(folder / REPORT)}
+        click.echo(json.dumps(run.summary() | files | more))
+        return
+    say(f"backend: {run.trained.history.backend}")
+    for rows in [run.score_table(), *run.class_tables()]:
+        say()
+        say_table(rows)
+    say(f"\nSaved {folder / MODEL} and {folder / REPORT}")
 
 
 def command_line(without: Collection[str] = ()) -> str:
@@ -110,6 +130,25 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, settings in reversed(_COLUMNS.items()):
         click.option(f"--{name}", multiple=True, **settings)(command)
     return command
+
+
+def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add the options of every command that trains. `out` describes its default folder."""
+    option, folder = click.option, click.Path(path_type=Path)
+    options = [
+        option("--epochs", type=POSITIVE, help="The most passes over the training rows."),
+        option("--batch-size", type=POSITIVE, help="Rows for each update."),
+        option("--test", type=FILE, help="Score on this table, and train on all of TABLE."),
+        option("--test-size", default=0.2, show_default=True, help="The share of rows held out."),
+        option("--in-order", is_flag=True, help="Hold out the last rows, not random ones."),
+        option(
+            "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes all randomness."
+        ),
+        option("--out", type=folder, metavar="DIR", help=f"[default: {out}]"),
+        option("--force", is_flag=True, help="Overwrite a different run's output."),
+        option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
+    ]
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,59 @@
+"""Running trials side by side, and yielding each with its score as it finishes."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor
+
+import joblib
+
+from ..text import counted
+from .trials import Study, Trial, run_trial
+
+Scored = Generator[tuple[Trial, float], None, None]
+_CONNECT_SECONDS = 10
+
+
+def on_cores(study: Study, trials: Sequence[Trial], jobs: int | None) -> Scored:
+    count = min(jobs or joblib.cpu_count(), len(trials))
+    # One at a time, since a batch's finished trials would be lost with its last.
+    parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"\d+ tasks ")  # joblib's, on being interrupted
+            yield from parallel(joblib.delayed(run_trial)(study, trial) for trial in trials)
+    except BrokenExecutor as error:
+        raise ChildProcessError(
+            "a worker process ended, perhaps for lack of memory; try fewer --jobs"
+        ) from error
+
+
+def on_cluster(
+    study: Study, trials: Sequence[Trial], address: str, tell: Callable[[str], None]
+) -> Scored:
+    try:
+        import distributed
+    except ModuleNotFoundError as error:
+        raise ValueError("--scheduler needs an extra: pip install 'tinygrad-bp[dask]'") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    try:
+        with client:
+            workers = len(client.nthreads())
+            waiting = "" if workers else " Waiting for one."
+            tell(f"The cluster has {counted(workers, 'worker')}.{waiting}")
+            # As a task, which the scheduler can run again. Scattered data, as joblib's Dask back
+            # end would make of it, dies with the worker that holds it, and the search with that.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shared = client.submit(pickle.loads, pickle.dumps(study), pure=False)
+            futures = client.map(run_trial, [shared] * len(trials), trials, pure=False)
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+    except (ValueError, MemoryError):
+        raise
+    except Exception as error:  # a lost scheduler, or whatever a worker's own set-up raises
+        cause = str(error).partition("\n")[0]
+        raise ConnectionError(f"the cluster failed ({type(error).__name__}: {cause})") from error
