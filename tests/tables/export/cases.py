@@ -79,7 +79,7 @@ def predictor_of(build, targets=(PRICE,), inputs=INPUTS, bands=()):
     rng = np.random.default_rng(1)
     for parameter in network.parameters():  # or biases and scales would be too plain
         parameter.assign(parameter + rng.normal(0, 0.1, parameter.shape).astype(parameter.dtype))
-    missing = {"=weight [kg]": ["-999"], "size": ["unknown"]}
+    missing = {"=weight [kg]": ["-999", "lost"], "day": ["2021-12-31"], "size": ["unknown"]}
     return Predictor(network, list(inputs), list(targets), list(ROWS), missing, list(bands))
 
 

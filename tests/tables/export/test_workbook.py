@@ -8,11 +8,13 @@ import pandas as pd
 import pytest
 
 from tests.tables.export.cases import AWKWARD, CASES, ROWS, assert_same, case
+from tinygrad_bp.nn.activations import ACTIVATIONS
 from tinygrad_bp.tables.export import export_predictor
 
 SOFFICE = shutil.which("soffice")
-# Every row for one network, and for the others a plain row and one that saturates them.
-TRIED = {name: range(len(ROWS)) if name == "bands" else [2, 4] for name in CASES}
+# A plain row for each network, one that saturates each activation, and every row for one network.
+TRIED = {name: [2, 4] if name in ACTIVATIONS else [2] for name in CASES}
+TRIED["bands"] = list(range(len(ROWS)))
 TYPED = {"stray word": "heavy", "gap word": " N/A ", "digits as text": "3000"}
 
 

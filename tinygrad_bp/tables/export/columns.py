@@ -1,5 +1,6 @@
 """What every export needs to know of a predictor's columns."""
 
+import contextlib
 import datetime
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from ...training.recipe import class_blocks
 from ..encoding import Categorical, Column, Numeric
 from ..predictor import Predictor
-from ..values import read_number
+from ..read import Table
 
 PRODUCER = "tinygrad-bp"
 
@@ -30,8 +31,11 @@ def class_values(target: Categorical) -> np.ndarray:
 
 def gap_numbers(predictor: Predictor, column: Numeric) -> list[float]:
     """The numbers that mark a gap in a column."""
-    marks = [] if column.date else map(read_number, predictor.missing.get(column.name, []))
-    return [mark.likely for mark in marks if mark and np.isfinite(mark.likely)]
+    numbers: list[float] = []
+    for mark in predictor.missing.get(column.name, []):
+        with contextlib.suppress(ValueError):  # it is a word
+            numbers += column.read(Table.of({"mark": [mark]}, decimal="point"), "mark").tolist()
+    return [number for number in numbers if np.isfinite(number)]
 
 
 def as_typed(column: Numeric, value: float) -> float | datetime.datetime:

@@ -31,7 +31,10 @@ from .columns import (
 from .formulas import Call, Dense, Reduce, Step, check_size, spell
 
 _MOST_INPUTS = 2**14 - 3  # a unit's weights lie in one row, after three other cells
-_BOLD, _GREY, _RED = Font(bold=True), Font(color="666666"), Font(color="B00020")
+_BOLD, _GREY, _RED = (
+    Font("Calibri", 11, b=True),
+    *(Font("Calibri", 11, color=c) for c in ("666666", "B00020")),
+)
 _HEADING, _TYPED, _ANSWER = (
     PatternFill("solid", fgColor=c) for c in ("D9E1F2", "FFF9DB", "E2F0D9")
 )
@@ -53,7 +56,7 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     book.remove(book.active)
     names = ["Predict", "Encoding", "Network", "Decoding", "Gaps"]
     form, encoding, network, decoding, gaps = map(book.create_sheet, names)
-    _heading(form, ["Input", "Value", "In training", "Warning"], [14, 22, 24, 26])
+    _heading(form, ["Input", "Type its value", "In training", "Warning"], [14, 22, 24, 26])
     _heading(form, ["Output", "Prediction"], [14, 22], column=6)
     form.column_dimensions["E"].width = 3
     titles = ["Network input", "Encoded", "Read as", "Label", "Also spelled", "Mean", "Scale"]
@@ -71,9 +74,10 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
         _put(form, row, [column.name])
         _style(form.cell(row, 2), _TYPED)
         form.cell(row, 3).font, form.cell(row, 4).font = _GREY, _RED
-        marks = [key(mark) for mark in predictor.missing.get(column.name, [])]
+        marks: list = [key(mark) for mark in predictor.missing.get(column.name, [])]
         if isinstance(column, Numeric):
-            marks += gap_numbers(predictor, column)  # type: ignore[arg-type]
+            numbers = gap_numbers(predictor, column)
+            marks += [_Formula(f"DATE(1970,1,1)+{n}") for n in numbers] if column.date else numbers
         is_gap = _gap_test(gaps, row, column.name, marks)
         if isinstance(column, Numeric):
             _number_input(form, row, encoding, first, column, is_gap)
@@ -81,9 +85,9 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
             _text_input(form, row, encoding, first, column, is_gap)
         first += len(column.units)
     _answers(form, decoding, predictor, _network(network, steps))
-    for letter in "AF":
-        longest = max(cell_len(str(cell.value or "")) for cell in form[letter])
-        form.column_dimensions[letter].width = min(max(longest + 3, 14), 50)
+    _fit_columns(form, predictor)
+    for (cell,) in form.iter_rows(min_col=3, max_col=3):
+        cell.alignment = Alignment("left", indent=1)
     form.sheet_view.showGridLines = False
     form.sheet_view.selection[0].activeCell = form.sheet_view.selection[0].sqref = "B2"
     form.sheet_properties.pageSetUpPr.fitToPage, form.page_setup.fitToHeight = True, 0
@@ -117,6 +121,14 @@ def _heading(sheet: Any, titles: list[str], widths: list[int], column: int = 1) 
         sheet.cell(1, place).font, sheet.cell(1, place).fill = _BOLD, _HEADING
         sheet.column_dimensions[get_column_letter(place)].width = width
     sheet.freeze_panes = "A2"
+
+
+def _fit_columns(form: Any, predictor: Predictor) -> None:
+    texts = {letter: [str(cell.value or "") for cell in form[letter]] for letter in "ACF"}
+    for letter, columns in ("B", predictor.inputs), ("G", predictor.targets):
+        texts[letter] = [text for c in columns if isinstance(c, Categorical) for text in c.labels]
+    for letter, column in texts.items():
+        form.column_dimensions[letter].width = min(max([13, *map(cell_len, column)]) + 3, 55)
 
 
 def _style(cell: Any, fill: PatternFill) -> None:
