@@ -129,7 +129,7 @@ def test_rank_takes_the_mean_over_seeds_and_gives_ties_to_the_smaller_network():
 
 
 def test_the_grid_has_no_repeats_and_no_rate_for_second_order_trainers():
-    grid = Grid([(4,), [4]], ["tanh"], ["adam", "lm"], [0.1, 0.2, 0.1], [0])
+    grid = Grid([(4,), [4], 4], ["tanh"], ["adam", "lm"], [0.1, 0.2, 0.1], [0])
     methods = [(recipe.trainer, recipe.lr) for recipe in grid.recipes(100, 1)]
     assert methods == [("adam", 0.1), ("adam", 0.2), ("lm", None)]
     assert Recipe() in Grid().recipes(100, 1)

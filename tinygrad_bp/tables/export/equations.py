@@ -10,7 +10,7 @@ from ..text import as_text, counted
 from .columns import PRODUCER, gap_numbers, outputs_by_target, training_range
 from .formulas import Call, Dense, Reduce, Step, check_size, number, spell
 
-_WIDTH = 96
+_WIDTH = 84
 
 
 def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
@@ -80,7 +80,7 @@ def _answers(predictor: Predictor, last: Step) -> Iterator[str]:
                 lines.append(f"grade_{k} = 1 + {' + '.join(passed)}")
             continue
         odds = [f"exp({output} - top_{k})" for output in outputs]
-        lines.append(f"top_{k} = max({_folded([f'{output},' for output in outputs])[:-1]})")
+        lines.append(f"top_{k} = max({_listed(outputs)})")
         lines.append(f"total_{k} = {_sum([f'+ {term}' for term in odds])}")
         for place, label, term in zip(places, target.labels, odds, strict=True):
             rows.append([f"`p_{place + 1}`", f"the probability that {name} is {_literal(label)}"])
@@ -102,7 +102,7 @@ def _formula(step: Step, place: int) -> str:
             products = [f"{_signed(w)} * {_element(source, k)}" for k, w in row if w]
             return _sum([_signed(bias[place]), *products])
         case Reduce(name, source):
-            return f"{name}([{_folded([f'{_element(source, k)},' for k in range(source.width)])}])"
+            return f"{name}([{_listed(_element(source, k) for k in range(source.width))}])"
     assert isinstance(step.formula, Call)
     return spell(step.formula, place, "text", _element)
 
@@ -120,10 +120,14 @@ def _sum(terms: list[str]) -> str:
     return f"({text})" if "\n" in text else text
 
 
+def _listed(symbols: Iterable[str]) -> str:
+    return _folded(f"{symbol}," for symbol in symbols).removesuffix(",")
+
+
 def _folded(words: Iterable[str]) -> str:
     lines = [""]
     for word in words:
-        if lines[-1] and len(lines[-1]) + len(word) > _WIDTH - 12:
+        if lines[-1] and len(lines[-1]) + len(word) > _WIDTH:
             lines.append("   ")
         lines[-1] += f" {word}"
     return "\n".join(lines).lstrip()

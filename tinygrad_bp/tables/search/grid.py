@@ -18,7 +18,7 @@ _STRENGTHS = [0.1, 5]  # weight decay times the number of rows
 class Grid:
     """The values to combine. An empty list stands for a few usual ones."""
 
-    hidden: Sequence[Sequence[int]] = ()
+    hidden: Sequence[int | Sequence[int]] = ()
     activation: Sequence[str] = ()
     trainer: Sequence[str] = ()
     lr: Sequence[float] = ()
@@ -36,7 +36,8 @@ class Grid:
         if bad := [decay for decay in self.weight_decay if not 0 <= decay < math.inf]:
             raise ValueError(f"weight decay must be 0 or more, not {bad[0]}")
         decays = self.weight_decay or [float(f"{strength / rows:.1g}") for strength in _STRENGTHS]
-        axes: list[Sequence] = [self.hidden or _HIDDEN, self.activation or _ACTIVATIONS, decays]
+        shapes = [[sizes] if isinstance(sizes, int) else sizes for sizes in self.hidden]
+        axes: list[Sequence] = [shapes or _HIDDEN, self.activation or _ACTIVATIONS, decays]
         methods = [
             (trainer, None, None) if trainer in SECOND_ORDER else (trainer, lr, self.batch_size)
             for trainer in trainers

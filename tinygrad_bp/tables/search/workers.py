@@ -1,5 +1,6 @@
 """Running trials side by side, and yielding each with its score as it finishes."""
 
+import logging
 import pickle
 import warnings
 from collections.abc import Callable, Generator, Sequence
@@ -40,7 +41,8 @@ def on_cluster(
     except (OSError, ValueError) as error:
         raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     try:
-        with client:
+        # Dask would log a traceback for each fault that is raised below.
+        with distributed.utils.silence_logging_cmgr(logging.CRITICAL), client:
             workers = len(client.nthreads())
             waiting = "" if workers else " Waiting for one."
             tell(f"The cluster has {counted(workers, 'worker')}.{waiting}")
