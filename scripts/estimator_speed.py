@@ -19,7 +19,7 @@ from tinygrad_bp.estimators import BPClassifier, BPRegressor
 
 ROUNDS = 5
 # Hidden sizes, batch size and epochs. The first are scikit-learn's defaults.
-SETTINGS = [((100,), 200, 200), ((64, 64), 32, 30)]
+SETTINGS = [((100,), 200, 200), ((100,), 200, 20), ((64, 64), 32, 30)]
 
 
 def seconds(model: Any, x: np.ndarray, y: np.ndarray) -> float:

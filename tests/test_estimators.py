@@ -19,7 +19,7 @@ SPECIES = IRIS.target_names[IRIS.target]
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 3))
 Y = X @ rng.normal(size=(3, 2)) + rng.normal(size=(60, 2)) / 10
-# One network and no search, to keep the tests quick. scripts.defaults checks the defaults.
+# One network and no search, to keep the tests quick. The defaults pass these checks too.
 QUICK = {"hidden_layer_sizes": (8,), "max_iter": 40, "random_state": 0}
 
 
@@ -38,6 +38,7 @@ def test_the_defaults_take_a_data_frame_and_pickle():
         copy.predict(IRIS.data.iloc[:, ::-1])
 
 
+@pytest.mark.filterwarnings("ignore:the loss stayed flat")
 def test_grid_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), BPClassifier(**QUICK))
     grid = {"bpclassifier__learning_rate_init": [1e-7, 0.02]}

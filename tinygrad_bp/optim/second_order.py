@@ -3,8 +3,9 @@
 Both lower loss + weight_decay / 2 * sum(weights ** 2), as SGD's weight decay does.
 """
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -58,6 +59,10 @@ class LevenbergMarquardt(SecondOrder):
     MOST_WEIGHTS = 4000  # a matrix of 128 MB, which takes about a second to solve
 
     def minimize(self, objective: Objective, weights: np.ndarray, accept: Accept) -> None:
+        with _blas_threads(self, len(weights)):
+            self._descend(objective, weights, accept)
+
+    def _descend(self, objective: Objective, weights: np.ndarray, accept: Accept) -> None:
         cost = objective.loss(weights) + self._penalty(weights)
         damping = 0.0
         while True:
@@ -112,11 +117,30 @@ class LBFGS(SecondOrder):
 
         # SciPy's own tests of convergence are absolute, and would end a small loss too soon.
         options = {"ftol": 0, "gtol": 0, "maxiter": np.inf, "maxfun": np.inf, "maxls": 50}
-        minimize(
-            cost_and_gradient,
-            weights,
-            jac=True,
-            method="L-BFGS-B",
-            callback=after_step,
-            options=options,
-        )
+        with _blas_threads(self, len(weights)):
+            minimize(
+                cost_and_gradient,
+                weights,
+                jac=True,
+                method="L-BFGS-B",
+                callback=after_step,
+                options=options,
+            )
+
+
+def _blas_threads(optimizer: SecondOrder, weights: int) -> Any:
+    """A block in which BLAS keeps to one thread, unless the problem is large.
+
+    On a busy machine, waiting for its threads made small problems nine times slower.
+    """
+    return _thread_pools(type(optimizer).__name__).limit(
+        limits=1 if weights < 1000 else None, user_api="blas"
+    )
+
+
+@functools.cache
+def _thread_pools(_kind: str) -> Any:
+    """Finding them is slow, so it is done once for each optimiser: L-BFGS loads another BLAS."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

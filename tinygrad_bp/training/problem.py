@@ -89,7 +89,8 @@ class Problem:
         training = [wrap(a if held is None else np.delete(a, held, axis=0)) for a in arrays]
         validation = [] if held is None else [wrap(a[held]) for a in arrays]
         plan = self._plan(recipe, model.parameters(), len(training[0]))
-        patience = plan.patience if validation else None
+        # A linear model has one minimum, and weight decay alone keeps it from overfitting.
+        patience = plan.patience if validation and recipe.hidden != () else None
         steps = Steps(
             forward,
             loss,

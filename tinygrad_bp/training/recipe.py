@@ -29,6 +29,7 @@ _CANDIDATES = [
     ((10,), "tanh", "lm", 0.5),
     ((10,), "tanh", "lm", 5),
     _LINEAR,
+    ((), "identity", "lbfgs", 30),
 ]
 
 # The most `Problem.cells` for which all the folds are run, and all the candidates.
@@ -71,15 +72,18 @@ def train_network(
     def attempt(candidate: Recipe, fold: int) -> tuple[Run, np.ndarray]:
         held = folds[fold]
         run = problem.train(replace(candidate, seed=recipe.seed + fold), held)
-        return run, problem.row_losses(Tensor(outputs_of(run.model, x[held])), y[held]).numpy()
+        losses = problem.row_losses(Tensor(outputs_of(run.model, x[held])), y[held]).numpy()
+        # Rows that chose the epoch flatter it, so charge for one fitted parameter, as Akaike does.
+        return run, losses * (1 if run.history.best_epoch is None else 1 + 2 / len(held))
 
     if folds:
         winner, runs = race(candidates, len(folds), attempt)
     else:
         winner, runs = candidates[0], [problem.train(candidates[0])]
-    if len(runs) > 1 and (recipe.hidden or recipe.build):
-        # The size is the user's, so the folds' networks cannot stand side by side.
-        runs = [problem.train(winner, stop_after=round(np.mean([run.epochs for run in runs])))]
+    if len(runs) > 1 and (recipe.hidden or not winner.hidden):
+        # Only where the hidden sizes are ours can the folds' networks stand side by side.
+        epochs = round(np.mean([run.epochs for run in runs]))
+        runs = [problem.train(winner, stop_after=epochs if winner.hidden != () else None)]
     model = runs[0].model if recipe.build else merged([run.model for run in runs])
     description = _describe(winner, runs, model)
     if len(candidates) > 1:
@@ -95,7 +99,7 @@ def _candidates(templates: list, recipe: Recipe, problem: Problem) -> list[Recip
     if trainer == "auto" and (recipe.lr or recipe.batch_size or recipe.build):
         trainer = "adam"
     if trainer != "auto" or recipe.hidden or recipe.activation:
-        templates = [template for template in templates if template is not _LINEAR]
+        templates = [template for template in templates if template[0]]
     if trainer != "auto":
         is_second = trainer in SECOND_ORDER
         alike = [template for template in templates if (template[2] in SECOND_ORDER) == is_second]
@@ -131,8 +135,7 @@ def _describe(winner: Recipe, runs: list[Run], model: nn.Module) -> str:
         kind = f"{winner.activation} network" if winner.hidden else "linear model"
         shape = f"A {'-'.join(map(str, model.sizes))} {kind}"
     if len(runs) > 1:
-        own = "-".join(map(str, runs[0].model.sizes))
-        shape += f", the mean of {len(runs)}{f' of size {own}' if winner.hidden else ''}"
+        shape += f", the mean of {len(runs)} of size {'-'.join(map(str, runs[0].model.sizes))}"
     epochs = sorted({run.epochs for run in runs})
     span = f"{epochs[0]} to {epochs[-1]}" if len(epochs) > 1 else epochs[0]
     return (
