@@ -120,3 +120,16 @@ def test_the_encoding_comes_from_the_rows_that_it_is_given():
     frame = pd.DataFrame({"x": [1, 3, np.nan, 100], "c": pd.Categorical(["p", "q", None, "new"])})
     columns = [fit_column(frame["x"][:2], "number"), fit_column(frame["c"][:2], "text")]
     assert encode(columns, frame).tolist() == [[-1, 1, 0], [1, 0, 1], [0, 0, 0], [98, 0, 0]]
+
+
+def test_a_saved_index_is_an_id_in_any_order():
+    index = RNG.permutation(5000)[:N]
+    for name in ("1", "Unnamed: 0"):
+        assert prepared(**{name: index}).features == ["a", "b"]
+
+
+def test_nines_far_below_the_rest_are_gaps():
+    first = np.arange(N) == 0
+    data = prepared(coded=np.where(first, -999, A**2), wide=np.where(first, -999, A * B * 50 - 600))
+    assert data.frame.isna().sum().to_dict() == {"a": 0, "b": 0, "coded": 1, "wide": 0, "y": 0}
+    assert data.table.missing == {"coded": [-999]}

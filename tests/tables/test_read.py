@@ -102,6 +102,17 @@ FORMS = {
     "empty rows": [*LINES[:3], "", "  ", ",,,", *LINES[3:], *[",,,"] * 99],
     "empty columns": ["," + line.replace(",", ",,", 1) + "," for line in LINES],
     "separator after data only": [LINES[0], *(line + "," for line in LINES[1:])],
+    "subtotals": [*LINES[:6], "Subtotal,9001,6,", *LINES[6:], "小计,25202,12,"],
+    "total on top": [LINES[0], "84,34203,18,Total", *LINES[1:]],
+    "total with no label": [*LINES, "84,34203,18,"],
+    "statistics": [*LINES, "", "7,2850,1.5,Mean", "3.6,1082,1.2,Std. dev.", "12.5,4500,3,Max"],
+    "bare column numbers": [LINES[0], "1,2,3,4", *LINES[1:]],
+    "end-of-file mark": TEXT + "\x1a",
+    "lines in quotes": [f'"{line}"' for line in LINES],
+    "lines in column A": workbook(data=[[line] for line in rendered(";")]),
+    "full-width commas": rendered("，"),
+    "units in cells": [LINES[0], *(f"{a} cm,{b}kg,{c},{d}" for a, b, c, d in ROWS)],
+    "cover sheet": workbook(about=[["version", 2], [2024, 5, 3]], data=[HEADER, *ROWS]),
     "label case": TEXT.replace("oak", " OAK ", 1).replace("elm", "ｅlm.", 1),
     "full-width digits": TEXT.replace("1.5,", "１．５,", 1),
     "control characters": TEXT.replace("oak", "oak\x00", 1),
@@ -198,12 +209,20 @@ def test_the_header_can_be_given(read):
     [
         ("1|NA|n/a|?|/|-|#DIV/0!|null|None|NaN|2", [1, *[np.nan] * 9, 2]),
         ("12%|7.5 %|-1%", [0.12, 0.075, -0.01]),
-        ("$1,200.50|-$3|(4.00)|5 €", [1200.5, -3, -4, 5]),
+        ("$1,200.50|-$3|(4.00)|5 $", [1200.5, -3, -4, 5]),
         ("−1|+2|1e3|1,5E-1|.5|3504.", [-1, 2, 1000, 0.15, 0.5, 3504]),
         ("1,234|1,234,567|12", [1234, 1234567, 12]),
         ("1.234|1.234.567|12", [1234, 1234567, 12]),
         ("1,234|0,5|12", [1.234, 0.5, 12]),
         ("1.234|2.345|12", [1.234, 2.345, 12]),
+        ("12 kg|7,5 KG|NA|0", [12, 7.5, np.nan, 0]),
+        ("–3.5°C|4 ℃", [-3.5, 4]),
+        ("USD 1,200.50|USD 3|4", [1200.5, 3, 4]),
+        ("1.200 €|12.500 €", [1200, 12500]),
+        ("50%|0.25|7%", [0.5, 0.25, 0.07]),
+        ("'12|'7.5", [12, 7.5]),
+        ("1st|2nd|3rd", ["1st", "2nd", "3rd"]),
+        ("1级|2级|1级|2级", ["1级", "2级", "1级", "2级"]),
         ("007|012|120", ["007", "012", "120"]),
         ("2|3|5more|5more|5more", ["2", "3", "5more", "5more", "5more"]),
         ("None|mild|NA|mild", ["None", "mild", np.nan, "mild"]),
@@ -220,7 +239,14 @@ def test_other_columns_or_an_option_settle_the_decimal_mark(read):
     assert list(read("a;b\n1,5;1.200\n2,5;950")["b"]) == [1200, 950]
     assert list(read("a;b\n1.5;1,200\n2.5;950")["b"]) == [1200, 950]
     assert list(read('a,b\n"1,5",25.461\n"2,5",28.972')["b"]) == [25.461, 28.972]
+    assert list(read("a;b\n1,5;25.461\n2,5;28.972")["b"]) == [25.461, 28.972]
     assert list(read("a;b\n1;1,200\n2;3,400", decimal="comma")["b"]) == [1.2, 3.4]
+
+
+def test_labels_that_only_look_like_totals_stay(read):
+    assert len(read(["name,x,y", "Al,1,5", "Bo,2,7", "Max,4,1"])) == 3
+    assert len(read(["sex,x,y", *["Male,1,2", "Female,2,3", "Total,3,4"] * 3])) == 9
+    assert len(read(["grade,x,y", *["good,1,2", "average,2,3"] * 3])) == 6
 
 
 def test_values_can_be_declared_missing(read):
@@ -248,9 +274,14 @@ def replaced(row, line):
         (replaced(5, '4.5,1,3,"oak'), "row 5 has a stray or unclosed quote"),
         ("a\n1,5\n7,5\n3,5", "row 2 has 2 fields where 1"),
         ("a;b\n1;1,200\n2;3,400", "row 2, column 'b'.*--decimal"),
-        ("a;b\n1,5;1.200\n2,5;3.400", "row 2, column 'b'.*--decimal"),
+        ("a;b\n1;1.200\n2;950", "row 2, column 'b'.*--decimal"),
         ("x,7,2\n1,5,3\n4,9,1\n2,6,4", "whether row 1 is a header.*--header 1"),
-        (["a,b", *(f"{k},{k} kg" for k in range(20))], "row 2, column 'b'.*'0 kg' is not a number"),
+        (["a,b", *(f"{k},{k} kg" for k in range(20)), "1,2 lb"], "row 22.*'2 lb' is not.* in 'kg'"),
+        (["a,b", *(f"{k},{k}k" for k in range(20)), "1,500"], "row 22.*'500' is not.* in 'k'"),
+        ("a,b\n1,$5\n2,$6\n3,7 €\n4,$8", "row 4.*'7 €' is not a number in '\\$'"),
+        (replaced(5, "4.5%,1,3,oak"), "row 5, column 'length cm': '4.5%'"),
+        ("<table><tr><td>1</td></tr></table>", "HTML"),
+        ('[{"a": 1, "b": 2}]', "JSON"),
         ("", "empty"),
         ("\n \n", "no filled cells"),
         (LINES[0], "no data rows"),

@@ -122,3 +122,22 @@ def test_columns_with_no_header_are_matched_by_place(tmp_path):
     (tmp_path / "t.csv").write_text("0.5,,0.25")  # the target and one input, not two inputs
     with pytest.raises(ValueError, match="no header and 2 filled columns"):
         predictor.predict(tmp_path / "t.csv")
+
+
+def test_no_split_parts_a_row_from_its_copies():
+    data = prepare(Table.of(pd.concat([synthetic(50)] * 3)))
+    assert any("100 rows that repeat" in note for note in data.table.notes)
+    splits = [scoring.holdout(data, 0.2, 0), scoring.last_rows(data, 0.2)]
+    for train, test in splits + scoring.folds(data, 5, 0):
+        assert (len(train), len(test)) == (120, 30)
+        assert not set(train % 50) & set(test % 50)
+
+
+def test_rows_that_are_equal_by_chance_are_separate_cases():
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 3, (500, 4)), columns=list("abcy"))
+    assert list(prepare(Table.of(frame)).originals) == list(range(500))
+
+
+def test_a_test_table_that_overlaps_is_pointed_out():
+    run = tb.train_table(synthetic()[:150], test=synthetic()[140:], **QUICK)
+    assert any(note.startswith("10 of the 60 test rows equal") for note in run.notes)

@@ -3,14 +3,14 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from tinygrad_bp.tables.write import csv_text, write_table
+from tinygrad_bp.tables.write import csv_texts, write_table
 
 TEXTS = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", " =A1", "#N/A", "好瓜"]
 
 
 def test_csv_guards_formulas_and_leaves_numbers():
     frame = pd.DataFrame({"=name": [*TEXTS, "-1.5", "-1,5", "-"], "x": [-1.0] * 9 + [np.nan]})
-    assert csv_text(frame).splitlines() == [
+    assert next(csv_texts([frame])).splitlines() == [
         "'=name,x",
         *(f"'{text},-1.0" for text in TEXTS[:5]),
         "#N/A,-1.0",

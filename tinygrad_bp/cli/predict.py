@@ -1,5 +1,6 @@
 """`tinygrad-bp predict`: a table's rows, with a saved model's answers beside them."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,24 +22,30 @@ def predict(
     """Predict each row of TABLE with MODEL, a model.safetensors file or its folder."""
     from ..tables.read import open_table
     from ..tables.saving import load_predictor
-    from ..tables.text import counted
-    from ..tables.write import check_table_path, csv_text, write_table
+    from ..tables.text import counted, printable
+    from ..tables.write import check_table_path, csv_texts, refuse_overwrite, write_csv, write_table
 
     workbook = out is not None and check_table_path(out) == ".xlsx"
-    if out and out.exists() and table.exists() and out.samefile(table):
-        raise ValueError(f"--out would overwrite the table {table}; choose another name")
+    refuse_overwrite(out, table)
     predictor = load_predictor(saved, model)
     rows = open_table(table, **reading)
     answers = predictor.predict(rows)
-    result = rows.beside(answers, typed=workbook)
+    # In blocks, so that a large table is never held as Python strings all at once.
+    size = len(rows) if workbook else 5000
+    parts = (slice(start, start + size) for start in range(0, len(rows), size))
+    blocks = (rows.part(part).beside(answers[part], typed=workbook) for part in parts)
+    first = next(blocks)
     for note in rows.notes:
         say(note, err=True)
     if flagged := int((answers["warning"] != "").sum()):
-        say(f"Flagged {counted(flagged, 'row')} in the column '{result.columns[-1]}'.", err=True)
-    if out:
-        write_table(result, out, sheet="predictions")
-        say(f"Saved {out}", err=True)
-    elif sys.stdout.isatty():
-        say(csv_text(result).removesuffix("\n"))
+        say(f"Flagged {counted(flagged, 'row')} in the column '{first.columns[-1]}'.", err=True)
+    every = itertools.chain([first], blocks)
+    if out is None:
+        for text in csv_texts(every):
+            click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
+        return
+    if workbook:
+        write_table(first, out, sheet="predictions")
     else:
-        click.echo(csv_text(result).encode(), nl=False)
+        write_csv(every, out)
+    say(f"Saved {out}", err=True)

@@ -43,7 +43,7 @@ def score(
     from ..tables.read import open_table
     from ..tables.text import listed
     from ..tables.weighting import composite_scores
-    from ..tables.write import check_table_path, write_table, write_workbook
+    from ..tables.write import check_table_path, refuse_overwrite, write_table, write_workbook
     from ..training.metrics import CUTS, parse_cuts
 
     cuts = parse_cuts(bands or CUTS)
@@ -52,8 +52,7 @@ def score(
         if out.exists():
             raise ValueError(f"{out} exists already; name it in --out to replace it")
     workbook = check_table_path(out) == ".xlsx"
-    if out.exists() and table.exists() and out.samefile(table):
-        raise ValueError(f"--out would overwrite the table {table}; choose another name")
+    refuse_overwrite(out, table)
     rows = open_table(table, **reading)
     indicators = read_indicators(rows, features, ignore)
     names, costs = list(indicators.columns), find_all(rows, cost)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .dataset import as_classes, is_text
+from .dataset import as_classes
 from .read import Table
+from .screening import is_text
 from .text import quoted
 
 MAX_ENCODED = 500_000_000

@@ -15,6 +15,7 @@ import numpy as np
 import python_calamine as calamine
 
 from .text import key, listed, printable, quoted
+from .values import read_number
 
 MAX_BYTES = 2 * 10**9
 MAX_COLUMNS = 20_000
@@ -22,16 +23,9 @@ MAX_CELLS = 200_000_000
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 # With more candidates than these, most small cp1252 files are misread.
-_ENCODINGS = [
-    "ascii",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "gb18030",
-    "cp1252",
-]
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be gb18030 cp1252"
+_MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\s*\{\s*")')
+_STRINGS = np.dtypes.StringDType()  # 16 bytes for a short cell, where an object takes 64
 _UNSAVED_FORMULA = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
@@ -39,7 +33,7 @@ _UNSAVED_FORMULA = re.compile(
 
 @dataclass
 class Grid:
-    cells: np.ndarray  # objects, (rows, columns); an empty cell is ""
+    cells: np.ndarray  # (rows, columns) of strings, or a workbook's objects; an empty cell is ""
     rows: np.ndarray  # each row's number in the file, from 1
     lengths: np.ndarray | None  # the fields on each line of a text file
     form: str  # how the file was read, in words
@@ -58,12 +52,25 @@ def read_grid(path: Path, sheet: str | None, encoding: str | None, separator: st
     # By content, because many programs export plain text under the name .xls.
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         try:
-            return _read_workbook(data, sheet)
-        except (calamine.CalamineError, zipfile.BadZipFile) as error:
+            grid = _read_workbook(data, sheet)
+        except (ValueError, MemoryError):
+            raise
+        except Exception as error:  # zipfile, zlib, calamine and openpyxl each have their own
             raise ValueError(f"the workbook is damaged, locked or not one: {error}") from error
-    if sheet is not None:
+    elif sheet is not None:
         raise ValueError("a text file has no sheets; leave out --sheet")
-    return _read_text(data, encoding, separator)
+    else:
+        grid = _read_text(data, encoding, separator)
+    return _unpacked(grid) if grid.cells.shape[1] == 1 and separator is None else grid
+
+
+def _unpacked(grid: Grid) -> Grid:
+    """Split whole lines that were saved as one column, as by a spreadsheet of another country."""
+    lines = [" ".join(str(cell).splitlines()) for cell in grid.cells[:, 0]]
+    top = [line for line in lines[:20] if line.strip()]
+    if top and all(re.search("[,;\t]", line) for line in top) and not read_number(top[0]):
+        return _split(lines, None, f"{grid.form}; its one column is")
+    return grid
 
 
 def _check_limit(count: int, limit: int, what: str) -> None:
@@ -78,7 +85,7 @@ def _check_shape(rows: int, columns: int) -> None:
 
 def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid:
     if encoding is None:
-        guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))
+        guess = chardet.detect(data, include_encodings=_ENCODINGS.split(), max_bytes=len(data))
         encoding = guess["encoding"]
         if encoding is None:
             raise ValueError("it is neither text nor a workbook")
@@ -89,8 +96,17 @@ def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not {encoding} text; give its --encoding") from None
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    if _MARKUP.match(text):
+        raise ValueError("it is HTML, XML or JSON; save the table as xlsx or CSV")
+    if re.match("[^\n]*，", text) and not re.search("[,;|\t]", text):
+        text = text.replace("，", ",")  # as typed with a Chinese keyboard
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
     del text
+    return _split(lines, separator, f"{encoding.lower()},")
+
+
+def _split(lines: list[str], separator: str | None, form: str) -> Grid:
     if separator is not None and separator not in SEPARATORS:
         raise ValueError(f"the separator must be one of {listed(SEPARATORS)}")
     separator = separator or _sniff(lines)
@@ -103,17 +119,18 @@ def _read_text(data: bytes, encoding: str | None, separator: str | None) -> Grid
         lengths += [len(fields) for _, fields in batch]
         width = max(lengths[-len(batch) :])
         _check_shape(len(lines), width)
-        blocks.append(np.array([f + [""] * (width - len(f)) for _, f in batch], dtype=object))
-    cells = np.full((len(numbers), max(lengths, default=0)), "", dtype=object, order="F")
-    for index, block in enumerate(blocks):
-        cells[index * 500 : (index + 1) * 500, : block.shape[1]] = block
-    form = f"{encoding.lower()}, {separator}-separated"
+        blocks.append(np.array([f + [""] * (width - len(f)) for _, f in batch], _STRINGS))
+    cells = np.zeros((len(numbers), max(lengths)), _STRINGS, order="F")
+    for start in reversed(range(0, len(numbers), 500)):
+        block = blocks.pop()
+        cells[start : start + 500, : block.shape[1]] = block
+    form = f"{form} {separator}-separated"
     return Grid(cells, np.array(numbers), np.array(lengths), form, separator)
 
 
 def _sniff(lines: list[str]) -> str:
     """The separator, from a sample without the marks that are plainly inside cells."""
-    top = "".join(lines[:100])[:1_000_000]
+    top = "\n".join(lines[:100])[:1_000_000]
     top = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", printable(top).replace("\u3000", " "))
     sample = []
     for line in filter(re.compile(r"\w").search, top.split("\n")):
@@ -142,8 +159,8 @@ def _records(lines: list[str], mark: str) -> Iterator[tuple[int, list[str]]]:
         # np.savetxt puts a # before the header.
         tidy = (" ".join(line.removeprefix("# ").split()) + "\n" for line in lines)
     else:
-        padding = re.compile(f'(?<=[^"{mark}]") +(?=[{mark}\n])')
-        tidy = (padding.sub("", line) if '" ' in line else line for line in lines)
+        padding = re.compile(f'(?<=[^"{mark}]") +(?=[{mark}]|$)')
+        tidy = ((padding.sub("", line) if '" ' in line else line) + "\n" for line in lines)
     reader = csv.reader(tidy, delimiter=mark, skipinitialspace=True, strict=True)
     start = 1
     try:
@@ -172,7 +189,7 @@ def _read_workbook(data: bytes, wanted: str | None) -> Grid:
 
 
 def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
-    """The sheet asked for, by name or number; else the first of numbers; else the largest."""
+    """The sheet asked for, by name or number; else the first, or fullest, of numbers."""
     names = book.sheet_names
     if wanted is not None:
         choices = {str(number): name for number, name in enumerate(names, 1)}
@@ -182,14 +199,15 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
         return choices[key(wanted)]
     sizes = {}
     for about in book.sheets_metadata:
-        if about.typ == calamine.SheetTypeEnum.WorkSheet:
-            if about.visible != calamine.SheetVisibleEnum.Visible:
-                continue
+        visible = about.visible == calamine.SheetVisibleEnum.Visible
+        if visible and about.typ == calamine.SheetTypeEnum.WorkSheet:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
-            top = sheet.to_python(nrows=50)
-            if any(sum(type(cell) in (int, float) for cell in row) > 1 for row in top):
+            top = sheet.to_python(nrows=100)
+            rows = sum(any(type(cell) in (int, float) for cell in row) for row in top)
+            if rows >= 10:
                 return about.name
-            sizes[about.name] = sheet.height * sheet.width
+            # Few rows of numbers may be a cover sheet's, beside a table of text.
+            sizes[about.name] = (rows + 1) * sheet.height * sheet.width
     if not sizes:
         raise ValueError("the workbook has no visible sheet")
     return max(sizes, key=sizes.__getitem__)
@@ -208,9 +226,10 @@ def _inspect_archive(data: bytes) -> set[bytes]:
                 if b"</f>" in xml:
                     unsaved.update(_UNSAVED_FORMULA.findall(xml))
                 # One cell far to the right and down makes the reader allocate all between.
-                if far := set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', xml)):
-                    last = max(map(int, re.findall(rb'<row r="(\d+)"[^>/]*>', xml)), default=1)
-                    _check_shape(last, max(column_index_from_string(c.decode()) for c in far))
+                columns = set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', xml))
+                rows = re.findall(rb'<(?:row r="|c r="[A-Z]+(?=\d{7}))(\d+)"[^>/]*>', xml)
+                width = max((column_index_from_string(c.decode()) for c in columns), default=26)
+                _check_shape(max(map(int, rows), default=1), width)
     return unsaved
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .dataset import find_all, is_id
+from .dataset import find_all
 from .read import Table
+from .screening import is_id
 from .text import listed
 
 

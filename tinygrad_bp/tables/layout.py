@@ -1,23 +1,30 @@
 """Finding the table in a grid: its header, its data rows, and rows that are broken."""
 
 import itertools
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from .columns import parse
 from .grid import Grid
 from .text import as_text, counted, key, quoted
 from .values import kind_of, read_number
 
 _TOP = 60  # the header is looked for in this many filled rows
-_TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "合计", "总计", "平均"}
+_TOTAL = re.compile(r"(?i)\s*(?:(?:grand |sub-? ?)?totals?|[合总小] *计)[:： ]*")
+_STATISTIC = re.compile(
+    r"(?:sum|mean|average|avg|median|count|min(?:imum)?|max(?:imum)?|sd|std|stdev|std\.? dev"
+    r"|standard deviation|variance|平均[值分数]?|均值|最[大小]值|中位数|标准差|方差):?"
+)
 
 
 @dataclass
 class Layout:
-    cells: pd.DataFrame  # the data rows, indexed by their numbers in the file
+    cells: dict[str, np.ndarray]  # each column's data
+    rows: np.ndarray  # the data rows' numbers in the file
     named: bool
     holes: bool  # empty columns were skipped before the last filled one
     notes: list[str]
@@ -31,7 +38,7 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
         raise ValueError("it has no filled cells")
     columns = np.flatnonzero(filled.any(axis=0))
     depth = int(np.searchsorted(grid.rows[used], header or 0)) + _TOP
-    top = _Top(grid.cells[np.ix_(used[:depth], columns)], grid.rows[used[:depth]])
+    top = _Top(grid.cells[np.ix_(used[:depth], columns)].astype(object), grid.rows[used[:depth]])
     head, start = top.find_header() if header is None else top.given_header(header)
     body, notes = used[start:], []
     if len(body) and (empty := int(len(filled) - body[0] - len(body))):
@@ -40,7 +47,8 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
         notes.append(f"Skipped as titles or units: {_rows(grid.rows[used[skipped]])}.")
 
     extra = _repeats(grid.cells, body, columns, top.keys[:start])
-    extra |= _remarks(grid, body, columns, filled, top)
+    extra |= _captions(grid, body, columns, filled, top)
+    extra[~extra] = _totals(grid.cells, body[~extra], columns, top)
     if extra.any():
         numbers = _rows(grid.rows[body[extra]])
         notes.append(f"Skipped as repeated headers, captions or totals: {numbers}.")
@@ -62,15 +70,14 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
         columns = _without_margins(grid, body, columns, filled, names, notes)
     labels = distinct_names([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
     data = {label: grid.cells[:, c][body] for label, c in zip(labels, columns, strict=True)}
-    cells = pd.DataFrame(data, index=grid.rows[body], dtype=object, copy=False)
-    return Layout(cells, head is not None, bool(columns[-1] >= len(columns)), notes)
+    return Layout(data, grid.rows[body], head is not None, bool(columns[-1] >= len(columns)), notes)
 
 
 def _filled(cells: np.ndarray) -> np.ndarray:
     filled = cells != ""
     # Cells of bare padding matter only where they would make a row look filled.
     if cells.size:
-        first = cells[np.arange(len(cells)), filled.argmax(axis=1)]
+        first = cells[np.arange(len(cells)), filled.argmax(axis=1)].tolist()
         for row in np.flatnonzero([isinstance(cell, str) and cell.isspace() for cell in first]):
             filled[row] = [bool(as_text(cell)) for cell in cells[row]]
     return filled
@@ -169,6 +176,9 @@ class _Top:
             return True
         if list(self.keys[row]) == [f"({n + 1})" for n in range(len(words))]:
             return True  # the columns' numbers, and not an accountant's negatives
+        counting = list(self.keys[row]) == [str(n + 1) for n in range(len(words))]
+        if counting and (self.text[row + 1 :].all(axis=0)).any():
+            return True
         if self.numeric.sum() == 1 and (self.text[row] & ~self.numeric).any():
             return False  # as likely a data row with one bad cell, which is reported later
         return bool(words.sum() > 2 * values.sum() and not self._recurs(row))
@@ -182,9 +192,8 @@ class _Top:
 
     def _is_data(self, row: int) -> bool:
         count = (self.keys[row] != "").sum()
-        if count < self.width and count <= max(
-            2, self.width / 2
-        ):  # a title, or a detail such as "Rows: 150"
+        # A title, or a detail such as "Rows: 150".
+        if count < self.width and count <= max(2, self.width / 2):
             return False
         words, values = self.text[row] & self.numeric, self.value[row] & self.numeric
         if not values.any():
@@ -224,7 +233,7 @@ def _repeats(
     for keys in above:
         place = int((keys != "").argmax())
         if place not in spellings:
-            spellings[place] = pd.factorize(cells[:, columns[place]][body])
+            spellings[place] = pd.factorize(cells[:, columns[place]][body].astype(object))
         codes, distinct = spellings[place]
         initial = keys[place][:1]
         hits = [
@@ -237,10 +246,10 @@ def _repeats(
     return found
 
 
-def _remarks(
+def _captions(
     grid: Grid, body: np.ndarray, columns: np.ndarray, filled: np.ndarray, top: _Top
 ) -> np.ndarray:
-    """Which rows of the body are lone captions, or totals at its foot."""
+    """Which rows of the body are lone captions."""
     found = np.zeros(len(body), bool)
     first = grid.cells[:, columns[0]]
     if top.width > 1:
@@ -248,11 +257,37 @@ def _remarks(
             alone = grid.lengths is not None and grid.lengths[body[row]] == 1
             out_of_place = alone or (top.numeric[0] and top.width > 2)
             found[row] = out_of_place and kind_of(first[body[row]]) == "text"
-    foot = max(len(body) - 3, 1)
-    for place, cell in enumerate(first[body[foot:]], foot):
-        if key(cell).rstrip(":") in _TOTALS and not (first[body[:foot]] == cell).any():
-            found[place] = True
     return found
+
+
+def _totals(cells: np.ndarray, body: np.ndarray, columns: np.ndarray, top: _Top) -> np.ndarray:
+    """Which rows of the body are totals, or statistics at its foot."""
+    found = np.zeros(len(body), bool)
+    if len(body) < 2:
+        return found
+    labelled = columns[[0, int((~top.numeric).argmax())]]
+    for column in np.unique(labelled):
+        codes, labels = pd.factorize(cells[:, column][body].astype(object))
+        totals = np.array([bool(_TOTAL.fullmatch(str(label))) for label in labels])[codes]
+        if totals.sum() <= max(1, len(body) / 5):  # more are a category, like Male and Female
+            found |= totals
+        foot, uses = len(body), np.bincount(codes)
+        while foot > 1 and uses[codes[foot - 1]] == 1:
+            if not (found[foot - 1] or _STATISTIC.fullmatch(key(labels[codes[foot - 1]]))):
+                break
+            foot -= 1
+        found[foot:] |= foot < len(body) - 1 or key(labels[codes[-1]]) not in ("max", "min", "sd")
+    if len(body) > 5 and not found.any():
+        summed = [c for c in columns[top.numeric] if read_number(cells[body[-1], c])]
+        found[-1] = len(summed) > 1 and all(_ends_in_sum(cells[:, c][body]) for c in summed)
+    return found
+
+
+def _ends_in_sum(cells: np.ndarray) -> bool:
+    values = parse(cells.astype(object), ()).likely
+    with np.errstate(all="ignore"):
+        several = np.count_nonzero(np.nan_to_num(values)) > 3
+        return bool(several and abs(np.nansum(values[:-1]) / values[-1] - 1) < 1e-3)
 
 
 def _check_lengths(

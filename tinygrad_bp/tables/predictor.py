@@ -1,5 +1,6 @@
 """A trained network with its encoding: rows in, answers in the table's own terms out."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,8 @@ from .dataset import Dataset
 from .encoding import Categorical, Column, Numeric, encode, fit_column, units
 from .read import Table
 from .text import counted, listed
+
+MAX_UNITS, MAX_LAYERS, MAX_WEIGHTS = 20_000, 100, 50_000_000
 
 
 @dataclass
@@ -159,10 +162,25 @@ def fit_predictor(
         raise ValueError(
             f"the training rows hold one class only of {listed([data.targets[classes.index(1)]])}"
         )
+    _check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
     x, y = encode(inputs, frame), encode_targets(targets, frame)
     trained = train_network(x, y, classes, recipe, _curves(targets, bands), progress)
     missing = {name: list(map(str, values)) for name, values in table.missing.items()}
     return Predictor(trained.model, inputs, targets, table.names, missing, list(bands)), trained
+
+
+def _check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
+    layers = itertools.pairwise(map(int, [inputs, *hidden, outputs]))
+    for count, limit, what in (
+        (sum((before + 1) * after for before, after in layers), MAX_WEIGHTS, "weights"),
+        (max(hidden, default=0), MAX_UNITS, "units in one layer"),
+        (len(hidden), MAX_LAYERS, "hidden layers"),
+    ):
+        if count > limit:
+            raise ValueError(
+                f"the network would have {count:,} {what}, and the limit is {limit:,}; "
+                "give a smaller --hidden"
+            )
 
 
 def _curves(targets: Sequence[Column], bands: Sequence[float]) -> dict[str, Callable[..., Tensor]]:

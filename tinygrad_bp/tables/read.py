@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .columns import Parsed, judge, parse
 from .grid import read_grid
 from .layout import distinct_names, find_table
-from .parsing import Parsed, judge, parse
 from .text import as_text, counted, key, listed, quoted
-from .values import GAPS, NUMBER_GAPS, read_number
+from .values import GAPS, NUMBER_GAPS, is_money, read_number
 
 
 def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
@@ -56,12 +56,9 @@ def open_table(
         layout = find_table(grid, header)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
-    rows, columns = layout.cells.shape
-    read = f"Read {path.name} ({grid.form}): {counted(rows, 'row')}, {counted(columns, 'column')}."
-    notes = [read, *layout.notes]
-    table = Table(
-        layout.cells, path.name, layout.named, notes, decimal, grid.separator, layout.holes
-    )
+    size = f"{counted(len(layout.rows), 'row')}, {counted(len(layout.cells), 'column')}"
+    layout.notes.insert(0, f"Read {path.name} ({grid.form}): {size}.")
+    table = Table(**vars(layout), source=path.name, decimal=decimal, separator=grid.separator)
     for name, values in (missing or {}).items():
         table.mark_missing(name, values)
     return table
@@ -69,7 +66,8 @@ def open_table(
 
 @dataclass
 class Table:
-    cells: pd.DataFrame  # as they were saved, indexed by their row numbers in the file
+    cells: dict[str, np.ndarray]  # each column as it was saved
+    rows: np.ndarray  # each row's number in the file
     source: str = "the table"
     named: bool = True
     notes: list[str] = field(default_factory=list)
@@ -93,25 +91,25 @@ class Table:
             raise ValueError(f"the table has more than one column named {listed(twins)}")
         if frame.empty:
             raise ValueError("the table is empty")
-        cells = frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
-        table = cls(cells, named=named, decimal=options.get("decimal"))
+        cells = dict(zip(names, (column.to_numpy() for _, column in frame.items()), strict=True))
+        table = cls(cells, np.arange(len(frame)) + 1, named=named, decimal=options.get("decimal"))
         for name, values in (options.get("missing") or {}).items():
             table.mark_missing(name, values)
         return table
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.rows)
 
     @property
     def names(self) -> list[str]:
-        return list(self.cells.columns)
+        return list(self.cells)
 
     def has(self, name: str) -> bool:
-        return name in self.cells.columns or key(name) in self._names_by_key
+        return name in self.cells or key(name) in self._names_by_key
 
     def find(self, name: str) -> str:
         """The column that a user means by `name`, whatever its letter case and padding."""
-        if name in self.cells.columns:
+        if name in self.cells:
             return name
         found = self._names_by_key.get(key(name), [])
         if len(found) > 1:
@@ -147,13 +145,16 @@ class Table:
     def numbers(self, name: str) -> np.ndarray:
         """A column as float64, with NaN for its gaps."""
         parsed = self._parse(name)
+        unit = f" in {quoted(parsed.unit)}" if parsed.unit else ""
         self.refuse(
             name,
             parsed.text,
-            "is not a number; correct it, or give --missing COLUMN=VALUE if it marks a gap"
-            + ("" if self.named else ", or --header ROW if the table has a header"),
+            f"is not a number{unit}; correct it, give --missing COLUMN=VALUE if it marks a gap, or "
+            + ("--ignore the column" if self.named else "--header ROW if the table has a header"),
         )
-        values = np.where(np.isnan(parsed.point), parsed.comma, parsed.point)
+        if parsed.unit not in ("", "%"):
+            self.note(f"Read {quoted(name)} as numbers{unit}.")
+        values = parsed.likely
         # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
         doubtful = np.abs(parsed.point) < np.abs(parsed.comma)
         doubtful |= np.abs(parsed.point) > np.abs(parsed.comma)
@@ -204,6 +205,10 @@ class Table:
             self.refuse(name, differ, "could be day first or month first; write it as 2024-01-31")
         return readings[-1 if day_first else 0]
 
+    def part(self, rows: slice) -> "Table":
+        cells = {name: column[rows] for name, column in self.cells.items()}
+        return replace(self, cells=cells, rows=self.rows[rows], _parsed={})
+
     def beside(self, added: pd.DataFrame, typed: bool = False) -> pd.DataFrame:
         """The cells as they were saved, then more columns. `typed` makes numbers of digits."""
         columns = [self._typed(name) if typed else self._column(name) for name in self.names]
@@ -225,7 +230,7 @@ class Table:
         if faulty.any():
             row, count = int(faulty.argmax()), int(faulty.sum())
             raise ValueError(
-                f"{self.source}, row {self.cells.index[row]}, column {quoted(name)}"
+                f"{self.source}, row {self.rows[row]}, column {quoted(name)}"
                 + (f" (and {counted(count - 1, 'more row')})" if count > 1 else "")
                 + f": {quoted(self._column(name)[row])} {reason}"
             )
@@ -243,7 +248,8 @@ class Table:
         return {mark for column in parsed if column.text.mean() < 0.5 for mark in column.marks()}
 
     def _column(self, name: str) -> np.ndarray:
-        return self.cells[name].to_numpy()
+        cells = self.cells[name]
+        return cells.astype(object) if cells.dtype.kind == "T" else cells
 
     def _parse(self, name: str) -> Parsed:
         if name not in self._parsed:
@@ -261,13 +267,17 @@ class Table:
         parsed, example = self._parse(name), self._column(name)[doubtful.argmax()]
         marks = own or self._marks
         if not own and np.all(np.abs(parsed.point[doubtful]) < np.abs(parsed.comma[doubtful])):
-            # Like 1.234: in doubt only where other columns have decimal commas.
-            if marks != {"comma"}:
+            # Like 1.234, which is thousands only if the table gives a reason to think so.
+            hundreds = (np.abs(parsed.point[~doubtful]) >= 100).any()
+            alike = doubtful[~np.isnan(parsed.point)].all()  # then only the column's scale is moot
+            if not marks and hundreds and (np.abs(parsed.point[doubtful]) < 100).all():
+                marks = {"point", "comma"}
+            elif is_money(parsed.unit) and self.separator == "semicolon" and "point" not in marks:
+                marks = {"comma"}
+            elif marks != {"comma"}:
                 return "point"
-            if self.separator == "comma":  # programs that group with points use semicolons
+            elif self.separator == "comma" or alike:
                 marks = {"point"}
-            elif doubtful[~np.isnan(parsed.point)].all():  # three decimals are just as likely
-                marks = set()
         if len(marks) != 1:
             self.refuse(
                 name, doubtful, "may hold decimals or thousands; give --decimal point or comma"

@@ -169,6 +169,9 @@ def train_table(
         unseen = predictor.read(test, [*predictor.inputs, *predictor.targets])
         unseen = unseen[with_targets(test, unseen[data.targets])]
         note(*test.notes)
+        known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, unseen))
+        if shared := int(new.isin(known).sum()):
+            note(f"{shared:,} of the {len(new):,} test rows equal a training row, and may flatter.")
     else:
         unseen = data.frame.iloc[held]
     which = f"of {test.source}" if test is not None else "at the end" if in_order else "at random"

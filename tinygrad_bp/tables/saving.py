@@ -70,7 +70,7 @@ def load_predictor(
         probe = np.array(metadata["probe"], float).reshape(-1, widths[1])
         missing = {name: list(values) for name, values in metadata["missing"].items()}
         rest = list(metadata["columns"]), missing, [float(cut) for cut in metadata["bands"]]
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
     fault = f"{path} is damaged"

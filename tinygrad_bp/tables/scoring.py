@@ -14,9 +14,10 @@ from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ..training.metrics import grade
-from .dataset import Dataset, is_text
+from .dataset import Dataset
 from .encoding import encode
 from .predictor import Predictor, encode_targets, truth, unscaled
+from .screening import is_text
 
 Split = tuple[np.ndarray, np.ndarray]  # the places of the training rows, and of the test rows
 Scores = dict[str, float]
@@ -34,30 +35,38 @@ class Result:
 
 def holdout(data: Dataset, share: float, seed: int) -> Split:
     """A shuffled split, with the classes in proportion where they have enough rows."""
-    size, strata = _test_size(len(data), share), _strata(data, 2)
-    if strata is not None and len(np.unique(strata)) > min(size, len(data) - size):
+    rows = np.unique(data.originals)
+    size, strata = _test_size(len(rows), share), _strata(data, rows, 2)
+    if strata is not None and len(np.unique(strata)) > min(size, len(rows) - size):
         strata = None
-    train, test = model_selection.train_test_split(
-        np.arange(len(data)), test_size=size, random_state=seed, stratify=strata
+    _, test = model_selection.train_test_split(
+        rows, test_size=size, random_state=seed, stratify=strata
     )
-    return np.sort(train), np.sort(test)
+    return _with_copies(data, test)
 
 
 def last_rows(data: Dataset, share: float, by_class: bool = False) -> Split:
     """A split in file order: of the whole table, or of each class."""
-    rows = np.arange(len(data))
-    late = rows >= len(data) - _test_size(len(data), share)
+    rows = np.unique(data.originals)
+    test = rows[-_test_size(len(rows), share) :]
     if by_class:
-        late = pd.Series(rows).groupby(_strata(data, 0)).rank(pct=True).to_numpy() > 1 - share
-    return rows[~late], rows[late]
+        test = rows[pd.Series(rows).groupby(_strata(data, rows)).rank(pct=True) > 1 - share]
+    return _with_copies(data, test)
 
 
 def folds(data: Dataset, count: int, seed: int) -> list[Split]:
-    if not 2 <= count <= len(data) // 2:
-        raise ValueError(f"--cv must be from 2 to half the {len(data):,} rows, not {count}")
-    strata = _strata(data, count)
+    rows = np.unique(data.originals)
+    if not 2 <= count <= len(rows) // 2:
+        raise ValueError(f"--cv must be from 2 to half the {len(rows):,} rows, not {count}")
+    strata = _strata(data, rows, count)
     splitter = model_selection.KFold if strata is None else model_selection.StratifiedKFold
-    return list(splitter(count, shuffle=True, random_state=seed).split(data.frame, strata))
+    splits = splitter(count, shuffle=True, random_state=seed).split(rows, strata)
+    return [_with_copies(data, rows[test]) for _, test in splits]
+
+
+def _with_copies(data: Dataset, test: np.ndarray) -> Split:
+    held = np.isin(data.originals, test)
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def _test_size(rows: int, share: float) -> int:
@@ -72,11 +81,13 @@ def _test_size(rows: int, share: float) -> int:
     return size
 
 
-def _strata(data: Dataset, least: int) -> np.ndarray | None:
+def _strata(
+    data: Dataset, rows: np.ndarray | slice = slice(None), least: int = 0
+) -> np.ndarray | None:
     """The first target's classes, with those of under `least` rows joined to the largest."""
     if data.task != "classification":
         return None
-    codes = data.frame[data.targets[0]].cat.codes.to_numpy()
+    codes = data.frame[data.targets[0]].cat.codes.to_numpy()[rows]
     counts = np.bincount(codes)
     return (
         np.where(counts[codes] < least, counts.argmax(), codes) if counts.max() >= least else None
@@ -84,7 +95,7 @@ def _strata(data: Dataset, least: int) -> np.ndarray | None:
 
 
 def is_sorted_by_class(data: Dataset) -> bool:
-    codes = _strata(data, 0)
+    codes = _strata(data)
     return codes is not None and len(np.flatnonzero(np.diff(codes))) < 2 * len(np.unique(codes))
 
 
@@ -92,7 +103,7 @@ def has_near_copies(data: Dataset) -> bool:
     """Whether each row resembles the one before it, in a numeric target or in most inputs."""
     if len(data) < 30:
         return False
-    frame, classes = data.frame.iloc[:50_000], _strata(data, 0)
+    frame, classes = data.frame.iloc[:50_000], _strata(data)
     numbers = frame[[name for name, column in frame.items() if not is_text(column)]]
     if classes is not None:  # so that a table which is merely sorted by class does not count
         numbers = numbers - numbers.groupby(classes[: len(frame)]).transform("mean")

@@ -24,9 +24,15 @@ _DATE = re.compile(
     rf"|\d{{4}}年\d\d?月(?:\d\d?日)?|(?:\d\d?[ -])?{_MONTH}[ -](?:\d\d?,? )?(?:\d\d){{1,2}})"
     rf"(?:,?[ t]{_TIME})?|{_TIME}"
 )
-_CURRENCY = re.compile(r"^([+-]?)(?:R\$|[$€£¥₹]) ?| ?[$€£元]$")
-_WORD = re.compile(r"(?!inf|r\$)[a-z]|\d+[-/:]\d", re.IGNORECASE)  # spares most text the rest
-_LOOKS_NUMERIC = re.compile(r"[+-]?[\d.,][\d.,' ]*(?:[eE][+-]?\d+)?")
+_CURRENCY = r"(?:R|US|HK|[AC])?\$|[€£¥₹元]|USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|Rs\.?"
+_AMOUNT = re.compile(
+    rf"(?P<sign>[+-]?)(?:(?P<before>{_CURRENCY}) ?)?"
+    r"(?P<digits>[+-]?[\d.,][\d.,' ]*+(?:[eE][+-]?\d+)?+) ?"
+    r"(?P<after>(?:[^\W\d_]|[%‰°$€£¥₹])\D{0,11}[23]?)?"
+)
+_KEPT_AS_TEXT = re.compile(r"^'([^']*)'?$|^=\"(.*)\"$")  # two ways to stop Excel reformatting
+_WORD = re.compile(rf"(?!(?i:inf)|{_CURRENCY})[a-zA-Z]|\d+[-/:]\d")  # spares most text the rest
+_MARKS = str.maketrans("−–’", "--'")
 
 
 def _written_with(point: str, groups: str) -> re.Pattern[str]:
@@ -42,6 +48,7 @@ class Number(NamedTuple):
 
     point: float
     comma: float
+    unit: str = ""
 
     @property
     def likely(self) -> float:
@@ -49,26 +56,42 @@ class Number(NamedTuple):
 
 
 def read_number(cell: Any) -> Number | None:
+    """A number that stands alone, or with % or a currency."""
+    number = read_amount(cell)
+    return number if number and is_symbol(number.unit) else None
+
+
+def is_symbol(unit: str) -> bool:
+    return unit in ("", "%") or is_money(unit)
+
+
+def is_money(unit: str) -> bool:
+    return re.fullmatch(_CURRENCY, unit) is not None
+
+
+def read_amount(cell: Any) -> Number | None:
+    """A number with any unit, such as 12 kg. Only its column can tell that from a code like 12B."""
     if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
         return Number(float(cell), float(cell))
     if isinstance(cell, str) and _WORD.match(cell):
         return None
-    text = unicodedata.normalize("NFKC", as_text(cell)).replace("−", "-").replace("’", "'")
+    text = unicodedata.normalize("NFKC", as_text(cell)).translate(_MARKS)
+    text = _KEPT_AS_TEXT.sub(lambda found: found[1] or found[2] or "", text)
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
-    text = _CURRENCY.sub(lambda found: found[1] or "", text)
-    exponent = "e-2" if text.endswith("%") and "e" not in text.lower() else ""
-    text = text.removesuffix("%").rstrip() if exponent else text
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
-        return Number(*[-math.inf if text.startswith("-") else math.inf] * 2)
-    if not _LOOKS_NUMERIC.fullmatch(text):
+        infinity = -math.inf if text.startswith("-") else math.inf
+        return Number(infinity, infinity)
+    if not (found := _AMOUNT.fullmatch(text)):
         return None
+    text = found["sign"] + found["digits"].rstrip() + "e-2" * (found["after"] == "%")
+    unit = (found["before"] or "") + (found["after"] or "")
     point = comma = math.nan
     if _WITH_POINT.fullmatch(text):
-        point = float(re.sub("[,' ]", "", text) + exponent)
+        point = float(re.sub("[,' ]", "", text))
     if _WITH_COMMA.fullmatch(text) and text.count(",") < 2:
-        comma = float(re.sub("[.' ]", "", text).replace(",", ".") + exponent)
-    return None if math.isnan(point) and math.isnan(comma) else Number(point, comma)
+        comma = float(re.sub("[.' ]", "", text).replace(",", "."))
+    return None if math.isnan(point) and math.isnan(comma) else Number(point, comma, unit)
 
 
 def is_date(cell: Any) -> bool:

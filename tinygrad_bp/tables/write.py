@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,27 +27,36 @@ def check_table_path(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
+def refuse_overwrite(out: Path | None, table: Path) -> None:
+    if out and out.exists() and table.exists() and out.samefile(table):
+        raise ValueError(f"--out would overwrite the table {table}; choose another name")
+
+
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], sheet: str = "Sheet1") -> None:
     """Write a DataFrame, without its index, in the format that the suffix names."""
-    suffix = check_table_path(path)
-    if suffix == ".xlsx":
+    if check_table_path(path) == ".xlsx":
         write_workbook({sheet: frame}, path)
-        return
-    text = csv_text(frame, "\t" if suffix == ".tsv" else ",")
-    with replacing(path) as scratch:
-        # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-        scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
+    else:
+        write_csv([frame], path)
 
 
-def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
-    """CSV in which an apostrophe goes before any text that would run as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    writer.writerow([_guarded(str(name)) for name in frame.columns])
-    for start in range(0, len(frame), 20_000):
-        block = frame.iloc[start : start + 20_000]
+def write_csv(blocks: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write the rows of several DataFrames under one header."""
+    texts = list(csv_texts(blocks, "\t" if check_table_path(path) == ".tsv" else ","))
+    # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+    encoding = "utf-8" if all(map(str.isascii, texts)) else "utf-8-sig"
+    with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+        file.writelines(texts)
+
+
+def csv_texts(blocks: Iterable[pd.DataFrame], separator: str = ",") -> Iterator[str]:
+    """CSV for each block, in which an apostrophe goes before text that would run as a formula."""
+    for index, block in enumerate(blocks):
+        writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
+        if index == 0:
+            writer.writerow([_guarded(str(name)) for name in block.columns])
         writer.writerows(zip(*(_csv_cells(column) for _, column in block.items()), strict=True))
-    return text.getvalue()
+        yield text.getvalue()
 
 
 def _csv_cells(column: pd.Series) -> list[Any]:
@@ -59,8 +68,8 @@ def _csv_cells(column: pd.Series) -> list[Any]:
 
 def _guarded(text: str) -> str:
     start = text.lstrip()[:1]
-    harmless = start not in ("=", "+", "-", "@") or not text.strip("+- ") or read_number(text)
-    return text if harmless else "'" + text
+    signed = start in ("+", "-") and text.strip("+- ") and not read_number(text)
+    return "'" + text if signed or start in ("=", "@") else text
 
 
 def write_workbook(sheets: Mapping[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:

@@ -22,7 +22,6 @@ from ...training.settings import Recipe
 from .. import scoring
 from ..dataset import Dataset
 from ..predictor import fit_predictor, truth
-from ..read import Table
 
 METRICS = {"classification": "accuracy", "regression": "r2"}
 
@@ -43,7 +42,7 @@ class Study:
     @classmethod
     def of(cls, data: Dataset, rows: np.ndarray, folds: int, seed: int) -> "Study":
         # A score needs none of the table's raw cells.
-        data = replace(data, frame=data.frame.iloc[rows], table=Table(data.frame.iloc[:0].copy()))
+        data = replace(data, frame=data.frame.iloc[rows], table=data.table.part(slice(0)))
         return cls(data, scoring.folds(data, folds, seed), code_digest())
 
     def digest(self) -> str:

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .text import key
-from .values import is_date, read_number
+from .values import is_date, is_money, is_symbol, read_amount
 
 # Digits that are a code and no amount: 007, or more than a float holds.
 _CODE = re.compile(r"0\d+|\d{17,}")
 _PLAIN_DECIMAL = re.compile(r"[.,](?:\d\d?|\d{4,})(?!\d)|(?<!\d)0[.,]|\d{4}[.,]")
 _USUAL_GAPS = dict.fromkeys(["", "NA", "N/A", "?", "null", "NULL"], "nan")
-_WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?([^\d.,][^\d]{0,7})")
 
 
 @dataclass
@@ -24,7 +23,12 @@ class Parsed:
     point: np.ndarray
     comma: np.ndarray
     text: np.ndarray  # which cells are neither numbers nor gaps
+    unit: str = ""
     kind: str = ""
+
+    @property
+    def likely(self) -> np.ndarray:
+        return np.where(np.isnan(self.point), self.comma, self.point)
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
@@ -42,12 +46,35 @@ def parse(cells: np.ndarray, gaps: Collection[str]) -> Parsed:
     codes, distinct = pd.factorize(cells)
     readings = np.full((len(distinct) + 1, 2), np.nan)  # the last is for pandas' own gaps
     text = np.zeros(len(readings), bool)
+    units = np.full(len(readings), "", object)
     for code, cell in enumerate(distinct):
-        if number := read_number(cell):
-            readings[code] = number
+        if number := read_amount(cell):
+            readings[code], units[code] = number[:2], number.unit
         else:
             text[code] = key(cell) not in gaps
-    return Parsed(readings[codes, 0], readings[codes, 1], text[codes])
+    unit = ""
+    if units.any():
+        unit, strays = _shared_unit(units, np.fmin(*np.abs(readings).T), text, codes)
+        readings[strays] = np.nan
+        text[strays] = [key(cell) not in gaps for cell in distinct[strays[:-1]]]
+    return Parsed(readings[codes, 0], readings[codes, 1], text[codes], unit)
+
+
+def _shared_unit(
+    units: np.ndarray, sizes: np.ndarray, text: np.ndarray, codes: np.ndarray
+) -> tuple[str, np.ndarray]:
+    """A column's unit, and which of its distinct numbers are not in it."""
+    folded = np.frompyfunc(key, 1, 1)(units)
+    counts = pd.Series(folded[codes]).value_counts().drop("", errors="ignore")
+    same = folded == counts.index[0]
+    unit = units[same.argmax()]
+    # Beside 12 kg or 12%, a bare 500 could be anything.
+    same |= (units == "") & (sizes <= (np.inf if is_money(unit) else 1 if unit == "%" else 0))
+    filled = text | ~np.isnan(sizes)
+    votes = same[codes].sum() if is_symbol(unit) else counts.iloc[0]
+    if votes * 2 <= (filled & (sizes != 0))[codes].sum():
+        return "", units != ""
+    return unit, filled & ~text & ~same
 
 
 def _parse_plain(cells: np.ndarray) -> Parsed | None:
@@ -73,6 +100,12 @@ def judge(parsed: Parsed, cells: np.ndarray) -> str:
     is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
     words, count = cells[parsed.text], int(is_number.sum())
     whole = np.all(parsed.point[is_number] == np.floor(parsed.point[is_number]))
+    if parsed.unit:
+        few = len(pd.unique(cells)) <= min(12, len(cells) if len(words) else len(cells) / 2)
+        if few and whole and not is_symbol(parsed.unit):
+            return "text"  # levels, such as 2级 or 5more
+        if not re.fullmatch("[A-Z]", parsed.unit) and all(map(read_amount, words[:200])):
+            return "number"  # 12 lb among kg is to be refused, and not mistaken for a name
     if not len(words):
         if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
             return "text"
@@ -81,9 +114,6 @@ def judge(parsed: Parsed, cells: np.ndarray) -> str:
     if len(words) > count and sum(map(is_date, sample)) > 0.8 * len(sample):
         return "date"
     numbers, spellings = len(pd.unique(cells[is_number])), len(pd.unique(words))
-    units = {found and found[1] for found in map(_WITH_UNIT.fullmatch, map(str, sample))}
-    if spellings > 12 and len(units) == 1 and None not in units:
-        return "number"  # such as 12 kg, to be refused and not mistaken for names
     common = len(words) >= max(3, 0.05 * count)
     mostly_words = len(words) > count and numbers <= max(spellings, 2)
     levels = common and numbers <= 12 and whole  # 1, 2, 3+

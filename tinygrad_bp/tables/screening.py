@@ -1,0 +1,142 @@
+"""Spotting what would mislead a network or its score: IDs, leaks, codes for gaps, copied rows."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+MAX_CATEGORIES = 1_000
+_ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
+_SERIAL_NAME = re.compile(
+    r"(?:\b|_)(?:no|nr|number|index|code|row)\.?$|^#$|^unnamed: 0", re.IGNORECASE
+)
+_NINES = re.compile(r"-9{2,}(?:\.9+)?")
+
+
+def is_text(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def unfit_inputs(
+    inputs: dict[str, pd.Series], answers: pd.DataFrame, nameless: str | None
+) -> dict[str, str]:
+    """The inputs that a network should not learn from, each with the reason.
+
+    `nameless` is a first column with a blank header, which is how pandas and R save an index.
+    """
+    unfit = {}
+    for name, column in inputs.items():
+        if reason := _uninformative(column):
+            unfit[name] = reason
+    # A lone input is wanted even if it counts rows or tracks the target, as x does in y = 2x.
+    others = [name for name in inputs if name not in unfit]
+    for name in others if len(others) > 1 else []:
+        if not is_text(inputs[name]) and is_id(
+            "index" if name == nameless else name, inputs[name].to_numpy()
+        ):
+            unfit[name] = "IDs"
+        elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
+            unfit[name] = "the target recoded"
+    return unfit
+
+
+def _uninformative(column: pd.Series) -> str | None:
+    filled = column.count()
+    if not filled:
+        return "empty"
+    if not is_text(column):
+        return "constant" if column.min() == column.max() else None
+    counts = column.value_counts().loc[lambda counts: counts > 0]
+    if len(counts) == 1 and filled == len(column):
+        return "constant"
+    sentences = np.mean([len(text.encode()) > 24 for text in counts.index[:1000]]) >= 0.5
+    if sentences and len(counts) > 2 and (filled < len(column) / 2 or (counts == 1).mean() > 0.3):
+        return "free text"
+    if len(counts) > max(4, 0.7 * filled) or len(counts) > max(20, 0.3 * filled):
+        return "IDs or names"
+    return f"over {MAX_CATEGORIES:,} categories" if len(counts) > MAX_CATEGORIES else None
+
+
+def is_id(name: str, values: np.ndarray) -> bool:
+    values = values[~np.isnan(values)]
+    if np.any(values % 1):
+        return False
+    distinct = len(pd.unique(values))
+    unique = distinct > 0.95 * len(values)
+    if _ID_NAME.search(name):
+        return unique or distinct > 20
+    if unique and _SERIAL_NAME.search(name):
+        return True
+    counting = np.mean(np.abs(np.diff(values)) == 1) > 0.8 and (unique or distinct > 60)
+    dense = distinct == len(values) > 20 and np.ptp(values) < 1.2 * len(values)
+    return bool(len(values) >= 8 and (counting or dense))
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    return (column.cat.codes.where(column.notna()) if is_text(column) else column).to_numpy(float)
+
+
+def _sample(column: pd.Series, answer: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Up to 5,000 rows where the input is filled, in random order."""
+    rows = np.random.default_rng(0).choice(len(column), min(len(column), 5000), replace=False)
+    x, y = _as_numbers(column.iloc[rows]), _as_numbers(answer.iloc[rows])
+    return x[~np.isnan(x)], y[~np.isnan(x)]
+
+
+def _is_recoded(column: pd.Series, answer: pd.Series) -> bool:
+    """Whether an input is the target under other names, in other units, or cut into bands."""
+    x, y = _sample(column, answer)
+    levels, values = len(np.unique(x)), len(np.unique(y))
+    if len(x) < 10 or min(levels, values) < 2:
+        return False
+    if not is_text(column) and not is_text(answer) and abs(np.corrcoef(x, y)[0, 1]) > 0.999999:
+        return True
+    if len(np.unique(x + 1j * y)) != values or levels * 4 > len(x):
+        return False
+    if levels == values or is_text(answer):
+        return levels == values
+    # Bands meet end to end, whereas the groups of a strong cause overlap or lie apart.
+    order = np.argsort(y)
+    edges = np.diff(x[order]) != 0
+    steps = np.diff(np.unique(y))
+    close = np.diff(y[order])[edges].mean() <= 8 * np.median(steps)
+    return bool(len(x) >= 30 and edges.sum() == levels - 1 and close)
+
+
+def determines(column: pd.Series, answer: pd.Series) -> bool:
+    """Whether rows that are neighbours in this input nearly always agree on the target."""
+    x, y = _sample(column, answer)
+    if len(x) < 30:
+        return False
+    steps = np.diff(y[np.argsort(x, kind="stable")])
+    if is_text(answer):
+        shares = np.unique(y, return_counts=True)[1] / len(y)
+        return bool(np.mean(steps != 0) < 0.06 * (1 - shares @ shares))
+    return bool(np.mean(steps**2) < 0.03 * 2 * y.var())
+
+
+def gap_code(values: np.ndarray) -> float | None:
+    """A value such as -999 that lies far below all the others."""
+    low = float(np.nanmin(values, initial=0))
+    if not _NINES.fullmatch(f"{low:.12g}"):
+        return None
+    rest = values[values > low]
+    far = len(rest) > 4 and rest.min() - low > (0 if rest.min() >= 0 else 3) * np.ptp(rest)
+    return low if far else None
+
+
+def originals(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:
+    """For each row, the place of the first row that it is a copy of, or else its own.
+
+    Where the inputs have few values, rows are equal by chance, and count as separate cases.
+    """
+    rows = np.arange(len(frame))
+    groups, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
+    if not 20 <= len(distinct) < 0.99 * len(frame):
+        return rows
+    shares = (frame[name].value_counts(normalize=True, dropna=False) for name in inputs)
+    chance = np.prod([share @ share for share in shares]) * len(frame) ** 2
+    sizes = np.bincount(groups)
+    if sizes @ (sizes - 1) < 10 * chance:
+        return rows
+    return np.unique(groups, return_index=True)[1][groups]
