@@ -1,5 +1,8 @@
 """A jitted function gives eager's result, or refuses."""
 
+import copy
+import functools
+import pickle
 import random
 import types
 
@@ -186,6 +189,8 @@ def unrepeatable():
     rng, box, counts = np.random.default_rng(0), types.SimpleNamespace(n=0), np.zeros(1)
     batches, box.state = iter([1.0, 1.0, 2.0]), tb.Tensor(0.0)
 
+    rates = [2.0, 1.0, 1.0]
+
     def warm_up(x):
         box.n += 1
         return x * 2 if box.n > 5 else x
@@ -210,6 +215,7 @@ def unrepeatable():
         (warm_up, r"box\.n"),
         (rebind, "assign"),
         (count_in_array, "array counts"),
+        (lambda x: x * rates.pop(), "takes items from a list"),
     ]
 
 
@@ -281,3 +287,116 @@ def test_methods_can_be_jitted():
             return x * self.factor
 
     assert [Scaler(factor).apply(np.ones(1)).item() for factor in (2, 3, 4)] == [2, 3, 4]
+
+
+@pytest.mark.parametrize("make", [optim.SGD, optim.AdamW])
+def test_a_float32_scalar_that_is_argument_and_parameter(jit, make):
+    def losses(wrap):
+        w = tb.Tensor(np.float32(1.5), requires_grad=True)
+        optimizer = make([w], 0.1)
+
+        @wrap
+        def step(w):
+            optimizer.zero_grad()
+            (w * w).backward()
+            optimizer.step()
+
+        return np.array([step(w) or w.numpy() for _ in range(3)])
+
+    np.testing.assert_allclose(losses(jit), losses(lambda f: f), rtol=1e-6, strict=True)
+
+
+def test_rebinding_an_item_of_an_argument_is_never_lost():
+    def halve(params):
+        params["w"] = params["w"] / 2
+
+    params = {"w": tb.Tensor(4.0)}
+    with pytest.raises(tb.TraceError, match="list or dict that it was passed"):
+        tb.jit(halve)(params)
+    tb.jit(halve, backend="eager")(params)
+    assert params["w"].item() == 2
+
+
+def test_code_that_python_calls_by_itself_is_watched():
+    settings = {"scale": 2.0}
+
+    class Scaled:
+        def __init__(self):
+            self.scale = settings["scale"]
+
+        def __matmul__(self, x):
+            return self.apply(x)
+
+        def apply(self, x):
+            return x * self.scale
+
+    f, x = tb.jit(lambda x: Scaled() @ x), tb.Tensor(1.0)
+    assert f(x).item() == 2
+    settings["scale"] = 3.0
+    assert f(x).item() == 3
+    Scaled.apply = lambda self, x: -x
+    assert f(x).item() == -1
+
+
+def test_a_replaced_layer_is_seen_through_parameters():
+    model = nn.Module()
+    model.head = nn.Parameter([1.0])
+    total = tb.jit(lambda: sum(p.sum() for p in model.parameters()))
+    assert total().item() == 1
+    model.head = nn.Parameter([5.0])
+    assert total().item() == 5
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_loops_are_not_traced_again(monkeypatch):
+    run = trainer(lambda f: f)
+    train = tb.jit(lambda x, y: (run.model.train(), run.step(x, y))[1])
+    predict = tb.jit(lambda x: run.model.eval()(x))
+    for step in range(50):
+        monkeypatch.setitem(globals(), "step", step)  # a global that shares a method's name
+        train(X, LABELS)
+        assert run.model.training
+        predict(X)
+        assert not run.model.training
+
+
+def test_tracing_at_each_call_gets_a_warning():
+    rate = 0
+    f = tb.jit(lambda x: x * rate, backend="numpy")
+    with pytest.warns(UserWarning, match="because rate keeps changing"):
+        for rate in range(25):
+            assert f(np.ones(1)).item() == rate
+
+
+def test_results_fed_back_in_stay_compiled():
+    w = tb.Tensor(2.0, requires_grad=True)
+    f = tb.jit(lambda x: x * w)
+    assert (f(f(f(np.ones(1)))).item(), f.backend) == (8, "native")
+
+
+def test_a_gradient_that_is_held_and_changed_is_refused():
+    w = tb.Tensor([1.0], requires_grad=True)
+    w.grad = [4.0]
+    with pytest.raises(tb.TraceError, match="two routes"):
+        tb.jit(lambda grad: (grad.assign(grad / 2), w.grad * 1))(w.grad)
+
+
+@tb.jit
+def doubled(x):
+    return x * 2
+
+
+def test_what_a_trace_leaves_behind_does_no_harm():
+    mask, kept = functools.cache(lambda: tb.Tensor([1.0, 0.0])), nn.Module()
+
+    def f(x):
+        kept.activation = x * 2
+        return x
+
+    tb.jit(f)(np.ones(2))
+    with pytest.raises(tb.TraceError, match="has no value"):
+        copy.deepcopy(kept).activation.numpy()
+    with pytest.raises(tb.TraceError, match="make that call before"):
+        tb.jit(lambda x: x * mask())(np.ones(2))
+    assert tb.jit(lambda x: x * mask())(np.ones(2)).tolist() == [1, 0]
+    assert pickle.loads(pickle.dumps(doubled)) is doubled

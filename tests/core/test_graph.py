@@ -8,6 +8,7 @@ import threading
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tinygrad_bp as tb
@@ -221,3 +222,39 @@ def test_copies_are_independent(clone):
     q = clone(p)
     (q * 2).sum().backward()
     assert (type(q), q.name, q.grad.tolist(), p.grad) == (nn.Parameter, "p", [2], None)
+
+
+def test_updating_a_part_of_a_parameter_is_refused():
+    w = leaf(np.ones((2, 2)))
+    with pytest.raises(TypeError, match="cannot be updated in place"):
+        w.data[0].zero_()
+    with pytest.raises(TypeError, match="cannot be updated in place"), tb.no_grad():
+        for row in w:
+            row /= 2
+    stale = w.data
+    w.data -= 1
+    with pytest.raises(RuntimeError, match="take it again"):
+        stale *= 3
+    assert not w.numpy().any()
+
+
+def test_a_tensor_that_was_frozen_in_the_forward_pass_gets_no_gradient():
+    w, frozen = leaf(2.0), tb.Tensor(3.0)
+    loss = w * frozen + frozen * frozen
+    frozen.requires_grad = True
+    loss.backward()
+    assert (w.grad.item(), frozen.grad) == (3, None)
+
+
+def test_a_straight_through_estimator():
+    x = leaf(1.4)
+    h = x * 2
+    h.data = np.floor(h.data)
+    (h * h).backward()
+    assert x.grad.item() == 8
+
+
+def test_pandas_operands_keep_the_graph():
+    w, frame = leaf([1.0, 1.0]), pd.DataFrame({"a": [1.0, 2.0], "b": [True, False]})
+    (frame["a"] - (frame * w).sum(1)).sum().backward()
+    assert w.grad.tolist() == [-3, -1]

@@ -1,5 +1,7 @@
 """fit against the plain eager loop."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,36 @@ def test_failure_names_its_cause_and_changes_nothing(backend):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         fit(network(), **options)
+
+
+def warm_up(model, optimizer, state):
+    state["weight"] += 0.5
+
+
+def unfreeze(model, optimizer, state):
+    model[0].requires_grad_(True)
+
+
+def step_slowly(model, optimizer, state):
+    state["slow"].step()
+    state["slow"].zero_grad()
+
+
+@pytest.mark.parametrize("change", [warm_up, unfreeze, step_slowly])
+def test_what_a_scheduler_changes_in_python_is_not_lost(change):
+    def losses(backend):
+        model, scale = network(), nn.Parameter(1.0)
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        state = {"weight": 1.0, "slow": optim.SGD([scale], 0.1)}
+        model[0].requires_grad_(False)
+        return fit(
+            model,
+            loss=lambda output, y: state["weight"] * nn.mse_loss(output * scale, y),
+            optimizer=optimizer,
+            scheduler=types.SimpleNamespace(step=lambda: change(model, optimizer, state)),
+            epochs=4,
+            backend=backend,
+        ).loss
+
+    with pytest.warns(UserWarning, match="training eagerly"):
+        assert losses("auto") == losses("eager")

@@ -2,40 +2,46 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from operator import getitem, is_, setitem
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import getitem, is_, length_hint
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..core import TraceError
-from .reach import Place, Reach, is_plain
+from .reach import Attribute, Item, Reach, is_plain
+
+_GONE = (LookupError, AttributeError, ValueError)  # what reading a place that is no more raises
 
 
 class Guard:
     def __init__(self, roots: Any) -> None:
-        self._reach = reach = Reach(roots)
-        self._places: list[tuple[Place, Callable]] = [
-            *((place, setitem) for place in reach.items),
-            *((place, setattr) for place in reach.attributes),
-        ]
-        # In columns, so that `holds`, which runs at every call, has no Python loop.
-        self._items = [[place[i] for place in reach.items] for i in range(2)]
-        self._attributes = [[place[i] for place in reach.attributes] for i in range(2)]
-        self._values = [place.value for place, _ in self._places]
+        self.reach = reach = Reach(roots)
         self._copies = [copy.copy(container) for container in reach.containers]
         self._lengths = list(map(len, self._copies))
         self._sets = [(now, now.copy()) for now in reach.containers if isinstance(now, set)]
         self._arrays = [(array, _contents(array), label) for array, label in reach.arrays]
         self._generators = [(rng, _state(rng), label) for rng, label in reach.generators]
+        self._left = [length_hint(iterator) for iterator, _ in reach.iterators]
+        # Places that the function sets before it reads them, as model.train() does.
+        self.overwritten: list[Attribute] = []
+        self._watch(reach.places)
+
+    def _watch(self, places: list[Attribute]) -> None:
+        """Lay the places out in columns, so that `holds`, which runs at each call, has no loop."""
+        items = [place for place in places if isinstance(place, Item)]
+        attributes = [place for place in places if not isinstance(place, Item)]
+        self._items = [place.container for place in items], [place.key for place in items]
+        self._attributes = [p.owner for p in attributes], [p.key for p in attributes]
+        self._values = [place.value for place in items + attributes]
 
     def holds(self) -> bool:
-        if list(map(len, self._reach.containers)) != self._lengths:
+        if list(map(len, self.reach.containers)) != self._lengths:
             return False
         try:
             now = [*map(getitem, *self._items), *map(getattr, *self._attributes)]
-        except (LookupError, AttributeError, ValueError):
+        except _GONE:
             return False
         return (
             (all(map(is_, now, self._values)) or all(map(_same, now, self._values)))
@@ -43,33 +49,40 @@ class Guard:
             and (not self._arrays or all(_contents(now) == then for now, then, _ in self._arrays))
         )
 
+    def first_change(self) -> str | None:
+        """The name of a value that is not as it was."""
+        changed = [p.label for p in self.reach.places if not _same(_now(p), p.value)]
+        changed += [label for now, then, label in self._arrays if _contents(now) != then]
+        return changed[0] if changed else None
+
     def restore(self) -> None:
         """Undo whatever has happened to the values since the snapshot."""
-        for container, saved in zip(self._reach.containers, self._copies, strict=True):
+        for container, saved in zip(self.reach.containers, self._copies, strict=True):
             if len(container) != len(saved) or not all(map(is_, container, saved)):
                 container.clear()
                 (container.update if isinstance(saved, dict | set) else container.extend)(saved)
-        for (owner, key, value, _), put in self._places:
-            with suppress(LookupError, AttributeError, ValueError):
-                if (getitem if put is setitem else getattr)(owner, key) is value:
-                    continue
-            put(owner, key, value)
+        for place in self.reach.places:
+            if _now(place) is not place.value:
+                place.put(place.value)
         for array, then, _ in self._arrays:
             if isinstance(array, np.ndarray) and _contents(array) != then:
-                array[...] = np.frombuffer(then[2], array.dtype).reshape(array.shape)
+                array[...] = np.frombuffer(then[-1], array.dtype).reshape(array.shape)
         for rng, state, _ in self._generators:
             if _state(rng) != state:
                 _set_state(rng, pickle.loads(state))
 
     def refuse_iterators(self) -> None:
-        if self._reach.iterators and self._reach.names & {"next", "__next__"}:
-            raise TraceError(
-                f"the function takes items from the iterator {self._reach.iterators[0]}; "
-                "take them outside, and pass each as an argument"
-            )
+        if self.reach.iterators and self.reach.names & {"next", "__next__"}:
+            raise _takes_items(f"the iterator {self.reach.iterators[0][1]}")
 
     def refuse_hidden_changes(self) -> None:
-        """Raise if a random generator has been drawn from, or an array written to."""
+        """Raise if random numbers or items have been drawn, or an array written to."""
+        for (iterator, label), left in zip(self.reach.iterators, self._left, strict=True):
+            if length_hint(iterator) != left:
+                raise _takes_items(f"the iterator {label}")
+        for container, length in zip(self.reach.containers, self._lengths, strict=True):
+            if len(container) < length:
+                raise _takes_items(f"a {type(container).__name__}")
         for rng, state, label in self._generators:
             if _state(rng) != state:
                 raise TraceError(
@@ -83,18 +96,26 @@ class Guard:
     @contextmanager
     def hiding_changes_since(self, earlier: "Guard") -> Iterator[None]:
         """A block in which each plain value that the function changed raises if it is read."""
-        known = {(id(place.owner), place.key): place.value for place, _ in earlier._places}
-        hidden = []
-        for (owner, key, value, label), put in self._places:
-            if is_plain(value) and not _same(value, known.get((id(owner), key), self)):
-                put(owner, key, _Hidden(label))
-                hidden.append(label)
+        known = {(id(place.owner), place.key): place.value for place in earlier.reach.places}
+
+        def was(place: Attribute) -> Any:
+            inherited = (
+                _GONE if isinstance(place, Item) else getattr(type(place.owner), place.key, _GONE)
+            )
+            return known.get((id(place.owner), place.key), inherited)
+
+        hidden = [p for p in self.reach.places if is_plain(p.value) and not _same(p.value, was(p))]
+        for place in hidden:
+            place.put(_Hidden(place.label))
         try:
             yield
+            self.overwritten = [place for place in hidden if _same(_now(place), place.value)]
+            unwatched = set(map(id, self.overwritten))
+            self._watch([place for place in self.reach.places if id(place) not in unwatched])
         except (TypeError, AttributeError) as error:
             if not hidden:
                 raise
-            raise _changed_and_used(" or ".join(hidden)) from error
+            raise _changed_and_used(" or ".join(place.label for place in hidden)) from error
         finally:
             self.restore()
 
@@ -125,17 +146,27 @@ def _changed_and_used(label: str) -> TraceError:
     )
 
 
+def _takes_items(source: str) -> TraceError:
+    return TraceError(
+        f"the function takes items from {source}; take them outside, and pass each as an argument"
+    )
+
+
+def _now(place: Attribute) -> Any:
+    try:
+        return place.get()
+    except _GONE:
+        return _GONE
+
+
 def _same(now: Any, then: Any) -> bool:
     return now is then or (is_plain(now) and type(now) is type(then) and repr(now) == repr(then))
 
 
 def _contents(data: Any) -> tuple:
     array = np.asarray(data)
-    return (
-        array.shape,
-        array.dtype,
-        pickle.dumps(array) if array.dtype == object else array.tobytes(),
-    )
+    raw = pickle.dumps(array) if array.dtype == object else array.tobytes()
+    return array.shape, array.dtype, tuple(getattr(data, "columns", ())), raw
 
 
 def _state(rng: Any) -> bytes:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, as_tensor
+from ..core import Tensor, TraceError, as_tensor
 from ..core.modes import WATCHER
 from ..core.tensor import wrap
 from ..core.trees import leaves
 from .graph import Graph
 from .native.executable import Feed
 from .program import check_backend, compile_graphs
-from .trace import record
+from .trace import GradSlot, Recording, record
 
 
 @dataclass
@@ -49,12 +49,12 @@ class Loop:
         self.backend = "eager"
         if backend == "eager" or WATCHER.get():
             return
-        for stage in stages:
-            batch = [wrap(array[: stage.rows]) for array in self._data if stage.rows]
-            report = functools.partial(stage.report, *batch)
-            recording, _ = record(report, (stage.function, roots), keep_effects=False)
-            self._graphs.append(recording.graph)
-            self._feeds.append(Feed(batch, recording.result))
+        batches = [[wrap(a[: stage.rows]) for a in self._data if stage.rows] for stage in stages]
+        reports = [functools.partial(s.report, *b) for s, b in zip(stages, batches, strict=True)]
+        functions = tuple(stage.function for stage in stages)
+        recordings, _ = record(reports, (functions, roots), keep_effects=False)
+        self._graphs = _without_stray_gradients(recordings)
+        self._feeds = [Feed(b, r.result) for b, r in zip(batches, recordings, strict=True)]
         self._native = compile_graphs(self._graphs, backend, self._feeds)
         self.backend = "numpy" if self._native is None else "native"
 
@@ -94,6 +94,22 @@ class Loop:
         for padded, line in zip(log, lines, strict=True):
             padded[: len(line)] = line
         return log
+
+
+def _without_stray_gradients(recordings: Sequence[Recording]) -> list[Graph]:
+    """Drop the gradients that no stage looks at, and refuse those that come and go."""
+    inspected = {node for recording in recordings for node in recording.inspected}
+    graphs = []
+    for recording in recordings:
+        writes = dict(recording.graph.writes)
+        filled = [holder.node for holder in writes if isinstance(holder, GradSlot)]
+        for node in filled + recording.cleared:
+            if node not in inspected:
+                writes.pop(GradSlot(node), None)
+            elif (node.grad is None) == (node in filled):
+                raise TraceError("a step reads a gradient that an earlier step has made or cleared")
+        graphs.append(Graph(recording.graph.reads, writes))
+    return graphs
 
 
 class RowMap:

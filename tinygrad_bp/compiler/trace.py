@@ -1,6 +1,6 @@
 """Running a function once, to record the graph of all that it does to Tensors."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -22,25 +22,28 @@ class Symbol:
 
     __slots__ = ("dtype", "shape", "trace", "var")
 
-    def __init__(self, trace: "Trace", var: Var) -> None:
+    def __init__(self, trace: "Trace | None", var: Var) -> None:
         self.trace, self.var = trace, var
         self.shape, self.dtype = var.shape, var.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.var.value is not None:
             return np.array(self.var.value, dtype)
-        if TRACE.get() is not self.trace:
+        if self.trace is None or TRACE.get() is not self.trace:
             _escaped()
         raise TraceError(
             "a compiled function cannot read a Tensor's value, as `if t > 0`, t.item(), t.numpy() "
             "and indexing by a boolean mask do. Use np.where, or return the Tensor and read it "
-            "outside."
+            "outside. To index a NumPy array by a Tensor, make that array a Tensor too."
         )
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)
         _escaped()
+
+    def __reduce__(self) -> tuple:
+        return Symbol, (None, Var(self.shape, self.dtype))  # a model that kept one can be copied
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -79,6 +82,8 @@ class Trace:
         self.known: dict[Var, Array] = {}
         self.grads: dict[Node, Tensor | None] = {}
         self.had_grad: dict[Node, bool] = {}
+        self.inspected: set[Node] = set()  # whose gradient is read by more than backward itself
+        self.literals: list[Tensor] = []  # made from plain data during the trace
 
     def __call__(self, op: Op, arrays: list, params: dict) -> Symbol:
         args: list = [self.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
@@ -113,9 +118,11 @@ class Trace:
         else:
             tensor.value = symbol
 
-    def read_grad(self, node: Node) -> Tensor | None:
+    def read_grad(self, node: Node, only_to_add: bool = False) -> Tensor | None:
         if node.time > self.began:
             return node.grad
+        if not only_to_add:
+            self.inspected.add(node)
         if node not in self.grads:
             self.had_grad[node] = node.grad is not None
             self.grads[node] = wrap(self.read(GradSlot(node))) if self.had_grad[node] else None
@@ -155,16 +162,26 @@ class Recording:
                 )
             return value
 
-        with setting(TRACE, trace), np.errstate(all="ignore"):
-            self.result = tree_map(capture, function())
-        grads = {GradSlot(node): trace.read(g) for node, g in trace.grads.items() if g is not None}
+        try:
+            with setting(TRACE, trace), np.errstate(all="ignore"):
+                self.result = tree_map(capture, function())
+            grads = {
+                GradSlot(node): trace.read(g) for node, g in trace.grads.items() if g is not None
+            }
+        finally:
+            for tensor in trace.literals:  # a cache may keep one, and go on to use it
+                if (constant := tensor.value.var.value) is not None:
+                    tensor.value = constant
         writes = {holder: symbol.var for holder, symbol in (trace.values | grads).items()}
         self.cleared = [node for node, grad in trace.grads.items() if grad is None]
         for node in self.cleared:
             writes.pop(GradSlot(node), None)
+        self.tracked_grads = [
+            n for n, g in trace.grads.items() if g is not None and g.requires_grad
+        ]
         self.graph = Graph(trace.reads, results | writes)
         self.tensors = [holder for holder in trace.reads if isinstance(holder, Tensor)]
-        self.had_grad = trace.had_grad
+        self.had_grad, self.inspected = trace.had_grad, trace.inspected
 
     def summary(self) -> tuple:
         result = tree_map(lambda leaf: Cell if isinstance(leaf, Cell) else repr(leaf), self.result)
@@ -177,26 +194,28 @@ def _identity(holder: Holder) -> Hashable:
     return None if isinstance(holder, Cell) else id(getattr(holder, "node", holder))
 
 
-def record(function: Callable[[], Any], roots: Any, keep_effects: bool) -> tuple[Recording, Guard]:
-    """Trace a function, and refuse it unless a second trace comes out the same.
+def record(
+    functions: Sequence[Callable[[], Any]], roots: Any, keep_effects: bool
+) -> tuple[list[Recording], Guard]:
+    """Trace functions in turn, and refuse them unless a second round comes out the same.
 
-    The guard watches the Python values that `roots` reach. What the function does to them
+    The guard watches the Python values that `roots` reach. What the functions do to them
     happens once with `keep_effects`, and otherwise, or if tracing fails, not at all.
     """
     before = Guard(roots)
     try:
         before.refuse_iterators()
-        first = Recording(function)
-        unchanged = before.holds()
-        after = before if unchanged else Guard(roots)
+        first = list(map(Recording, functions))
         before.refuse_hidden_changes()
+        after = before if before.holds() else Guard(roots)
         with after.hiding_changes_since(before):
-            second = Recording(function)
+            second = list(map(Recording, functions))
             after.refuse_hidden_changes()
-        if first.summary() != second.summary():
+        if [r.summary() for r in first] != [r.summary() for r in second]:
             raise TraceError(
                 "the function does something different each time it runs, as a random draw or a "
-                "counter would. Pass what changes as an argument, or keep it in a Tensor."
+                "counter would. Pass what changes as an argument, or keep it in a Tensor. If it "
+                "only sets things up on its first call, make that call before compiling it."
             )
     except BaseException:
         before.restore()

@@ -61,6 +61,7 @@ class ArrayProtocols:
     __slots__ = ()
     shape: Any
     dtype: Any
+    __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * t` comes here
 
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
         return _find(function)(*args, **options)

@@ -26,6 +26,7 @@ class Node:
     op: Op | None = None
     params: dict
     parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
+    frozen: "tuple[Node, ...]" = ()  # the parents that did not require grad at the time
     arrays: list | None = None  # [output, *arguments], until backward frees them
     scope: Scope | None = None
     name: str | None = None
@@ -94,7 +95,7 @@ def backpropagate(
             arrays = [array if source is None else lift(array, source) for array, source in sources]
 
         for position, parent in enumerate(node.parents):
-            if parent is None or not parent.requires_grad:
+            if parent is None or not parent.requires_grad or parent in node.frozen:
                 continue
             if within is not None and parent not in within:
                 continue

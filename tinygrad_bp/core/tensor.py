@@ -15,6 +15,7 @@ from .protocols import ArrayProtocols
 from .tape import Node, backpropagate
 
 _NUMBERS = (float, int, bool)
+_VIEWS = (ops.slice_, ops.reshape, ops.transpose)
 
 
 class Tensor(ArrayProtocols, Recordable):
@@ -43,6 +44,7 @@ class Tensor(ArrayProtocols, Recordable):
             value = _copy_in(data, dtype)
             if (trace := TRACE.get()) is not None:
                 value = trace.constant(value)
+                trace.literals.append(self)
         _fill(self, value, False)
         self.node.name = name
         self.requires_grad = requires_grad
@@ -53,13 +55,17 @@ class Tensor(ArrayProtocols, Recordable):
         trace = TRACE.get()
         arrays: list = []
         parents: list[Node | None] = []
+        frozen: tuple[Node, ...] = ()
         tracked = has_scalar = False
         for arg in args:
             if isinstance(arg, Tensor):
                 node = arg.node
                 arrays.append(arg.value if trace is None else trace.read(arg))
+                if node.requires_grad:
+                    tracked = True
+                else:
+                    frozen += (node,)
                 parents.append(node)
-                tracked = tracked or node.requires_grad
                 has_scalar = has_scalar or not node.shape
             else:
                 if type(arg) not in _NUMBERS:
@@ -78,12 +84,14 @@ class Tensor(ArrayProtocols, Recordable):
             shapes = " and ".join(str(getattr(array, "shape", ())) for array in arrays)
             raise ValueError(f"{op.name} failed on shapes {shapes}: {error}") from error
 
-        tracked = tracked and bool(op.rules) and out.dtype.kind == "f" and GRAD.get()
-        result = _fill(_new(Tensor), out, tracked)
-        if tracked:
+        if tracked and op.rules and out.dtype.kind == "f" and GRAD.get():
+            result = _fill(_new(Tensor), out, True)
             node = result.node
-            node.op, node.params, node.parents = op, params, parents
+            node.op, node.params, node.parents, node.frozen = op, params, parents, frozen
             node.arrays, node.scope = [out, *arrays], SCOPE.get()
+        else:
+            is_part = op in _VIEWS and (tracked or isinstance(args[0], Data | _Part))
+            result = _fill(_new(_Part if is_part else Tensor), out, False)
         if (watcher := WATCHER.get()) is not None:
             watcher.forward(op, result, arrays)
         return result
@@ -160,7 +168,7 @@ class Tensor(ArrayProtocols, Recordable):
         free = not (retain_graph or create_graph)
         trace = TRACE.get()
         for node, grad in gradients(self, gradient, create_graph, free=free).items():
-            earlier = grad_of(node) if trace is None else trace.read_grad(node)
+            earlier = grad_of(node) if trace is None else trace.read_grad(node, only_to_add=True)
             if earlier is not None:
                 with setting(GRAD, create_graph):
                     grad = earlier + grad
@@ -185,13 +193,13 @@ class Tensor(ArrayProtocols, Recordable):
     @property
     def data(self) -> "Tensor":
         """The detached value. Updating it updates this Tensor, and is not recorded."""
-        data = _fill(_new(_Data), current(self), False)
+        data = _fill(_new(Data), current(self), False)
         data.owner = self
         return data
 
     @data.setter
     def data(self, value: Any) -> None:
-        self.assign(value)
+        store(self, self._conform(value, "value"))
 
     def _update(self, result: "Tensor") -> "Tensor":
         """Finish an operator such as `+=`."""
@@ -204,7 +212,11 @@ class Tensor(ArrayProtocols, Recordable):
             )
         result = self._conform(result, "value")
         if (trace := TRACE.get()) is not None and trace.is_outside(self):
-            raise TraceError("this in-place update would keep a graph between calls; use detach()")
+            raise TraceError(
+                "this in-place update would carry a graph out of the compiled function. Write "
+                "`x = x + y` in place of `x += y`, or, to keep state, x.assign(x + y)."
+            )
+        result.node.retains_grad, result.name = self.node.retains_grad, self.name
         self.value, self.node = result.value, result.node
         self.node.tensor = weakref.ref(self)
         return self
@@ -265,7 +277,7 @@ class Tensor(ArrayProtocols, Recordable):
         return format(self.numpy(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        label = type(self).__name__.replace("_Data", "Tensor")
+        label = "Tensor" if isinstance(self, Data | _Part) else type(self).__name__
         value = current(self)
         if isinstance(value, np.ndarray | np.generic):
             value = np.array2string(np.asarray(value), separator=", ", prefix=f"{label}(")
@@ -276,6 +288,8 @@ class Tensor(ArrayProtocols, Recordable):
     def __reduce__(self) -> tuple:
         if self.node.op is not None:
             self._refuse_if_tracked("copying")
+        if TRACE.get() is None and not isinstance(self.value, np.ndarray | np.generic):
+            return wrap, (self.value,)  # left over from a trace
         return type(self), (np.array(current(self)), self.requires_grad, None, self.name)
 
     def __iter__(self) -> Iterator["Tensor"]:
@@ -291,18 +305,35 @@ class Tensor(ArrayProtocols, Recordable):
         )
 
 
-class _Data(Tensor):
+class Data(Tensor):
     """What `.data` returns: it passes updates on to its owner."""
 
     __slots__ = ("owner",)
     owner: Tensor
 
     def _update(self, result: Tensor) -> Tensor:
+        if current(self) is not current(self.owner):
+            raise RuntimeError("the Tensor has changed since this .data was taken; take it again")
         return self.assign(result)
 
     def assign(self, value: Any) -> Tensor:
-        super().assign(self.owner.assign(value))
-        return self
+        self.owner.data = value
+        return super().assign(self.owner)
+
+    def __reduce__(self) -> tuple:
+        return self.detach().__reduce__()
+
+
+class _Part(Tensor):
+    """What NumPy would make a view of a parameter. Updating it could not update the parameter."""
+
+    __slots__ = ()
+
+    def assign(self, value: Any) -> Tensor:
+        raise TypeError(
+            "a slice or reshape of a parameter cannot be updated in place; build the whole new "
+            "value, with np.where for instance, and assign() that to the parameter"
+        )
 
     def __reduce__(self) -> tuple:
         return self.detach().__reduce__()
@@ -323,6 +354,8 @@ def _copy_in(data: Any, dtype: Any = None) -> np.ndarray:
     if type(data).__name__ == "MaskedArray":  # by name, since numpy.ma is slow to import
         raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
     array = np.array(data, dtype)
+    if array.dtype == object and hasattr(data, "to_numpy"):  # a DataFrame with mixed dtypes
+        array = data.to_numpy(float, copy=True, na_value=np.nan)
     if array.dtype.char not in "fd?bhilqBHILQ" or not array.dtype.isnative:
         raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {array.dtype}")
     return array
@@ -392,7 +425,7 @@ def load(tensor: Tensor) -> Array:
 def store(tensor: Tensor, value: Array) -> None:
     """Rebind a Tensor to a result computed from `load`, with no copy and no checks."""
     if (trace := TRACE.get()) is not None:
-        trace.write(tensor, current(as_tensor(value)))
+        trace.write(tensor, current(tensor._conform(value, "value")))
     else:
         tensor.value = value.value if isinstance(value, Tensor) else value
 

@@ -28,7 +28,10 @@ class Optimizer:
             raise ValueError("the optimiser got no parameters")
         for p in given:
             if not isinstance(p, Tensor) or p.node.op is not None or p.dtype.kind != "f":
-                raise TypeError(f"an optimiser can only update leaf Tensors of floats, not {p!r}")
+                raise TypeError(
+                    "an optimiser takes leaf Tensors of floats. In place of parameter groups, "
+                    "use one optimiser for each."
+                )
         self.params = list({id(p): p for p in given}.values())
         self.state = [[Tensor(array) for array in self.initial_state(p)] for p in self.params]
         self._lr = Tensor(0.0)

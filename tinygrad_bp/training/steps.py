@@ -72,7 +72,7 @@ class Steps:
         return _scalar(self.loss(output, *y), "the loss")
 
     def batch_loss(self, *batch: Tensor) -> Tensor:
-        x, *y = batch or self.training
+        x, *y = batch or map(Tensor.detach, self.training)  # a model may update x in place
         return self.score(self.model(x), *y)
 
     def train(self, *batch: Tensor) -> list[Tensor]:
@@ -102,7 +102,7 @@ class Steps:
         return [go_on, *trained[1:], *validated]
 
     def _measure(self, x: Tensor, *y: Tensor) -> list[Tensor]:
-        output = self.model(x)
+        output = self.model(x.detach())
         functions = [("the loss", self.loss), *self.metrics.items()]
         return [_scalar(function(output, *y), name) for name, function in functions]
 

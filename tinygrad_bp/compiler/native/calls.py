@@ -48,7 +48,7 @@ class Arena:
     def __init__(self, layout: Layout, slots: Iterable[View]) -> None:
         self.layout = layout
         self.end = MAILBOX_BYTES * MOST_CORES
-        self.used: list[tuple[int, int]] = []  # the start and size of each piece
+        self.used: list[tuple[int, int]] = []  # where each piece lies, for checks of the gaps
         self._free: dict[int, list[int]] = defaultdict(list)
         self._slots = {view.buffer: self._take(view.buffer) for view in slots}
         self._offsets = dict(self._slots)

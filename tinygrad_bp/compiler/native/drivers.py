@@ -23,6 +23,9 @@ _EMITTERS = {
 }
 
 
+_MOST_CALLS = 100  # in one function, since LLVM's time grows faster than a function's length
+
+
 class Port(NamedTuple):
     """A stretch of the arena, in bytes."""
 
@@ -48,6 +51,10 @@ def emit_steps(
         return kernels[spec]
 
     def call_each(code: Function, calls: Sequence[Call]) -> None:
+        if len(calls) > _MOST_CALLS:
+            for first in range(0, len(calls), _MOST_CALLS):
+                code.do(f"call void @{part(calls[first : first + _MOST_CALLS])}(ptr %arena)")
+            return
         for spec, offsets in calls:
             pointers = [f"ptr {code.offset('%arena', offset)}" for offset in (0, *offsets)]
             code.do(f"call void @{kernel(spec)}({', '.join(pointers)})")

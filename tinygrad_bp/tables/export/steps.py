@@ -36,7 +36,7 @@ def network_steps(predictor: Predictor) -> list[Step]:
     x = Tensor(np.zeros((next(n for n in itertools.count(1009) if n not in taken), inputs)))
     try:
         with no_grad():
-            recording, _ = record(lambda: network(x), network, keep_effects=False)
+            (recording,), _ = record([lambda: network(x)], network, keep_effects=False)
     except TraceError as error:
         raise ValueError(
             f"this network cannot be exported, as it cannot be traced: {error}"
