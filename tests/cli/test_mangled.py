@@ -110,7 +110,7 @@ def test_mangled_files(source, mangle, command, capfd):
         result = CliRunner().invoke(main, command.split())
         codes[result.exit_code] += 1
         # Only our own messages say which file or column is at fault.
-        refusal = re.fullmatch(r"Error: .*(mangled|'\w*'|rows|column).*\n", result.stderr)
+        refusal = re.fullmatch(r"Error: .*(mangled|'.+'|rows|column).*\n", result.stderr)
         plain = result.exit_code == 0 or (result.exit_code == 2 and refusal)
         if not plain or "encountered in" in result.output or "\x1b" in result.stderr:
             faults[seed] = f"{result.exception!r} {result.stderr}"

@@ -133,3 +133,27 @@ def test_nines_far_below_the_rest_are_gaps():
     data = prepared(coded=np.where(first, -999, A**2), wide=np.where(first, -999, A * B * 50 - 600))
     assert data.frame.isna().sum().to_dict() == {"a": 0, "b": 0, "coded": 1, "wide": 0, "y": 0}
     assert data.table.missing == {"coded": [-999]}
+
+
+def test_dates_and_ids_written_as_numbers_are_left_out():
+    order = np.random.default_rng(1).permutation(N)
+    data = prepared(
+        day=20200101 + order % 28 + order // 28 * 100,
+        timestamp=1.6e9 + order * 3600,
+        CustomerCode=order * 37 + 1000,
+        people=1.6e9 + order**2,
+    )
+    assert data.features == ["a", "b", "people"]
+
+
+@pytest.mark.parametrize(
+    ("y", "columns", "note"),
+    [
+        (Y, {"part": A * B * 3, "rest": Y - A * B * 3}, "Check 'part', 'rest': 'y' is exactly"),
+        (KIND, {"dose": np.where(Y > 0, A * B, np.nan)}, "Check 'dose'"),
+        (np.tile(Y[:30], 4), {"id": np.tile(np.arange(30) * 7, 4)}, "Rows with the same 'id'"),
+    ],
+)
+def test_other_leaks_are_pointed_out(y, columns, note):
+    assert any(line.startswith(note) for line in prepared(y, **columns).table.notes)
+    assert not any(line.startswith(("Check", "Rows")) for line in prepared(y).table.notes)

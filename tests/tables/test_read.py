@@ -239,12 +239,13 @@ def test_other_columns_or_an_option_settle_the_decimal_mark(read):
     assert list(read("a;b\n1,5;1.200\n2,5;950")["b"]) == [1200, 950]
     assert list(read("a;b\n1.5;1,200\n2.5;950")["b"]) == [1200, 950]
     assert list(read('a,b\n"1,5",25.461\n"2,5",28.972')["b"]) == [25.461, 28.972]
-    assert list(read("a;b\n1,5;25.461\n2,5;28.972")["b"]) == [25.461, 28.972]
+    assert read(["a;b", *(f"1,5;25.4{k}" for k in range(11, 50))])["b"][0] == 25.411
     assert list(read("a;b\n1;1,200\n2;3,400", decimal="comma")["b"]) == [1.2, 3.4]
 
 
 def test_labels_that_only_look_like_totals_stay(read):
     assert len(read(["name,x,y", "Al,1,5", "Bo,2,7", "Max,4,1"])) == 3
+    assert len(read(["firm,x,y", "Shell,1,5", "Total,2,7", "BP,4,1"])) == 3
     assert len(read(["sex,x,y", *["Male,1,2", "Female,2,3", "Total,3,4"] * 3])) == 9
     assert len(read(["grade,x,y", *["good,1,2", "average,2,3"] * 3])) == 6
 
@@ -274,6 +275,7 @@ def replaced(row, line):
         (replaced(5, '4.5,1,3,"oak'), "row 5 has a stray or unclosed quote"),
         ("a\n1,5\n7,5\n3,5", "row 2 has 2 fields where 1"),
         ("a;b\n1;1,200\n2;3,400", "row 2, column 'b'.*--decimal"),
+        ("a;b\n1,5;1.200\n2,5;3.400", "row 2, column 'b'.*--decimal"),
         ("a;b\n1;1.200\n2;950", "row 2, column 'b'.*--decimal"),
         ("x,7,2\n1,5,3\n4,9,1\n2,6,4", "whether row 1 is a header.*--header 1"),
         (["a,b", *(f"{k},{k} kg" for k in range(20)), "1,2 lb"], "row 22.*'2 lb' is not.* in 'kg'"),

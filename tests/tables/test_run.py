@@ -126,7 +126,7 @@ def test_columns_with_no_header_are_matched_by_place(tmp_path):
 
 def test_no_split_parts_a_row_from_its_copies():
     data = prepare(Table.of(pd.concat([synthetic(50)] * 3)))
-    assert any("100 rows that repeat" in note for note in data.table.notes)
+    assert any("100 repeated rows" in note for note in data.table.notes)
     splits = [scoring.holdout(data, 0.2, 0), scoring.last_rows(data, 0.2)]
     for train, test in splits + scoring.folds(data, 5, 0):
         assert (len(train), len(test)) == (120, 30)

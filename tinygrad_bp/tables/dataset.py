@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from .read import Table
-from .screening import MAX_CATEGORIES, determines, gap_code, is_text, originals, unfit_inputs
+from .screening import (
+    MAX_CATEGORIES,
+    determines,
+    gap_code,
+    is_text,
+    originals,
+    summands,
+    unfit_inputs,
+)
 from .text import as_text, counted, listed, quoted
 
 TASKS = ("classification", "regression")
@@ -62,12 +70,18 @@ def prepare(
         if table.kind(name) == "date" and not named:
             left_out[name] = "dates"
         else:
-            inputs[name] = pd.Series(_read_input(table, name))[usable]
+            inputs[name] = pd.Series(_read_input(table, name), name=name)[usable]
     if not named:
         left_out |= unfit_inputs(inputs, answers, None if table.has("2") else "1")
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name in left_out if left_out[name] == reason]
         table.note(f"Left out ({reason}): {listed(names)}.")
+    for name in (name for name, reason in left_out.items() if reason.startswith("IDs")):
+        if any(determines(inputs[name], answer, as_id=True) for _, answer in answers.items()):
+            table.note(
+                f"Rows with the same {quoted(name)} have nearly the same answer, so a shuffled "
+                "score may flatter. To score new ones, move some to a --test file."
+            )
     inputs = {name: column for name, column in inputs.items() if name not in left_out}
     if not inputs:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
@@ -77,7 +91,7 @@ def prepare(
     data = Dataset(frame, list(inputs), targets, task, table)
     if copies := len(data) - len(np.unique(data.originals)):
         table.note(
-            f"Found {counted(copies, 'row')} that repeat earlier ones. "
+            f"Found {counted(copies, 'repeated row')}. "
             "No row is scored by a network that trained on its copy."
         )
     return data
@@ -87,7 +101,7 @@ def with_targets(table: Table, answers: pd.DataFrame) -> np.ndarray:
     """Which rows have all their targets."""
     usable = answers.notna().all(axis=1).to_numpy()
     if not usable.any():
-        raise ValueError(f"{table.source} has no row with a value for {listed(answers)}")
+        raise ValueError(f"{table.source} has no row with a value for the target {listed(answers)}")
     if dropped := int((~usable).sum()):
         table.note(f"Dropped {counted(dropped, 'row')} with no value for {listed(answers)}.")
     return usable
@@ -166,7 +180,10 @@ def _read_targets(table: Table, names: list[str], task: str | None) -> tuple[str
 def _check_target(table: Table, name: str, column: pd.Series) -> None:
     counts = column.value_counts().loc[lambda counts: counts > 0]
     if len(counts) < 2:
-        raise ValueError(f"the target {quoted(name)} has one value only, {listed(counts.index)}")
+        raise ValueError(
+            f"the target {quoted(name)} has one value only, {listed(counts.index)}; "
+            "choose another with --target"
+        )
     if not is_text(column):
         return
     if len(counts) > MAX_CATEGORIES or len(counts) > max(10, len(column) // 2):
@@ -195,8 +212,18 @@ def _review_inputs(table: Table, inputs: dict[str, pd.Series], answers: pd.DataF
             f"label, in {listed(gappy)}."
         )
     for target, answer in answers.items() if len(inputs) > 1 else []:
-        if strong := [name for name, column in inputs.items() if determines(column, answer)]:
+        strong = [
+            name
+            for name, column in inputs.items()
+            if determines(column, answer) or (gaps[name] and determines(column.isna(), answer))
+        ]
+        if strong:
             table.note(
                 f"Check {listed(strong)}: alone, it nearly determines {quoted(target)}. "
                 "If it is not known before the answer is, --ignore it."
+            )
+        elif parts := summands(inputs, answer):
+            table.note(
+                f"Check {listed(parts)}: {quoted(target)} is exactly their weighted sum. "
+                "If they are not known before the answer is, --ignore them."
             )

@@ -69,7 +69,8 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     if head is not None:
         columns = _without_margins(grid, body, columns, filled, names, notes)
     labels = distinct_names([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
-    data = {label: grid.cells[:, c][body] for label, c in zip(labels, columns, strict=True)}
+    rows = slice(body[0], body[-1] + 1) if body[-1] - body[0] < len(body) else body  # spares a copy
+    data = {label: grid.cells[:, c][rows] for label, c in zip(labels, columns, strict=True)}
     return Layout(data, grid.rows[body], head is not None, bool(columns[-1] >= len(columns)), notes)
 
 
@@ -269,6 +270,8 @@ def _totals(cells: np.ndarray, body: np.ndarray, columns: np.ndarray, top: _Top)
     for column in np.unique(labelled):
         codes, labels = pd.factorize(cells[:, column][body].astype(object))
         totals = np.array([bool(_TOTAL.fullmatch(str(label))) for label in labels])[codes]
+        if totals.sum() == 1 and totals[1:-1].any() and key(labels[codes[totals][0]]) == "total":
+            totals &= (cells[np.ix_(body[totals], columns)] == "").any()  # else it is a name
         if totals.sum() <= max(1, len(body) / 5):  # more are a category, like Male and Female
             found |= totals
         foot, uses = len(body), np.bincount(codes)

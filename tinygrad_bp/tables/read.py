@@ -259,25 +259,24 @@ class Table:
 
     def _decimal_mark(self, name: str, doubtful: np.ndarray) -> str:
         """The mark that the column shows; else the one given; else the one that the table shows."""
-        own = self._parse(name).marks()
-        if len(own) == 1:
+        parsed, example = self._parse(name), self._column(name)[doubtful.argmax()]
+        if len(own := parsed.marks()) == 1:
             return own.pop()
         if self.decimal:
             return self.decimal
-        parsed, example = self._parse(name), self._column(name)[doubtful.argmax()]
-        marks = own or self._marks
-        if not own and np.all(np.abs(parsed.point[doubtful]) < np.abs(parsed.comma[doubtful])):
+        marks, sizes = own or self._marks, np.abs(parsed.point)
+        if not own and np.all(sizes[doubtful] < np.abs(parsed.comma[doubtful])):
             # Like 1.234, which is thousands only if the table gives a reason to think so.
-            hundreds = (np.abs(parsed.point[~doubtful]) >= 100).any()
-            alike = doubtful[~np.isnan(parsed.point)].all()  # then only the column's scale is moot
-            if not marks and hundreds and (np.abs(parsed.point[doubtful]) < 100).all():
-                marks = {"point", "comma"}
-            elif is_money(parsed.unit) and self.separator == "semicolon" and "point" not in marks:
+            if is_money(parsed.unit) and self.separator == "semicolon" and "point" not in marks:
                 marks = {"comma"}
             elif marks != {"comma"}:
-                return "point"
-            elif self.separator == "comma" or alike:
+                if marks or not (sizes[~doubtful] >= 100).any() or sizes[doubtful].max() >= 100:
+                    return "point"
+            elif self.separator == "comma":  # programs that group with points use semicolons
                 marks = {"point"}
+            elif doubtful[~np.isnan(sizes)].all():
+                # Many cells, none of them short and few of them round, are fixed decimals.
+                marks = {"point"} if np.count_nonzero(parsed.comma[doubtful] % 10) > 20 else set()
         if len(marks) != 1:
             self.refuse(
                 name, doubtful, "may hold decimals or thousands; give --decimal point or comma"

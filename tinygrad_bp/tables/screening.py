@@ -8,8 +8,10 @@ import pandas as pd
 MAX_CATEGORIES = 1_000
 _ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
 _SERIAL_NAME = re.compile(
-    r"(?:\b|_)(?:no|nr|number|index|code|row)\.?$|^#$|^unnamed: 0", re.IGNORECASE
+    r"(?i:(?:\b|_)(?:no|nr|number|index|code|row|phone)\.?$|^#$|^unnamed: 0)"
+    r"|[a-z](?:No|Number|Code)$|(?:号|号码|代码|编码)$"
 )
+_TIME_NAME = re.compile("(?i)time|date|时间")
 _NINES = re.compile(r"-9{2,}(?:\.9+)?")
 
 
@@ -45,7 +47,9 @@ def _uninformative(column: pd.Series) -> str | None:
     if not filled:
         return "empty"
     if not is_text(column):
-        return "constant" if column.min() == column.max() else None
+        if column.min() == column.max():
+            return "constant"
+        return "dates" if _are_dates(column.dropna()) else None
     counts = column.value_counts().loc[lambda counts: counts > 0]
     if len(counts) == 1 and filled == len(column):
         return "constant"
@@ -55,6 +59,16 @@ def _uninformative(column: pd.Series) -> str | None:
     if len(counts) > max(4, 0.7 * filled) or len(counts) > max(20, 0.3 * filled):
         return "IDs or names"
     return f"over {MAX_CATEGORIES:,} categories" if len(counts) > MAX_CATEGORIES else None
+
+
+def _are_dates(column: pd.Series) -> bool:
+    """Whether numbers are dates such as 20240131, or seconds since 1970 under a fitting name."""
+    if column.between(1e9, 3e9).all() or column.between(1e12, 3e12).all():
+        return _TIME_NAME.search(str(column.name)) is not None
+    if not column.between(19e6, 21e6).all():
+        return False
+    texts = column.drop_duplicates().map("{:.12g}".format)
+    return bool(pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all())
 
 
 def is_id(name: str, values: np.ndarray) -> bool:
@@ -103,16 +117,35 @@ def _is_recoded(column: pd.Series, answer: pd.Series) -> bool:
     return bool(len(x) >= 30 and edges.sum() == levels - 1 and close)
 
 
-def determines(column: pd.Series, answer: pd.Series) -> bool:
-    """Whether rows that are neighbours in this input nearly always agree on the target."""
+def determines(column: pd.Series, answer: pd.Series, as_id: bool = False) -> bool:
+    """Whether neighbours in this input, or rows with the same ID, agree on the target."""
     x, y = _sample(column, answer)
-    if len(x) < 30:
+    order = np.argsort(x, kind="stable")
+    steps = np.diff(y[order])[np.diff(x[order]) == 0 if as_id else ...]
+    if len(steps) < 29:
         return False
-    steps = np.diff(y[np.argsort(x, kind="stable")])
+    share = 0.2 if as_id else 0.03
     if is_text(answer):
         shares = np.unique(y, return_counts=True)[1] / len(y)
-        return bool(np.mean(steps != 0) < 0.06 * (1 - shares @ shares))
-    return bool(np.mean(steps**2) < 0.03 * 2 * y.var())
+        return bool(np.mean(steps != 0) < 2 * share * (1 - shares @ shares))
+    return bool(np.mean(steps**2) < 2 * share * y.var())
+
+
+def summands(inputs: dict[str, pd.Series], answer: pd.Series) -> list[str]:
+    """The inputs, if they are a few among others, of which the target is an exact weighted sum."""
+    names = [name for name, column in inputs.items() if not is_text(column)]
+    if is_text(answer) or not 2 <= len(names) <= 200:
+        return []
+    rows = slice(None, None, len(answer) // 2000 + 1)
+    sample = np.column_stack([*(inputs[name].iloc[rows] for name in names), answer.iloc[rows]])
+    sample = sample[(np.abs(sample) < 1e100).all(axis=1)]
+    if len(sample) < len(names) + 20:
+        return []
+    sample = (sample - sample.mean(axis=0)) / (sample.std(axis=0) + 1e-300)
+    x, y = sample[:, :-1], sample[:, -1]
+    weights = np.linalg.lstsq(x, y)[0]
+    used = [name for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3]
+    return used if np.std(x @ weights - y) < 1e-5 and 1 < len(used) < len(inputs) else []
 
 
 def gap_code(values: np.ndarray) -> float | None:

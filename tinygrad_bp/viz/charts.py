@@ -110,4 +110,5 @@ def bars(axes: Any, labels: Sequence[str], values: Sequence[float], name: str) -
     axes.figure.set_size_inches(4.8, 0.6 + 0.26 * len(labels))
     axes.barh(range(len(labels)), values, color=_BLUE)
     axes.set_yticks(range(len(labels)), _short(labels))
+    axes.xaxis.set_major_locator(MaxNLocator(nbins=6))
     axes.set(xlabel=name, ylim=(len(labels) - 0.5, -0.5))
