@@ -2,9 +2,9 @@
 
 import copy
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from operator import getitem, is_, length_hint
+from operator import is_, length_hint
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,28 +26,37 @@ class Guard:
         self._left = [length_hint(iterator) for iterator, _ in reach.iterators]
         # Places that the function sets before it reads them, as model.train() does.
         self.overwritten: list[Attribute] = []
-        self._watch(reach.places)
-
-    def _watch(self, places: list[Attribute]) -> None:
-        """Lay the places out in columns, so that `holds`, which runs at each call, has no loop."""
-        items = [place for place in places if isinstance(place, Item)]
-        attributes = [place for place in places if not isinstance(place, Item)]
-        self._items = [place.container for place in items], [place.key for place in items]
-        self._attributes = [p.owner for p in attributes], [p.key for p in attributes]
-        self._values = [place.value for place in items + attributes]
+        self._watched = reach.places
+        self._is_identical: Callable[[], bool] = lambda: False
 
     def holds(self) -> bool:
-        if list(map(len, self.reach.containers)) != self._lengths:
-            return False
         try:
-            now = [*map(getitem, *self._items), *map(getattr, *self._attributes)]
+            is_identical = self._is_identical()
         except _GONE:
             return False
         return (
-            (all(map(is_, now, self._values)) or all(map(_same, now, self._values)))
+            (is_identical or self._is_equal())
             and (not self._sets or all(now == then for now, then in self._sets))
             and (not self._arrays or all(_contents(now) == then for now, then, _ in self._arrays))
         )
+
+    def _is_equal(self) -> bool:
+        return list(map(len, self.reach.containers)) == self._lengths and all(
+            _same(_now(place), place.value) for place in self._watched
+        )
+
+    def speed_up(self) -> None:
+        """Write the usual case of `holds` as one expression, which runs far faster than a loop."""
+        names: dict[str, Any] = {}
+
+        def name(value: Any) -> str:
+            names[key := f"v{len(names)}"] = value
+            return key
+
+        sizes = zip(self.reach.containers, self._lengths, strict=True)
+        tests = [f"len({name(container)}) == {length}" for container, length in sizes]
+        tests += [f"{place.source(name)} is {name(place.value)}" for place in self._watched]
+        self._is_identical = eval(f"lambda: {' and '.join(tests) or True}", names)
 
     def first_change(self) -> str | None:
         """The name of a value that is not as it was."""
@@ -111,7 +120,7 @@ class Guard:
             yield
             self.overwritten = [place for place in hidden if _same(_now(place), place.value)]
             unwatched = set(map(id, self.overwritten))
-            self._watch([place for place in self.reach.places if id(place) not in unwatched])
+            self._watched = [place for place in self.reach.places if id(place) not in unwatched]
         except (TypeError, AttributeError) as error:
             if not hidden:
                 raise

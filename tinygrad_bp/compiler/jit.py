@@ -52,6 +52,7 @@ class _Step:
 
         roots = _roots(function, call, inputs)
         (self.recording,), self.guard = record([run], roots, keep_effects=True)
+        self.guard.speed_up()
         self.graph = self.recording.graph
         # Outside Tensors that the function came by in a way that the guard cannot follow.
         known = set(map(id, [*self.inputs, *self.guard.reach.tensors]))

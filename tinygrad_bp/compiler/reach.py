@@ -2,11 +2,12 @@
 
 import dis
 import functools
+import keyword
 import random
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping, MappingView, Sequence
+from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,12 @@ class Attribute:
     def put(self, value: Any) -> None:
         setattr(self.owner, self.key, value)
 
+    def source(self, name: Callable[[Any], str]) -> str:
+        """Python code for `get`. `name` gives a variable that stands for any object."""
+        if self.key.isascii() and self.key.isidentifier() and not keyword.iskeyword(self.key):
+            return f"{name(self.owner)}.{self.key}"
+        return f"getattr({name(self.owner)}, {name(self.key)})"
+
 
 class Item(Attribute):
     @property
@@ -58,6 +65,9 @@ class Item(Attribute):
 
     def put(self, value: Any) -> None:
         self.owner[self.key] = value
+
+    def source(self, name: Callable[[Any], str]) -> str:
+        return f"{name(self.container)}[{name(self.key)}]"
 
 
 class Member(Item):

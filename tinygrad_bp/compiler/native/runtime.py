@@ -114,6 +114,6 @@ class NativeProgram:
             slot[2] = None
 
     def _store(self) -> None:
-        arrays = [slot[1].copy("K") for slot in self._writes]  # all first, in case of Ctrl-C
+        arrays = [slot[1].__copy__() for slot in self._writes]  # all first, in case of Ctrl-C
         for slot, array in zip(self._writes, arrays, strict=False):
             slot[0].value = slot[2] = array
