@@ -1,7 +1,8 @@
 """Python's operators and NumPy's dispatch, which all lead to the primitives."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ class ArrayProtocols:
     __slots__ = ()
     shape: Any
     dtype: Any
+    item: Any
+    numpy: Any
     __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * t` comes here
 
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
@@ -149,3 +152,30 @@ class ArrayProtocols:
         if not shape:
             raise TypeError("a scalar Tensor has no length")
         return shape[0]
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec) if spec else str(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return NUMPY[operator.getitem](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError(
+            "a Tensor's elements cannot be set; build a new Tensor with np.where or "
+            "np.concatenate, or replace the whole value with assign()"
+        )

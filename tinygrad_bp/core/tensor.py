@@ -1,8 +1,7 @@
 """Tensor: an array that remembers how it was computed."""
 
-import operator
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ import numpy as np
 from . import primitives as ops
 from .modes import GRAD, SCOPE, TRACE, WATCHER, TraceError, setting
 from .op import Array, Op, Recordable, Shape
-from .primitives import NUMPY
+from .operands import NUMBERS, copy_in, match_scalars
 from .protocols import ArrayProtocols
 from .tape import Node, backpropagate
 
-_NUMBERS = (float, int, bool)
 _VIEWS = (ops.slice_, ops.reshape, ops.transpose)
 
 
@@ -41,7 +39,7 @@ class Tensor(ArrayProtocols, Recordable):
             data._refuse_if_tracked("Tensor(t)")
             value = current(data if dtype is None else data.detach().astype(dtype))
         else:
-            value = _copy_in(data, dtype)
+            value = copy_in(data, dtype)
             if (trace := TRACE.get()) is not None:
                 value = trace.constant(value)
                 trace.literals.append(self)
@@ -68,12 +66,12 @@ class Tensor(ArrayProtocols, Recordable):
                 parents.append(node)
                 has_scalar = has_scalar or not node.shape
             else:
-                if type(arg) not in _NUMBERS:
-                    arg = _copy_in(arg)
+                if type(arg) not in NUMBERS:
+                    arg = copy_in(arg)
                     has_scalar = has_scalar or not arg.shape
                 arrays.append(arg)
                 parents.append(None)
-        if has_scalar and op.kind == "elementwise" and (matched := _match_scalars(args, arrays)):
+        if has_scalar and op.kind == "elementwise" and (matched := match_scalars(args, arrays)):
             return Tensor.record(op, matched, params)
 
         try:
@@ -261,21 +259,6 @@ class Tensor(ArrayProtocols, Recordable):
         self._refuse_if_tracked("converting to a float")
         return float(self.item())
 
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item(), digits)
-
-    def __index__(self) -> int:
-        return operator.index(self.numpy())
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.numpy(), spec) if spec else str(self)
-
     def __repr__(self) -> str:
         label = "Tensor" if isinstance(self, Data | _Part) else type(self).__name__
         value = current(self)
@@ -291,18 +274,6 @@ class Tensor(ArrayProtocols, Recordable):
         if TRACE.get() is None and not isinstance(self.value, np.ndarray | np.generic):
             return wrap, (self.value,)  # left over from a trace
         return type(self), (np.array(current(self)), self.requires_grad, None, self.name)
-
-    def __iter__(self) -> Iterator["Tensor"]:
-        return (self[i] for i in range(len(self)))
-
-    def __getitem__(self, key: Any) -> "Tensor":
-        return NUMPY[operator.getitem](self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeError(
-            "a Tensor's elements cannot be set; build a new Tensor with np.where or "
-            "np.concatenate, or replace the whole value with assign()"
-        )
 
 
 class Data(Tensor):
@@ -347,40 +318,6 @@ def _fill(tensor: Any, value: Array, requires_grad: bool) -> Any:
     tensor.node = node = Node(value, requires_grad)
     node.tensor = weakref.ref(tensor)
     return tensor
-
-
-def _copy_in(data: Any, dtype: Any = None) -> np.ndarray:
-    """Copy the caller's data, which they may go on to change."""
-    if type(data).__name__ == "MaskedArray":  # by name, since numpy.ma is slow to import
-        raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
-    array = np.array(data, dtype)
-    if array.dtype == object and hasattr(data, "to_numpy"):  # a DataFrame with mixed dtypes
-        array = data.to_numpy(float, copy=True, na_value=np.nan)
-    if array.dtype.char not in "fd?bhilqBHILQ" or not array.dtype.isnative:
-        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {array.dtype}")
-    return array
-
-
-def _match_scalars(args: tuple, arrays: list) -> tuple | None:
-    """Give scalars the dtype of their float partner, so that `x / mask.sum()` stays float32.
-
-    Arrays outrank scalar Tensors, which outrank NumPy's scalars. None means nothing to change.
-    """
-    if len({array.dtype for array in arrays if type(array) not in _NUMBERS}) == 1:
-        return None
-    floats = [
-        (bool(array.shape), isinstance(arg, Tensor) or bool(array.shape), array.dtype)
-        for arg, array in zip(args, arrays, strict=True)
-        if type(array) not in _NUMBERS and array.dtype.kind == "f"
-    ]
-    if not floats:
-        return None
-    dtype = max(floats)[2]
-    matched, changed = list(args), False
-    for i, array in enumerate(arrays):
-        if type(array) not in _NUMBERS and not array.shape and array.dtype not in (dtype, bool):
-            matched[i], changed = ops.astype(args[i], dtype=dtype), True
-    return tuple(matched) if changed else None
 
 
 def grad_of(node: Node) -> Tensor | None:

@@ -1,0 +1,44 @@
+"""What an op does with its arguments first: copy the caller's arrays, and match scalars' dtypes."""
+
+from typing import Any
+
+import numpy as np
+
+from . import primitives as ops
+from .op import Recordable
+
+NUMBERS = (float, int, bool)
+
+
+def copy_in(data: Any, dtype: Any = None) -> np.ndarray:
+    """Copy the caller's data, which they may go on to change."""
+    if type(data).__name__ == "MaskedArray":  # by name, since numpy.ma is slow to import
+        raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
+    array = np.array(data, dtype)
+    if array.dtype == object and hasattr(data, "to_numpy"):  # a DataFrame with mixed dtypes
+        array = data.to_numpy(float, copy=True, na_value=np.nan)
+    if array.dtype.char not in "fd?bhilqBHILQ" or not array.dtype.isnative:
+        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {array.dtype}")
+    return array
+
+
+def match_scalars(args: tuple, arrays: list) -> tuple | None:
+    """Give scalars the dtype of their float partner, so that `x / mask.sum()` stays float32.
+
+    Arrays outrank scalar Tensors, which outrank NumPy's scalars. None means nothing to change.
+    """
+    if len({array.dtype for array in arrays if type(array) not in NUMBERS}) == 1:
+        return None
+    floats = [
+        (bool(array.shape), isinstance(arg, Recordable) or bool(array.shape), array.dtype)
+        for arg, array in zip(args, arrays, strict=True)
+        if type(array) not in NUMBERS and array.dtype.kind == "f"
+    ]
+    if not floats:
+        return None
+    dtype = max(floats)[2]
+    matched, changed = list(args), False
+    for i, array in enumerate(arrays):
+        if type(array) not in NUMBERS and not array.shape and array.dtype not in (dtype, bool):
+            matched[i], changed = ops.astype(args[i], dtype=dtype), True
+    return tuple(matched) if changed else None
