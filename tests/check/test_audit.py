@@ -123,3 +123,27 @@ def test_nothing_of_the_users_is_changed(style):
     report = tb.audit(net, loss=loss, step=step)
     assert state() == before
     assert ("finite differences" in str(report)) == (style is python_lists) == (report.loss is None)
+
+
+@pytest.mark.parametrize("sizes", [(3, 4, 4, 2), (2, 3, 3, 3, 3, 3, 3, 2), (1, 1, 1, 1)])
+@pytest.mark.parametrize("target", [1, 1e6])
+def test_early_updates_in_every_layer_at_any_size_of_gradient(sizes, target):
+    plan = Plan(sizes=sizes, hidden="relu", output="linear", input_scale=target**0.5)
+    plan.y, plan.has = plan.y * target, lambda bug, layer: bug == "update-order"
+    net, loss, step, names = dict_of_arrays(plan)
+    report = tb.audit(net, loss=loss, step=step)
+    assert [name for name, verdict in report.verdicts.items() if verdict == "ok"] == [*names[-1]]
+    assert set(report.verdicts.values()) == {"ok", "update-order"}
+    assert report.first_fault == names[-2][0]
+
+
+def test_a_penalty_is_not_taken_for_an_activation():
+    net, loss, step, _ = dict_of_arrays(Plan(bug="missing-derivative", at=0))
+
+    def decaying(net, lr):
+        before = net["W1"].copy()
+        step(net, lr)
+        net["W1"] -= lr * 0.2 * before
+
+    report = tb.audit(net, lambda net: loss(net) + 0.1 * np.sum(net["W1"] ** 2), decaying)
+    assert report.faults == ["W1", "b1"] and report.verdicts["W1"] == "missing-derivative"

@@ -278,3 +278,26 @@ def test_a_step_on_the_original_is_refused_and_undone():
 def test_misuse_is_named(options, error, words):
     with pytest.raises(error, match=words):
         tb.audit(NET, **options)
+
+
+def test_a_step_that_changes_nothing():
+    report = tb.audit(NET, loss, lambda net, lr: step(copy.deepcopy(net), lr))
+    assert report.verdicts == dict.fromkeys(NET, "zero") and "in place" in str(report)
+
+
+def test_a_lone_number_that_never_changes_gets_a_remark():
+    report = tb.audit(NET | {"gain": 2.0, "rate": 0.1}, lambda net: net["gain"] * loss(net), step)
+    assert report.ok and "never change: gain." in str(report)
+
+
+@pytest.mark.parametrize(
+    ("cost", "descend", "words"),
+    [
+        (lambda net: loss(net) ** 0.5, step, "root or log"),
+        (lambda net: hand_derived.loss(net, X[:3], Y[:3]), step, "same rows"),
+        (loss, updating(lambda w, g, lr: lr * g * (np.arange(len(g)) > 0)[:, None]), "[0, 0]"),
+    ],
+)
+def test_an_unknown_mistake_gets_a_hint(cost, descend, words):
+    report = tb.audit(NET, cost, descend)
+    assert report.verdicts["W3"] == "wrong" and words in report.reasons["W3"]

@@ -48,9 +48,9 @@ def audit(
         report = _report(subject, weights is None)
         # Running the loss first refreshes cached activations, but it also advances any state
         # that the forward pass keeps. The user is owed the better of the two readings.
-        if report.faults and _priming_matters(subject):
+        if report.faults and subject.priming_matters():
             subject.primed = False
-            report = min(report, _report(subject, weights is None), key=lambda r: len(r.faults))
+            report = max(report, _report(subject, weights is None), key=_count_ok)
     return report
 
 
@@ -68,6 +68,11 @@ def _report(subject: Subject, found_weights: bool) -> AuditReport:
     remarks = judge.remarks + [_DIFFERENCES] * bool(probes and not exact)
     if subject.unchanged and found_weights and repeatable:
         remarks.append(_STORED_DATA)
+    if subject.constants:
+        remarks.append(
+            f"Not judged, as lone numbers that never change: {', '.join(subject.constants)}. The "
+            "loss depends on them, so any that is a weight lacks its update."
+        )
     if subject.step and not subject.updated:
         remarks.append("No weight changed at all. The step must update its argument in place.")
     return AuditReport(
@@ -79,14 +84,8 @@ def _report(subject: Subject, found_weights: bool) -> AuditReport:
     )
 
 
-def _priming_matters(subject: Subject) -> bool:
-    point = {name: subject.draw(name) for name in subject.updated}
-    with contextlib.suppress(Exception):  # a step that needs the cache fails without it
-        primed = subject.outcome(point, 0.5)
-        subject.primed = False
-        bare = subject.outcome(point, 0.5)
-        return not all(np.array_equal(primed[name], bare[name]) for name in point)
-    return False
+def _count_ok(report: AuditReport) -> int:
+    return list(report.verdicts.values()).count("ok")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The mistakes that the audit knows. Each can be applied to the true backward pass."""
 
-import contextlib
 import functools
 import itertools
 from collections import defaultdict
@@ -10,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.primitives import sigmoid
-from .probe import Probe
-from .recording import Recording, SlopeRule
+from .replay import Graph, SlopeRule
+from .subject import Values
 
 
 class Mistake(NamedTuple):
     verdict: str
     words: str
-    gradient: Callable[[Probe], np.ndarray]  # what the weight would get at a probe
+    gradient: Callable[[Any, str], np.ndarray]  # what a weight would get, at a Probe with a graph
 
 
 def _logistic_slope(a: Any) -> Any:
@@ -64,11 +63,10 @@ _BIAS_SUMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def gradient_mistakes(name: str, graph: Recording) -> Iterator[Mistake]:
-    """Ways in which this weight's gradient may be wrong at any rate, the simplest first."""
-    if graph.point[name].ndim == 2:
-        words = "Its gradient is transposed. Swap the two factors of the product that gives it."
-        yield Mistake("wrong", words, lambda probe: _graph(probe).true[name].T)
+def gradient_mistakes(graph: Graph) -> Iterator[Mistake]:
+    """Ways in which a gradient may be wrong at any rate, the simplest first."""
+    words = "Its gradient is transposed. Swap the two factors of the product that gives it."
+    yield Mistake("wrong", words, lambda probe, name: probe.graph.true[name].T)
 
     depths = sorted({graph.depths[node] for node in graph.activations})
     for layers in _subsets(depths):
@@ -77,72 +75,61 @@ def gradient_mistakes(name: str, graph: Recording) -> Iterator[Mistake]:
             "error there by the activation's derivative, and use that delta both for the layer's "
             "own update and for passing the error back."
         )
-        yield Mistake("missing-derivative", words, _slope_change(name, layers, _NO_SLOPE))
+        yield Mistake("missing-derivative", words, _shared(_other_slope, layers, _NO_SLOPE))
     for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), _subsets(depths)):
         kinds = {a.kind for node, a in graph.activations.items() if graph.depths[node] in layers}
         if kinds <= rules.keys():
             words = f"The slope of the activation in {_listed(layers)} {fault}."
-            yield Mistake("wrong", words, _slope_change(name, layers, rules))
+            yield Mistake("wrong", words, _shared(_other_slope, layers, rules))
 
-    matrices = {n: w for n, w in graph.point.items() if w.ndim == 2 and n != name}
-    for squares in _subsets([n for n, w in matrices.items() if w.shape == w.T.shape]):
-        words = f"The error goes back through {', '.join(squares)} without the transpose. Add it."
-        yield Mistake("wrong", words, functools.partial(_untransposed, name, squares))
+    squares = [n for n, w in graph.point.items() if w.ndim == 2 and w.shape == w.T.shape != (1, 1)]
+    for names in _subsets(squares):
+        words = f"The error goes back through {', '.join(names)} without the transpose. Add it."
+        yield Mistake("wrong", words, _shared(_untransposed, names))
 
-    if graph.point[name].squeeze().ndim == 1:
-        for fault, total in _BIAS_SUMS.items():
-            words = f"This bias's gradient {fault}. Add up each unit's delta over the rows."
-            yield Mistake("wrong", words, functools.partial(_bias_sum, name, total))
+    for fault, total in _BIAS_SUMS.items():
+        words = f"This bias's gradient {fault}. Add up each unit's delta over the rows."
+        yield Mistake("wrong", words, functools.partial(_bias_sum, total))
 
 
-def order_mistakes(name: str, graph: Recording, updated: Iterable[str]) -> Iterator[Mistake]:
+def order_mistakes(graph: Graph, updated: Iterable[str]) -> Iterator[Mistake]:
     """Ways to use a weight after its update. Each gives what that adds to the true gradient."""
     layers = defaultdict(list)
-    for other in filter(graph.multiplies, updated):
-        layers[graph.distance_from_input(other)].append(other)
-    later = [layers[d] for d in sorted(layers, reverse=True) if d > graph.distance_from_input(name)]
-    for groups in _subsets(later):
-        early = tuple(itertools.chain(*groups))
+    for name in filter(graph.multiplies, updated):
+        layers[graph.distance_from_input(name)].append(name)
+    for groups in _subsets([tuple(layers[d]) for d in sorted(layers, reverse=True)]):
+        early = list(itertools.chain(*groups))
         words = (
             f"The error is passed back through {', '.join(early)} after the update, so it meets "
             "the new values. A small learning rate hides this. Compute every delta first, and "
             "update the weights afterwards."
         )
-        yield Mistake("update-order", words, functools.partial(_updated_early, name, early))
+        yield Mistake("update-order", words, _shared(_updated_early, early))
 
 
-def predict(mistake: Mistake, probe: Probe, name: str) -> np.ndarray | None:
-    with contextlib.suppress(LookupError, ValueError):  # it does not fit this weight's shape
-        return probe.along(name, mistake.gradient(probe))
-    return None
+def _shared(backward: Callable[..., Values], *details: Any) -> Callable[[Any, str], np.ndarray]:
+    """One faulty backward pass serves every weight."""
+    cached = functools.cache(lambda probe: backward(probe, *details))
+    return lambda probe, name: cached(probe)[name]
 
 
-def _graph(probe: Probe) -> Recording:
-    if probe.recording is None:
-        raise LookupError("no graph at this point")
-    return probe.recording
+def _other_slope(probe: Any, layers: tuple, rules: dict[str, SlopeRule]) -> Values:
+    return probe.graph.with_slope(layers, rules)
 
 
-def _slope_change(name: str, layers: tuple, rules: dict) -> Callable[[Probe], np.ndarray]:
-    key = (layers, id(rules))
-    return lambda probe: probe.replay(key, lambda: _graph(probe).with_slope(layers, rules))[name]
+def _untransposed(probe: Any, names: tuple) -> Values:
+    return probe.graph.with_weights({name: probe.graph.point[name].T for name in names})
 
 
-def _untransposed(name: str, squares: tuple, probe: Probe) -> np.ndarray:
-    graph = _graph(probe)
-    flipped = {other: graph.point[other].T for other in squares}
-    return probe.replay(("transposed", squares), lambda: graph.with_weights(flipped))[name]
+def _updated_early(probe: Any, names: list[str]) -> Values:
+    found = probe.graph.with_weights({name: probe.after[name] for name in names})
+    return {name: found[name] - true for name, true in probe.graph.true.items()}
 
 
-def _bias_sum(name: str, total: Callable[..., np.ndarray], probe: Probe) -> np.ndarray:
-    return total(probe.replay(("deltas", name), lambda: {name: _graph(probe).deltas(name)})[name])
-
-
-def _updated_early(name: str, early: tuple, probe: Probe) -> np.ndarray:
-    graph, after = _graph(probe), {other: probe.after[other] for other in early}
-    return (
-        probe.replay(("early", early), lambda: graph.with_weights(after))[name] - graph.true[name]
-    )
+def _bias_sum(total: Callable[..., np.ndarray], probe: Any, name: str) -> np.ndarray:
+    if probe.point[name].squeeze().ndim != 1:
+        raise ValueError(f"{name} is not a bias")
+    return total(probe.graph.deltas(name))
 
 
 def _subsets(items: Sequence) -> Iterator[tuple]:

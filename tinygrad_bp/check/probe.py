@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from .differences import Slope, measure, measure_carefully
-from .recording import Recording, candidates, with_tensors
+from .recording import candidates, with_tensors
+from .replay import Graph
 from .subject import Subject, Values
 
 POINTS = 4
@@ -31,11 +33,10 @@ class Probe:
         self.loss = subject.loss(point)
         self.directions = {name: self._directions(value.size) for name, value in point.items()}
         self._noise = self._rounding_noise()
-        self._replays: dict[Hashable, Values] = {}
-        self.exact: Recording | None = None
+        self.exact: Graph | None = None
         with contextlib.suppress(Exception):  # whatever stops Tensors, there is another way
-            recording = with_tensors(subject, point)
-            self.exact = recording if self._confirms(recording) else None
+            graph = with_tensors(subject, point)
+            self.exact = graph if self._confirms(graph) else None
         self.true = {name: self._true(name) for name in point}
 
         self.full: Values = {}  # the user's gradients, in the limit of a small rate
@@ -54,20 +55,12 @@ class Probe:
         if name in self.misshapen:
             return True
         true, claimed = self.true[name], self.claimed[name]
-        size = np.linalg.norm([true.value, claimed.value])
+        size = norm([true.value, claimed.value])
         return not size <= 100 * (true.noise + claimed.noise) and bool(np.isfinite(true.noise))
 
     @functools.cached_property
-    def recording(self) -> Recording | None:
-        found = next(filter(self._confirms, candidates(self.subject, self.point, self.exact)), None)
-        self.subject.loss(self.point)  # leaves plain numbers in any cache outside the network
-        return found
-
-    def replay(self, key: Hashable, backward: Callable[[], Values]) -> Values:
-        """One faulty backward pass serves every weight."""
-        if key not in self._replays:
-            self._replays[key] = backward()
-        return self._replays[key]
+    def graph(self) -> Graph | None:
+        return next(filter(self._confirms, candidates(self.subject, self.point, self.exact)), None)
 
     def _directions(self, size: int) -> np.ndarray:
         if size <= DIRECTIONS:
@@ -106,21 +99,21 @@ class Probe:
         ways = {name: directions.mean(0) for name, directions in self.directions.items()}
         return {name: (way, self._slope(name, way)) for name, way in ways.items()}
 
-    def _confirms(self, recording: Recording) -> bool:
+    def _confirms(self, graph: Graph) -> bool:
         """Code can take another path with Tensors, or cut the graph with `.item()`."""
-        same_loss = abs(recording.loss.value - self.loss) <= 100 * self._noise
+        same_loss = abs(graph.loss.value - self.loss) <= 100 * self._noise
         return bool(same_loss) and all(
-            abs(way @ recording.true[name].ravel() - slope.value)
+            abs(way @ graph.true[name].ravel() - slope.value)
             <= 1e-6 * abs(slope.value) + 3 * (slope.error + abs(slope.jump))
             for name, (way, slope) in self._checks.items()
         )
 
     def _true(self, name: str) -> Reading:
         if self.exact is not None:
-            largest = max(np.linalg.norm(self.exact.true[other]) for other in self.point)
+            largest = max(norm(self.exact.true[other]) for other in self.point)
             return Reading(self.along(name, self.exact.true[name]), 1e-13 * float(largest))
         slopes = [self._slope(name, direction) for direction in self.directions[name]]
-        noise = np.linalg.norm([slope.error + abs(slope.jump) for slope in slopes])
+        noise = norm([slope.error + abs(slope.jump) for slope in slopes])
         return Reading(np.array([slope.value for slope in slopes]), float(noise))
 
     def _outcome(self, lr: float) -> Values:
@@ -136,32 +129,39 @@ class Probe:
     def _implied(self, after: Values, lr: float) -> Values:
         return {name: (value - after[name]) / lr for name, value in self.point.items()}
 
+    def _large_rate(self) -> float:
+        """One that moves some weight by half its size, so that a stale one is plain to see."""
+        # From below: a step that is already large says little about the size of the gradient.
+        for lr in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3):
+            gradients = self._implied(self._outcome(lr), lr)
+            speeds = [norm(gradients[name]) / norm(value) for name, value in self.point.items()]
+            speed = float(max(filter(np.isfinite, speeds), default=0))
+            if lr * speed > 1e-5:
+                break
+        return 0.5 / (speed or 0.5)
+
     def _measure_user(self) -> None:
-        first = self._outcome(1e-3)
         if self.subject.step is None:
-            self.full = first
-            self.claimed = {name: Reading(self.along(name, g)) for name, g in first.items()}
+            self.full = self._outcome(0)
+            self.claimed = {name: Reading(self.along(name, g)) for name, g in self.full.items()}
             return
-        # The large rate moves some weight by half its size, so that a stale one is plain to see.
-        rough, norm = self._implied(first, 1e-3), np.linalg.norm
-        speeds = [norm(rough[name]) / norm(value) for name, value in self.point.items()]
-        self.rate = 0.5 / float(max(filter(np.isfinite, speeds), default=0) or 0.5)
-        epsilon = max(float(np.finfo(np.result_type(v, np.float32)).eps) for v in first.values())
-        small = self.rate * epsilon ** (1 / 3)
+        self.rate = self._large_rate()
         self.after = self._outcome(self.rate)
+        kinds = [np.result_type(value, np.float32) for value in self.after.values()]
+        epsilon = max((float(np.finfo(kind).eps) for kind in kinds), default=EPSILON)
+        small = self.rate * epsilon ** (1 / 3)
         large = self._implied(self.after, self.rate)
-        once, twice = (self._implied(self._outcome(lr), lr) for lr in (small, 2 * small))
+        half, once, twice = (
+            self._implied(self._outcome(lr), lr) for lr in (self.rate / 2, small, 2 * small)
+        )
         for name, value in self.point.items():
-            limit = 2 * once[name] - twice[name]
             rounding = 3 * epsilon * float(np.abs(value).max()) * DIRECTIONS**0.5
-            drift = self.along(name, large[name] - limit)
-            noise = rounding / small + 1e-6 * float(norm(self.along(name, limit)))
-            if norm(drift) > 3 * noise:
-                self.drift[name] = Reading(drift, noise)
-                self.full[name], noise = limit, rounding / small
-            else:
-                self.full[name], noise = large[name], rounding / self.rate
-            self.claimed[name] = Reading(self.along(name, self.full[name]), noise)
+            full, noise = large[name], rounding / self.rate
+            floor = 1e-6 * float(norm(self.along(name, half[name])))
+            if not norm(self.along(name, full - half[name])) <= 5 * noise + 2 * floor:
+                full, noise = 2 * once[name] - twice[name], rounding / small
+                self.drift[name] = Reading(self.along(name, large[name] - full), noise + floor)
+            self.full[name], self.claimed[name] = full, Reading(self.along(name, full), noise)
 
 
 def _loss_or_nan(subject: Subject, point: Values) -> float:
@@ -171,7 +171,7 @@ def _loss_or_nan(subject: Subject, point: Values) -> float:
         return np.nan
 
 
-def unsaturated_points(subject: Subject, scales: dict[str, float]) -> Iterator[Values]:
+def _unsaturated_points(subject: Subject, scales: dict[str, float]) -> Iterator[Values]:
     """Random weights, shrunk until the loss is near that of a network that knows nothing.
 
     Far from there, a clip or an epsilon in the loss would make correct backprop look wrong.
@@ -199,7 +199,7 @@ def run_probes(subject: Subject) -> list[Probe]:
     """Probe until each weight has been seen at enough points that tell something about it."""
     probes: list[Probe] = []
     scales = dict.fromkeys(subject.updated, 1.0)
-    for point in unsaturated_points(subject, scales):
+    for point in _unsaturated_points(subject, scales):
         if np.isfinite(_loss_or_nan(subject, point)):
             probes.append(probe := Probe(subject, point))
             silent = [name for name in scales if not probe.tells(name)]

@@ -1,257 +1,140 @@
-"""The graph of a user's loss, whose backward pass can be run again with mistakes planted in it."""
+"""Getting the graph of a user's loss: as the code is, or from a twin of it with stand-ins.
+
+A twin's graph is never the judge of a gradient. It only serves to name a mistake, and only if it
+agrees with finite differences.
+"""
 
 import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any, NamedTuple
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from ..core import Op, Tensor
 from ..core import primitives as ops
-from ..core.tape import Node, ancestors, backpropagate
-from .standins import Budget, Scalar, for_scalars, for_tensors, standing_in
+from .replay import Graph
+from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
-
-# slope(z, a) is what backward multiplies by at an activation a = f(z).
-SlopeRule = Callable[[Any, Any], Any]
-Edits = dict[Node, dict[str, Any]]
-
-_SMOOTH: dict[str, Any] = {"sigmoid": ops.sigmoid.forward, "tanh": np.tanh}
-_KINKS = (ops.relu, ops.maximum, ops.where, ops.select, ops.keep)
-_PRODUCTS = (ops.multiply, ops.matmul)
-_LINEAR = (ops.add, ops.subtract, ops.negative, ops.astype, ops.multiply, ops.divide)
-_GIVEN_SLOPE = Op("activation", np.positive, lambda g, out, z, slope: g * slope, kind="elementwise")
+from .twin import Twin
 
 
-class Activation(NamedTuple):
-    kind: str  # "sigmoid", "tanh", "softmax" or "other"
-    source: Node
+def with_tensors(subject: Subject, point: Values, twin: Callable[..., Any] = lambda x: x) -> Graph:
+    point = subject.with_unchanged(point)
+    weights = {name: Tensor(value, requires_grad=True, name=name) for name, value in point.items()}
+    leaves = {name: [tensor.node] for name, tensor in weights.items()}
+    return Graph(_loss(subject, weights, twin), leaves, point)
 
 
-class Recording:
-    """A graph of whole arrays or of single numbers. `leaves` has each weight's nodes."""
-
-    def __init__(self, loss: Any, leaves: dict[str, list[Node]], point: Values) -> None:
-        self.loss, self.leaves, self.point = loss, leaves, point
-        self.nodes = [node for node in ancestors(loss.node) if node.requires_grad]
-        self.true = self.gradients({})
-
-    def gradients(self, edits: Edits) -> Values:
-        found = self._backward(edits)
-        return {
-            name: np.reshape(
-                [found.get(node, np.zeros(node.shape)) for node in nodes], self.point[name].shape
-            )
-            for name, nodes in self.leaves.items()
-        }
-
-    def with_slope(self, layers: Container[int], rules: Mapping[str, SlopeRule]) -> Values:
-        """The gradients if these layers took another slope. `rules` goes by kind of activation."""
-        edits: Edits = {}
-        for node, (kind, source) in self.activations.items():
-            if self.depths[node] in layers and kind in rules:
-                z, a = self._value(source), self._value(node)
-                edits[node] = {"op": _GIVEN_SLOPE, "parents": [source], "arrays": [a, z]}
-                edits[node]["params"] = {"slope": rules[kind](z, a)}
-        return self.gradients(edits)
-
-    def with_weights(self, changed: Values) -> Values:
-        """The gradients if the error were passed back through other values of these weights."""
-        values: dict[Node, Any] = {}
-        for name, value in changed.items():
-            nodes = self.leaves[name]
-            values |= zip(nodes, value.reshape(len(nodes), *nodes[0].shape), strict=True)
-        edits: Edits = {}
-        for node in self.nodes:
-            if node.op is not None and node.arrays and any(p in values for p in node.parents):
-                pairs = zip(node.parents, node.arrays[1:], strict=True)
-                arguments = [values.get(parent, old) for parent, old in pairs]  # type: ignore[arg-type]
-                if node in self.weights:
-                    values[node] = node.op.forward(*arguments, **node.params)
-                elif node.op in _PRODUCTS and not self.weights.issuperset(_tracked(node)):
-                    edits[node] = {"arrays": [node.arrays[0], *arguments]}
-        return self.gradients(edits)
-
-    def deltas(self, name: str) -> np.ndarray:
-        """What each row adds to the gradient of a bias, as (units, rows)."""
-        uses = [list(self._uses(node)) for node in self.leaves[name]]
-        found = self._backward({}, wanted={node for nodes in uses for node in nodes})
-        table = np.array([[found[node] for node in nodes] for nodes in uses])
-        if table.ndim > 2:  # one Tensor, added to a whole batch
-            columns = self.point[name].shape[-1] == 1 < self.point[name].size
-            table = table[0, 0] if columns else table[0, 0].T
-        return table
-
-    def distance_from_input(self, name: str) -> int:
-        uses = (node for leaf in self.leaves[name] for node in self._uses(leaf))
-        return max((self._products[node] for node in uses), default=0)
-
-    def multiplies(self, name: str) -> bool:
-        """Whether the error passes back through this weight, as it does not through a bias."""
-        return any(node.op in _PRODUCTS for leaf in self.leaves[name] for node in self._uses(leaf))
-
-    @functools.cached_property
-    def weights(self) -> set[Node]:
-        """The weights, and their transposes, slices and copies."""
-        found = {node for nodes in self.leaves.values() for node in nodes}
-        for node in self.nodes:
-            parents = _tracked(node)
-            moves = node.op and (node.op.kind == "structural" or node.op in (ops.astype, ops.add))
-            if moves and found.issuperset(parents):
-                found.add(node)
-        return found
-
-    @functools.cached_property
-    def activations(self) -> dict[Node, Activation]:
-        """Found by what they compute, since there are many ways to write each."""
-        sources: dict[Node, Node] = {}
-        chains = defaultdict(list)  # elementwise functions of one node
-        found = {}
-        for node in self.nodes:
-            origins = {sources[parent] for parent in _tracked(node)}
-            chained = node.op and node.op.kind == "elementwise" and len(origins) == 1
-            sources[node] = origins.pop() if chained else node
-            chains[sources[node]].append(node)
-            if not chained and node.op is ops.divide and _tracked(node)[0].op is ops.exp:
-                z = _tracked(_tracked(node)[0])[0]
-                found[node] = Activation("softmax", _tracked(z)[0] if z.op is ops.subtract else z)
-        for chain in chains.values():
-            found |= self._activation_in(chain)
-        return found
-
-    @functools.cached_property
-    def depths(self) -> dict[Node, int]:
-        """How many activations lie between the input and each node."""
-        depths: dict[Node, int] = {}
-        for node in self.nodes:
-            if node in self.activations:
-                depths[node] = depths[self.activations[node].source] + 1
-            else:
-                depths[node] = max((depths[parent] for parent in _tracked(node)), default=0)
-        return depths
-
-    def _activation_in(self, chain: list[Node]) -> dict[Node, Activation]:
-        bends = [i for i, node in enumerate(chain) if i and _bends(node)]
-        if not bends:
-            return {}
-        before, after = chain[: bends[0]], chain[bends[0] :]
-        for source in before:
-            for kind, function in _SMOOTH.items():
-                a = function(self._value(source))
-                ends = [
-                    node for node in after if (abs(self._value(node) - a) <= 1e-6 * abs(a)).all()
-                ]
-                if ends:
-                    return dict.fromkeys(ends, Activation(kind, source))
-        # Any other ends at its kink, or where it is handed on to the next layer.
-        last, members = self._products[self.nodes[-1]], set(chain)
-        exits = [node for node in after if not members.issuperset(self._consumers[node])]
-        ends = (
-            [node for node in after if node.op in _KINKS][-1:]
-            or [node for node in after if _is_masking(node)][:1]
-            or [node for node in exits if self._products[node] < last]
-        )
-        return dict.fromkeys(ends, Activation("other", chain[0]))
-
-    @functools.cached_property
-    def _products(self) -> dict[Node, int]:
-        """How many weights have multiplied the input by the time it reaches each node."""
-        counts: dict[Node, int] = {}
-        for node in self.nodes:
-            parents = _tracked(node)
-            weighted = node.op in _PRODUCTS and not self.weights.isdisjoint(parents)
-            counts[node] = max((counts[parent] for parent in parents), default=0) + weighted
-        return counts
-
-    @functools.cached_property
-    def _consumers(self) -> dict[Node, list[Node]]:
-        consumers = defaultdict(list)
-        for node in self.nodes:
-            for parent in _tracked(node):
-                consumers[parent].append(node)
-        return consumers
-
-    def _uses(self, weight: Node) -> Iterator[Node]:
-        for node in self._consumers[weight]:
-            yield from self._uses(node) if node in self.weights else [node]
-
-    def _value(self, node: Node) -> Any:
-        if node.arrays:
-            return node.arrays[0]
-        consumer: Any = self._consumers[node][0]
-        return consumer.arrays[1 + consumer.parents.index(node)]
-
-    def _backward(self, edits: Edits, wanted: Container[Node] = ()) -> dict[Node, Any]:
-        saved = {node: vars(node).copy() for node in edits}
-        try:
-            for node, fields in edits.items():
-                vars(node).update(fields)
-            root = self.loss.node
-            return backpropagate(root, np.ones(root.shape)[()], wanted=wanted)
-        finally:
-            for node, fields in saved.items():
-                vars(node).update(fields)
+def with_scalars(subject: Subject, point: Values, budget: Budget) -> Graph:
+    point = subject.with_unchanged(point)
+    numbers = np.frompyfunc(lambda number: Scalar(np.float64(number), budget), 1, 1)
+    arrays = {name: np.asarray(numbers(value)) for name, value in point.items()}
+    leaves = {name: [scalar.node for scalar in array.flat] for name, array in arrays.items()}
+    return Graph(_loss(subject, subject.dressed(arrays), Twin(_for_scalars)), leaves, point)
 
 
-def _tracked(node: Node) -> list[Node]:
-    return [parent for parent in node.parents if parent is not None and parent.requires_grad]
-
-
-def _is_masking(node: Node) -> bool:
-    arguments = node.arrays or ()
-    return node.op is ops.multiply and any(getattr(a, "dtype", None) == "bool" for a in arguments)
-
-
-def _bends(node: Node) -> bool:
-    return node.op not in _LINEAR or _is_masking(node) or len(_tracked(node)) > 1
-
-
-def with_tensors(subject: Subject, point: Values) -> Recording:
-    """Run the user's code as it is, with Tensors for weights."""
-    return _record(subject, point, _tensor, None)
-
-
-def candidates(subject: Subject, point: Values, exact: Recording | None) -> Iterator[Recording]:
+def candidates(subject: Subject, point: Values, exact: Graph | None) -> Iterator[Graph]:
     """Graphs in which to plant mistakes, the best first. Any but `exact` may be false."""
     whole = exact
     if whole is None:
         with contextlib.suppress(Exception):
-            whole = _record(subject, point, _tensor, for_tensors)
+            whole = with_tensors(subject, point, Twin(_for_tensors))
     # Code that takes weights one by one is apt to branch, which hides a ReLU from Tensors.
     if whole and all(node.shape for node in whole.weights if node.op is ops.slice_):
         yield whole
-    for rectify in (True, False):
-        scalars = functools.partial(_scalars, subject, budget := Budget(rectify))
+    for budget in (Budget(rectify=True), Budget(rectify=False)):
         if not subject.too_large_for_scalars:
             with contextlib.suppress(Exception):
-                yield _record(subject, point, scalars, for_scalars)
+                yield with_scalars(subject, point, budget)
             subject.too_large_for_scalars = budget.left < 0
     if whole:
         yield whole
 
 
-def _tensor(name: str, value: np.ndarray) -> tuple[Any, list[Node]]:
-    tensor = Tensor(value, requires_grad=True, name=name)
-    return tensor, [tensor.node]
+def _loss(subject: Subject, weights: dict[str, Any], twin: Callable[..., Any]) -> Any:
+    net = subject.layout.copy(subject.dressed(subject.start) | weights)
+    loss = subject.run(twin(subject.user_loss), twin(net))
+    return loss.item() if isinstance(loss, np.ndarray) else loss
 
 
-def _scalars(subject: Subject, budget: Budget, name: str, value: Any) -> tuple[Any, list[Node]]:
-    scalars = [Scalar(number, budget) for number in value.ravel()]
-    array = np.array(scalars, object).reshape(value.shape)
-    return subject.layout.slots[name].dress(array), [scalar.node for scalar in scalars]
+class _FloatType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, float | Scalar) or (isinstance(value, Tensor) and not value.shape)
 
 
-def _record(subject: Subject, point: Values, make: Callable[..., Any], swap: Any) -> Recording:
-    layout = subject.layout
-    point = {name: (subject.own | subject.start)[name] for name in subject.unchanged} | point
-    made = {name: make(name, value) for name, value in point.items()}
-    rest = {n: layout.slots[n].dress(v) for n, v in subject.start.items() if n not in made}
-    values = {name: swap(value) if swap else value for name, value in rest.items()}
-    net = layout.copy(values | {name: weight for name, (weight, _) in made.items()}, swap)
-    code = [part if callable(part) else type(part) for part in layout.parts.values()]
-    with standing_in([subject.user_loss, *code] if swap else [], swap):
-        loss = subject.run_loss(net)
-    loss = loss.item() if isinstance(loss, np.ndarray) else loss
-    return Recording(loss, {name: nodes for name, (_, nodes) in made.items()}, point)
+class _Float(metaclass=_FloatType):
+    """`float`, except that it lets a recorded number through. As a dtype, it means object."""
+
+    def __new__(cls, value: Any = 0.0) -> Any:
+        if isinstance(value, np.ndarray):
+            value = value.item()
+        if isinstance(value, Tensor):
+            return value.reshape(())
+        return value if isinstance(value, Scalar) else float(value)
+
+
+class _TensorFloat(_Float):
+    dtype = np.dtype(np.float64)
+
+
+class _Dotting(np.ndarray):
+    """`array.dot(tensor)` bypasses NumPy's dispatch, but np.dot does not."""
+
+    def dot(self, other: Any) -> Any:  # type: ignore[override]
+        return np.dot(self, other)
+
+
+_OPS = {op.name: op for op in ops.NUMPY.values() if isinstance(op, Op) and op.rules}
+_OPS |= {"expit": ops.sigmoid, "pow": ops.power, "fabs": ops.absolute, "atan": ops.arctan}
+_MAKERS = (np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like)
+_TESTS = (np.isnan, np.isinf, np.isfinite, np.round)  # no gradient, and no loop for objects
+
+
+def _for_tensors(value: Any) -> Any:
+    """The stand-in for a value, in a run whose weights are Tensors."""
+    if value is float:
+        return _TensorFloat
+    if type(value) is np.ndarray:
+        return value.view(_Dotting)
+    return ops.sigmoid if _builtin_name(value) == "expit" else _scipy(value, np.exp, np.log)
+
+
+def _for_scalars(value: Any) -> Any:
+    """The stand-in for a value, in a run whose weights are made of Scalars."""
+    if value is float or value is np.float64 or value is np.float32:
+        return _Float
+    if value is math.fsum:
+        return sum
+    if any(value is maker for maker in _MAKERS):
+        return lambda *args, **options: _for_scalars(value(*args, **options))
+    if any(value is test for test in _TESTS):
+        return lambda x, *args: value(np.asarray(x, float), *args)
+    if isinstance(value, np.ndarray):  # one that is too large to fill with Scalars is data
+        fillable = value.dtype.kind == "f" and value.size <= MOST_OPERATIONS
+        return value.astype(object) if fillable else value
+    if op := _OPS.get(_builtin_name(value)):
+        return _on_scalars(op)
+    return _scipy(value, _on_scalars(ops.exp), _on_scalars(ops.log))
+
+
+@functools.cache
+def _on_scalars(op: Op) -> np.ufunc:
+    return np.frompyfunc(functools.partial(apply, op), len(op.rules), 1)
+
+
+def _builtin_name(value: Any) -> str:
+    return value.__name__ if isinstance(value, np.ufunc) or inspect.isbuiltin(value) else ""
+
+
+def _scipy(value: Any, exp: Any, log: Any) -> Any:
+    """SciPy's softmax family takes only plain arrays. At unsaturated points it needs no shift."""
+    if not inspect.isfunction(value) or not str(value.__module__).startswith("scipy.special"):
+        return value
+    return {
+        "softmax": lambda z, axis=None: exp(z) / np.sum(exp(z), axis, keepdims=True),
+        "log_softmax": lambda z, axis=None: z - log(np.sum(exp(z), axis, keepdims=True)),
+        "logsumexp": lambda z, axis=None, **options: log(np.sum(exp(z), axis, **options)),
+    }.get(value.__name__, value)

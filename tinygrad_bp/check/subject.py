@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .slots import Layout
+from .layout import MOST_ARRAYS, Layout
 
 Values = dict[str, np.ndarray]
-MOST_ARRAYS = 1000
+MOST_CONSTANTS = 50
 
 
 class Subject:
@@ -38,32 +38,47 @@ class Subject:
         self.arrays = [name for name in floats if not np.isscalar(slots[name].original)]
         self.updated: list[str] = []
         self.unchanged: list[str] = []
+        self.constants: list[str] = []  # lone numbers: settings, or weights that get no update
         self.unknown_keys: set[str] = set()
         self.repeatable = True
         self.too_large_for_scalars = False
 
-    def build(self, point: Values) -> Any:
-        values = self.start | point
-        return self.layout.copy({n: self.layout.slots[n].dress(v) for n, v in values.items()})
+    def dressed(self, point: Values) -> dict[str, Any]:
+        return {name: self.layout.slots[name].dress(value) for name, value in point.items()}
 
-    def run_loss(self, net: Any) -> Any:
-        seed_global_generators()
-        return self.user_loss(net)
+    def build(self, point: Values) -> Any:
+        return self.layout.copy(self.dressed(self.start | point))
+
+    def with_unchanged(self, point: Values) -> Values:
+        return {name: self.start.get(name, self.own[name]) for name in self.unchanged} | point
+
+    @staticmethod
+    def run(code: Any, *args: Any) -> Any:
+        """Call the user's code so that dropout draws the same mask every time."""
+        np.random.seed(0)
+        random.seed(0)
+        return code(*args)
 
     def loss(self, point: Values) -> float:
-        return _number(self.run_loss(self.build(point)))
+        return _number(self.run(self.user_loss, self.build(point)))
 
-    def outcome(self, point: Values, lr: float, warm_up: bool = False) -> Values:
-        """The slots after one step, or what `gradients` returns for them."""
+    def outcome(self, point: Values, *rates: float, bare: bool = False) -> Values:
+        """The slots after a step at each rate, or what `gradients` returns for them."""
         net = self.build(point)
-        for rate in [1e-30] * warm_up + [lr]:
-            if self.primed:
-                self.run_loss(net)
-            seed_global_generators()
+        for rate in rates:
+            if self.primed and not bare:
+                self.run(self.user_loss, net)
             if self.step is None:
-                return self._by_slot(self.user_gradients(net))  # type: ignore[misc]
-            self.step(net, rate)
+                return self._by_slot(self.run(self.user_gradients, net))
+            self.run(self.step, net, rate)
         return dict(self._contents(net))
+
+    def priming_matters(self) -> bool:
+        point = {name: self.draw(name) for name in self.updated}
+        with contextlib.suppress(Exception):  # a step that needs the cache fails without it
+            primed, bare = self.outcome(point, 0.5), self.outcome(point, 0.5, bare=True)
+            return not all(np.array_equal(primed[name], bare[name]) for name in point)
+        return False
 
     def draw(self, name: str, scale: float = 1.0, positive: bool = False) -> np.ndarray:
         """Values small enough to leave units unsaturated. Positive ones wake dead ReLUs."""
@@ -96,6 +111,9 @@ class Subject:
             )
         self.updated = [name for name in names if name in moved]
         self.unchanged = [name for name in names if name not in moved]
+        others = [] if listed else [name for name in self.start if name not in names]
+        lone = [name for name in others if name not in self.arrays][:MOST_CONSTANTS]
+        self.constants = [name for name in lone if self._matters(name, points[-2:], False)]
         # A layer that stays at zero would hide all the layers before it.
         self.start |= {n: self.draw(n) for n in self.unchanged if not self.own[n].any()}
         if self.unknown_keys and self.unchanged:
@@ -132,7 +150,7 @@ class Subject:
             nudged = np.asarray(point.get(name, self.own[name]) + self.draw(name, size))
             with contextlib.suppress(Exception):  # it may hold sizes or indices
                 net = self.build(point | {name: nudged})
-                change = _number(self.run_loss(net)) - base
+                change = _number(self.run(self.user_loss, net)) - base
                 if not np.array_equal(self.layout.slots[name].read(net), nudged):
                     return False
                 if abs(change) > 1e-14 * abs(base):
@@ -197,12 +215,6 @@ class Subject:
                 f"your code changed {changed[0]} in the original network, which is now restored; "
                 "`loss` and `step` must work on the copy that they are given"
             )
-
-
-def seed_global_generators() -> None:
-    """Give dropout the same mask in every run."""
-    np.random.seed(0)
-    random.seed(0)
 
 
 def _equal(found: np.ndarray | None, expected: np.ndarray) -> bool:

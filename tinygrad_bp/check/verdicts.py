@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
-from .mistakes import Mistake, gradient_mistakes, order_mistakes, predict
-from .probe import Probe, Reading
+from .mistakes import Mistake, gradient_mistakes, order_mistakes
+from .probe import POINTS, Probe, Reading
 from .subject import Subject
 
 # Loose enough for an epsilon inside a logarithm, which backprop by hand rightly ignores.
 TOLERANCE = 1e-4
 Pair = tuple[Reading, Reading]  # what the user got, and what we expect
-norm = np.linalg.norm
 _USE_GRADIENTS = "For anything but plain gradient descent, pass gradients= in place of step=."
 
 
@@ -43,6 +43,10 @@ def _ratio(pairs: Sequence[Pair]) -> float:
 
     got, expected = max(pairs, key=clarity)
     return float(got.value @ expected.value / (expected.value @ expected.value))
+
+
+def _parallel(pairs: Sequence[Pair]) -> bool:
+    return bool(pairs) and _fits(pairs, _ratio(pairs))
 
 
 class Judge:
@@ -80,11 +84,9 @@ class Judge:
         if not self.probes:
             return names
         faulty = any(finding.verdict != "ok" for finding in findings.values())
-        graph = self.probes[0].recording if faulty else self.probes[0].exact
+        graph = self.probes[0].graph if faulty else self.probes[0].exact
         if graph is not None:
-            names.sort(
-                key=lambda n: (-graph.distance_from_input(n), -graph.point[n].squeeze().ndim)
-            )
+            names.sort(key=lambda n: (-graph.distance_from_input(n), not graph.multiplies(n)))
         return names
 
     @functools.cached_property
@@ -109,7 +111,7 @@ class Judge:
         after = self.subject.outcome(point, 1e-30)
         if any(norm(after[name] - value) > 1e-6 * norm(value) for name, value in point.items()):
             return f"The step ignores its rate, or has momentum or decay. {_USE_GRADIENTS}"
-        if any(pairs and _fits(pairs, _ratio(pairs)) for pairs in self.pairs.values()):
+        if any(map(_parallel, self.pairs.values())):
             return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
         sizes = sizes[sizes > 0]
@@ -122,7 +124,7 @@ class Judge:
         probe = self.probes[0]
         if self.subject.step is None or probe.misshapen:
             return False
-        again = self.subject.outcome(probe.point, probe.rate, warm_up=True)
+        again = self.subject.outcome(probe.point, 1e-30, probe.rate)
         return any(norm(again[n] - after) > 1e-6 * norm(after) for n, after in probe.after.items())
 
     def _misshapen(self, name: str) -> tuple | None:
@@ -162,12 +164,21 @@ class Judge:
         ratio /= self.factor
         if ratio < 0:
             return " Its sign is wrong as well."
-        return f" It is also scaled by {ratio:.4g}." * (abs(ratio - 1) > 1e-3)
+        # Unless some weight is right, there is no convention for this one to differ from.
+        compared = any(pairs and _fits(pairs, self.factor) for pairs in self.pairs.values())
+        return f" It is also scaled by {ratio:.4g}." * (compared and abs(ratio - 1) > 1e-3)
+
+    @functools.cached_property
+    def _mistakes(self) -> tuple[list[Mistake], list[Mistake]]:
+        """Those that show at any rate, and those that show at a large one."""
+        graph = next(filter(None, (probe.graph for probe in self.probes[:POINTS])), None)
+        if graph is None:
+            return [], []
+        return list(gradient_mistakes(graph)), list(order_mistakes(graph, self.pairs))
 
     def _explain(self, name: str) -> Finding | None:
         readings = {probe: probe.claimed[name] for probe in self.telling[name]}
-        graph = next(filter(None, (probe.recording for probe in list(readings)[:2])), None)
-        for mistake in gradient_mistakes(name, graph) if graph else ():
+        for mistake in self._mistakes[0]:
             if ratio := self._reproduces(mistake, name, readings):
                 return Finding(mistake.verdict, mistake.words + self._also(ratio))
         return None
@@ -176,13 +187,14 @@ class Judge:
         """The factor by which the mistake gives the user's numbers at every point, or else 0."""
         pairs: list[Pair] = []
         for probe, got in readings.items():
-            if probe.recording is None:
+            if probe.graph is None:
                 continue
-            expected = predict(mistake, probe, name)
-            if expected is None:
+            try:
+                expected = probe.along(name, mistake.gradient(probe, name))
+            except (LookupError, ValueError):  # it does not fit this weight's shape
                 return 0
             pairs.append((got, Reading(expected)))
-            if not _fits(pairs, _ratio(pairs)):
+            if not _parallel(pairs):
                 return 0
         return _ratio(pairs) if len(pairs) >= min(len(readings), 2) else 0
 
@@ -190,15 +202,14 @@ class Judge:
         drifts = {probe: probe.drift[name] for probe in self.probes if name in probe.drift}
         if not drifts:
             return Finding("ok")
-        graph = next(filter(None, (probe.recording for probe in drifts)), None)
-        for mistake in order_mistakes(name, graph, self.pairs) if graph else ():
+        for mistake in self._mistakes[1]:
             if abs(self._reproduces(mistake, name, drifts) / self.factor - 1) < 0.01:
                 return Finding(mistake.verdict, mistake.words)
         return Finding(
             "inconclusive",
             "Its update is right at a small learning rate but not at a large one. If the step "
-            "makes several updates, or clips, audit a single plain one. If not, check that no "
-            "weight is used after its update.",
+            "updates after each row, give the loss and the step a single row. If it clips, pass "
+            "gradients=. Otherwise, check that no weight is used after its update.",
         )
 
     def _unexplained(self, name: str) -> Finding:
@@ -225,8 +236,25 @@ class Judge:
         return Finding(
             "wrong",
             f"Its gradient is off by about {error:.1%}, in a way that matches no single "
-            "known mistake. Check the delta of its layer, and the input that it multiplies.",
+            f"known mistake. {self._hint(name)}",
         )
+
+    def _hint(self, name: str) -> str:
+        moves = np.any([probe.full[name] for probe in self.probes], axis=0)
+        if not moves.all():
+            index = np.argwhere(~moves)[0].tolist()
+            return f"Its element {index} never changes, so check the bounds of the update first."
+        if moves.size > 1 and all(_parallel([pair]) for pair in self.pairs[name]):
+            return (
+                "It lies along the true one, but the factor between them varies. Check the output "
+                "delta, and that the loss is the one that you derived it from, not its root or log."
+            )
+        if not any(map(_parallel, self.pairs.values())):
+            return (
+                "No weight is right, so check that `loss` is the loss that the output delta was "
+                "derived from, on the same rows, and that outputs and targets have one shape."
+            )
+        return "Check the delta of its layer, and the input that it multiplies."
 
     def _decay(self, name: str) -> float:
         """The multiple of the weight itself that the user's gradient adds, if that explains it."""

@@ -3,7 +3,8 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 
 from ..core import Tensor
 
-LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
+MOST_ARRAYS = 1000
+_LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
 
 
 class _Attribute(str):
@@ -57,18 +59,15 @@ class Layout:
     def __init__(self, net: Any) -> None:
         self.net = net
         self.slots: dict[str, Slot] = {}
-        self.parts: dict[int, Any] = {}  # everything else that it holds, by id
+        self._seen: dict[int, Any] = {}
         self._shared: dict[int, Any] = {}  # what cannot be copied, such as a module or a file
         self._arrays: dict[int, Slot] = {}
         self._walk(net, (), "", matrix=False)
         self._views = self._take_views()
 
-    def copy(self, values: Mapping[str, Any], swap: Callable[[Any], Any] | None = None) -> Any:
-        """A deep copy with these values in the named slots, and all else passed through `swap`."""
+    def copy(self, values: Mapping[str, Any]) -> Any:
+        """A deep copy with these values in the named slots."""
         memo = dict(self._shared)
-        if swap is not None:
-            others = self.parts | {key: slot.original for key, slot in self._arrays.items()}
-            memo |= {key: new for key, old in others.items() if (new := swap(old)) is not old}
         for name, value in values.items():
             if id(self.slots[name].original) in self._arrays:
                 memo[id(self.slots[name].original)] = value
@@ -87,16 +86,16 @@ class Layout:
             self.slots[name] = Slot(path, item, [name])
             if not _is_number(item):
                 self._arrays[id(item)] = self.slots[name]
-        elif id(item) not in self.parts:
-            self.parts[id(item)] = item
-            children = list(_children(item))
+        elif id(item) not in self._seen:
+            self._seen[id(item)] = item
+            held = list(children(item))
             # Beside a list of matrices, a list of as many vectors holds each layer's biases.
-            layers = {len(child) for _, child in children if _depth(child) > 2}
-            for key, child in children:
+            layers = {len(child) for _, child in held if _depth(child) > 2}
+            for key, child in held:
                 if not (isinstance(item, tuple) and _is_number(child)):
                     whole = _depth(child) == 2 and len(child) not in layers
                     self._walk(child, (*path, key), _extend(name, key), whole)
-            if not children:
+            if not held:
                 try:
                     copy.deepcopy(item)
                 except TypeError:
@@ -150,7 +149,7 @@ def _is_array(item: Any, matrix: bool) -> bool:
     return _depth(item) == 1 and all(map(_is_number, item))
 
 
-def _children(item: Any) -> Iterator[tuple[Any, Any]]:
+def children(item: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(item, Mapping):
         yield from item.items()
     elif isinstance(item, tuple) and hasattr(item, "_fields"):
@@ -159,7 +158,7 @@ def _children(item: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(item)
     elif isinstance(item, np.ndarray):
         yield from enumerate(item) if item.dtype == object and item.ndim == 1 else ()
-    elif is_record(item):
+    elif _is_record(item):
         keys: list[Iterable[str]] = [getattr(item, "__dict__", ())]
         for kind in type(item).__mro__:  # for __slots__, and for arrays kept on the class
             held = vars(kind).items()
@@ -169,12 +168,17 @@ def _children(item: Any) -> Iterator[tuple[Any, Any]]:
                 yield _Attribute(key), getattr(item, key)
 
 
-def is_record(item: Any) -> bool:
+def _is_record(item: Any) -> bool:
     """Whether this is an object of the user's own, with attributes to look into."""
     if inspect.isroutine(item) or inspect.ismodule(item) or inspect.isclass(item):
         return False
     has_fields = hasattr(item, "__dict__") or hasattr(item, "__slots__")
-    return has_fields and type(item).__module__.partition(".")[0] not in LIBRARIES
+    return has_fields and type(item).__module__.partition(".")[0] not in _LIBRARIES
+
+
+def is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names
 
 
 def _extend(name: str, key: Any) -> str:
