@@ -243,6 +243,11 @@ def test_other_columns_or_an_option_settle_the_decimal_mark(read):
     assert list(read("a;b\n1;1,200\n2;3,400", decimal="comma")["b"]) == [1.2, 3.4]
 
 
+def test_codes_that_end_in_a_letter_are_text(read):
+    models = [f"{k}20{'iid'[k % 3]}" for k in range(1, 20)]
+    assert list(read(["x,model", *(f"1.5,{model}" for model in models)])["model"]) == models
+
+
 def test_labels_that_only_look_like_totals_stay(read):
     assert len(read(["name,x,y", "Al,1,5", "Bo,2,7", "Max,4,1"])) == 3
     assert len(read(["firm,x,y", "Shell,1,5", "Total,2,7", "BP,4,1"])) == 3

@@ -23,7 +23,13 @@ def predict(
     from ..tables.read import open_table
     from ..tables.saving import load_predictor
     from ..tables.text import counted, printable
-    from ..tables.write import check_table_path, csv_texts, refuse_overwrite, write_csv, write_table
+    from ..tables.write import (
+        check_table_path,
+        csv_texts,
+        refuse_overwrite,
+        write_csv,
+        write_workbook,
+    )
 
     workbook = out is not None and check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
@@ -45,7 +51,7 @@ def predict(
             click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
         return
     if workbook:
-        write_table(first, out, sheet="predictions")
+        write_workbook({"predictions": first}, out)
     else:
         write_csv(every, out)
     say(f"Saved {out}", err=True)

@@ -104,8 +104,11 @@ def judge(parsed: Parsed, cells: np.ndarray) -> str:
         few = len(pd.unique(cells)) <= min(12, len(cells) if len(words) else len(cells) / 2)
         if few and whole and not is_symbol(parsed.unit):
             return "text"  # levels, such as 2级 or 5more
-        if not re.fullmatch("[A-Z]", parsed.unit) and all(map(read_amount, words[:200])):
+        # One letter is as likely part of a code, such as 320i beside 520d.
+        if not re.fullmatch("[A-Za-z]", parsed.unit) and all(map(read_amount, words[:200])):
             return "number"  # 12 lb among kg is to be refused, and not mistaken for a name
+        if len(words) > 0.15 * count:
+            return "text"
     if not len(words):
         if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
             return "text"

@@ -125,7 +125,7 @@ def _amounts(table: Table, name: str) -> np.ndarray:
     if (code := gap_code(values := table.numbers(name))) is None:
         return values
     table.note(f"In {quoted(name)}, {as_text(code)} counts as a gap: it is far below the rest.")
-    table.mark_missing(name, code)
+    table.mark_missing({name: code})
     return table.numbers(name)
 
 

@@ -76,8 +76,7 @@ class Predictor:
         """These columns of another table, read as the training table's were."""
         wanted = [column.name for column in columns]
         places = self._match(table, wanted)
-        for name in self.missing.keys() & places.keys():
-            table.mark_missing(places[name], self.missing[name])
+        table.mark_missing({places[n]: gaps for n, gaps in self.missing.items() if n in places})
         return pd.DataFrame({c.name: c.read(table, places[c.name]) for c in columns})
 
     def outputs(self, x: np.ndarray) -> np.ndarray:

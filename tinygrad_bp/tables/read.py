@@ -59,8 +59,7 @@ def open_table(
     size = f"{counted(len(layout.rows), 'row')}, {counted(len(layout.cells), 'column')}"
     layout.notes.insert(0, f"Read {path.name} ({grid.form}): {size}.")
     table = Table(**vars(layout), source=path.name, decimal=decimal, separator=grid.separator)
-    for name, values in (missing or {}).items():
-        table.mark_missing(name, values)
+    table.mark_missing(missing or {})
     return table
 
 
@@ -93,8 +92,7 @@ class Table:
             raise ValueError("the table is empty")
         cells = dict(zip(names, (column.to_numpy() for _, column in frame.items()), strict=True))
         table = cls(cells, np.arange(len(frame)) + 1, named=named, decimal=options.get("decimal"))
-        for name, values in (options.get("missing") or {}).items():
-            table.mark_missing(name, values)
+        table.mark_missing(options.get("missing") or {})
         return table
 
     def __len__(self) -> int:
@@ -120,11 +118,13 @@ class Table:
             )
         return found[0]
 
-    def mark_missing(self, name: str, values: Any) -> None:
-        name = self.find(name)
-        values = values if isinstance(values, list | tuple | set) else [values]
-        self.missing.setdefault(name, []).extend(values)
-        self._parsed.pop(name, None)
+    def mark_missing(self, missing: Mapping[str, Any]) -> None:
+        """Declare a value, or a list of values, to mark a gap in each of these columns."""
+        for name, values in missing.items():
+            name = self.find(name)
+            values = values if isinstance(values, list | tuple | set) else [values]
+            self.missing.setdefault(name, []).extend(values)
+            self._parsed.pop(name, None)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -32,10 +32,10 @@ def refuse_overwrite(out: Path | None, table: Path) -> None:
         raise ValueError(f"--out would overwrite the table {table}; choose another name")
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], sheet: str = "Sheet1") -> None:
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a DataFrame, without its index, in the format that the suffix names."""
     if check_table_path(path) == ".xlsx":
-        write_workbook({sheet: frame}, path)
+        write_workbook({"Sheet1": frame}, path)
     else:
         write_csv([frame], path)
 
