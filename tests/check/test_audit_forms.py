@@ -301,3 +301,38 @@ def test_a_lone_number_that_never_changes_gets_a_remark():
 def test_an_unknown_mistake_gets_a_hint(cost, descend, words):
     report = tb.audit(NET, cost, descend)
     assert report.verdicts["W3"] == "wrong" and words in report.reasons["W3"]
+
+
+@pytest.mark.parametrize("cost", ["squares", "cross-entropy"])
+@pytest.mark.parametrize("layers", [["W1"], ["W1", "W2"]])
+def test_a_sigmoid_whose_minus_sign_comes_before_the_product(layers, cost):
+    y = np.eye(6, 4)
+
+    def forward(net):
+        outputs = [X]
+        for name in layers:
+            outputs.append(1 / (1 + np.exp(-outputs[-1] @ net[name])))
+        return outputs
+
+    def measure(net):
+        a = forward(net)[-1]
+        return np.sum((a - y) ** 2 / 2 if cost == "squares" else -np.log(np.where(y, a, 1 - a)))
+
+    def without_slopes(net):
+        *inputs, a = forward(net)
+        error, found = (a - y) / (1 if cost == "squares" else a * (1 - a)), {}
+        for name, x in zip(layers[::-1], inputs[::-1], strict=True):
+            found[name], error = x.T @ error, error @ net[name].T
+        return found
+
+    report = tb.audit(NET, measure, gradients=without_slopes)
+    assert report.verdicts == dict.fromkeys(layers, "missing-derivative")
+    assert "sign" not in str(report)
+
+
+def test_one_neuron_with_one_weight():
+    def descend(net, lr):
+        net["w"] -= lr * (squash(1.5 * net["w"]) - 1) * 1.5
+
+    found = verdicts({"w": 0.3}, lambda net: (squash(1.5 * net["w"]) - 1) ** 2 / 2, descend)
+    assert found == {"w": "missing-derivative"}

@@ -16,7 +16,7 @@ from .subject import Values
 SlopeRule = Callable[[Any, Any], Any]
 Edits = dict[Node, dict[str, Any]]
 
-_SMOOTH: dict[str, Any] = {"sigmoid": ops.sigmoid.forward, "tanh": np.tanh}
+_SMOOTH = [("sigmoid", 1, ops.sigmoid), ("sigmoid", -1, ops.sigmoid), ("tanh", 1, ops.tanh)]
 _KINKS = (ops.relu, ops.maximum, ops.where, ops.select, ops.keep)
 _PRODUCTS = (ops.multiply, ops.matmul)
 _LINEAR = (ops.add, ops.subtract, ops.negative, ops.astype, ops.multiply, ops.divide)
@@ -26,6 +26,7 @@ _GIVEN_SLOPE = Op("activation", np.positive, lambda g, out, z, slope: g * slope,
 class Activation(NamedTuple):
     kind: str  # "sigmoid", "tanh", "softmax" or "other"
     source: Node
+    sign: int = 1  # in exp(-x @ w), the graph holds -z and never z
 
 
 class Graph:
@@ -48,11 +49,11 @@ class Graph:
     def with_slope(self, layers: Container[int], rules: Mapping[str, SlopeRule]) -> Values:
         """The gradients if these layers took another slope. `rules` goes by kind of activation."""
         edits: Edits = {}
-        for node, (kind, source) in self.activations.items():
+        for node, (kind, source, sign) in self.activations.items():
             if self.depths[node] in layers and kind in rules:
-                z, a = self._value(source), self._value(node)
+                z, a = sign * self._value(source), self._value(node)
                 edits[node] = {"op": _GIVEN_SLOPE, "parents": [source], "arrays": [a, z]}
-                edits[node]["params"] = {"slope": rules[kind](z, a)}
+                edits[node]["params"] = {"slope": sign * rules[kind](z, a)}
         return self.gradients(edits)
 
     def with_weights(self, changed: Values) -> Values:
@@ -131,7 +132,7 @@ class Graph:
 
     def _activation_in(self, chain: list[Node]) -> dict[Node, Activation]:
         bends = [i for i, node in enumerate(chain) if i and _bends(node)]
-        if not bends or chain[0] in self.weights:  # a function of a weight alone is a penalty
+        if not bends:
             return {}
         before, after = chain[: bends[0]], chain[bends[0] :]
         # In z * sigmoid(z), the sigmoid is only a part of the activation.
@@ -140,16 +141,17 @@ class Graph:
             len(pair) == 2 and (pair[0] in before) != (pair[1] in before) for pair in products
         )
         for source in () if gated else before:
-            for kind, function in _SMOOTH.items():
-                a = function(self._value(source))
-                ends = [
-                    node for node in after if (abs(self._value(node) - a) <= 1e-6 * abs(a)).all()
-                ]
-                if ends:
-                    return dict.fromkeys(ends, Activation(kind, source))
+            z = self._value(source)
+            forms = {Activation(kind, source, sign): f(sign * z) for kind, sign, f in _SMOOTH}
+            for node in after:  # the earliest, since 1 - a is a sigmoid too
+                for form, a in forms.items():
+                    if self._equals(node, a):
+                        return {end: form for end in after if self._equals(end, a)}
         # Any other ends at its kink, or where it is handed on to the next layer.
         last, members = self._products[self.nodes[-1]], set(chain)
         exits = [node for node in after if not members.issuperset(self._consumers[node])]
+        if chain[0] in self.weights:  # then it is a penalty on that weight
+            exits = []
         ends = (
             [node for node in after if node.op in _KINKS][-1:]
             or [node for node in after if _is_masking(node)][:1]
@@ -188,6 +190,9 @@ class Graph:
             return node.arrays[0]
         consumer: Any = self._consumers[node][0]
         return consumer.arrays[1 + consumer.parents.index(node)]
+
+    def _equals(self, node: Node, value: Any) -> bool:
+        return bool((abs(self._value(node) - value) <= 1e-6 * abs(value)).all())
 
     def _backward(self, edits: Edits, wanted: Container[Node] = ()) -> dict[Node, Any]:
         saved = {node: vars(node).copy() for node in edits}
