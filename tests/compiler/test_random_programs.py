@@ -7,8 +7,8 @@ import tinygrad_bp as tb
 from scripts.fuzz.compare import check
 from scripts.fuzz.programs import Program
 from tinygrad_bp.compiler.native import ir, nest, sharing
-from tinygrad_bp.compiler.simplify import PRIMITIVES
 from tinygrad_bp.core import primitives as ops
+from tinygrad_bp.core.primitives import PRIMITIVES
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))

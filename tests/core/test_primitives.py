@@ -5,7 +5,7 @@ import pytest
 
 import tinygrad_bp as tb
 from tests.op_cases import CASES
-from tinygrad_bp.compiler.simplify import PRIMITIVES
+from tinygrad_bp.core.primitives import PRIMITIVES
 
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
 each_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32])

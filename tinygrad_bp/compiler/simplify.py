@@ -8,7 +8,6 @@ from ..core import Array, Op, Shape
 from ..core import primitives as ops
 from .graph import Var
 
-PRIMITIVES = frozenset(op for op in vars(ops).values() if isinstance(op, Op))
 COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 CHOICES = (ops.where, ops.select, ops.keep)
 
@@ -26,7 +25,7 @@ class Simplifier:
 
     def call(self, op: Op, args: list[Any], params: dict, shape: Shape, dtype: np.dtype) -> Var:
         """Add a call on Vars and Python numbers. A primitive's operands get one common dtype."""
-        if op not in PRIMITIVES:
+        if op not in ops.PRIMITIVES:
             operands = tuple(arg if isinstance(arg, Var) else self.constant(arg) for arg in args)
             return Var(shape, dtype, op, operands, params)
         common = dtype

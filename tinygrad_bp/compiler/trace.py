@@ -8,13 +8,14 @@ import numpy as np
 
 from ..core import Array, Op, Tensor, TraceError
 from ..core.modes import TRACE, setting
+from ..core.primitives import PRIMITIVES
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
 from ..core.trees import tree_map
 from .graph import Cell, Graph, Holder, Var, evaluate, needed
 from .guards import Guard, is_plain
 from .shapes import infer
-from .simplify import PRIMITIVES, Simplifier
+from .simplify import Simplifier
 
 
 class Symbol:

@@ -254,6 +254,9 @@ concatenate = _Variadic(
 )
 
 
+PRIMITIVES = frozenset(op for op in globals().values() if isinstance(op, Op))
+
+
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """Add up a gradient over the axes along which an argument of this shape was broadcast."""
     extra = g.ndim - len(shape)

@@ -41,12 +41,13 @@ class Node:
         self.time = next(CLOCK)  # later than that of any parent
 
 
-def ancestors(*roots: Node) -> list[Node]:
-    """The roots and every node that they came from, parents first."""
+def ancestors(*roots: Node, since: int = 0) -> list[Node]:
+    """The roots and all that they came from, parents first. Nodes older than `since` end a path."""
     seen = set(roots)
     stack = list(seen)
     while stack:
-        for parent in stack.pop().parents:
+        node = stack.pop()
+        for parent in node.parents if node.time >= since else ():
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)

@@ -333,7 +333,8 @@ def _set_grad(node: Node, grad: Tensor | None) -> None:
         trace.write_grad(node, grad)
 
 
-def _lift(value: Array, node: Node) -> Tensor:
+def lift(value: Array, node: Node) -> Tensor:
+    """A second Tensor for a node, so that more can be recorded from it."""
     tensor = _new(Tensor)
     tensor.value, tensor.node = value, node
     return tensor
@@ -379,6 +380,6 @@ def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dic
         found = backpropagate(output.node, getattr(seed, "value", seed), **walk)
         return {node: wrap(grad) for node, grad in found.items()}
     with setting(GRAD, create_graph):
-        found = backpropagate(output.node, as_tensor(seed), lift=_lift, **walk)
+        found = backpropagate(output.node, as_tensor(seed), lift=lift, **walk)
         # Rules may hand one Tensor to several leaves, which must not share later updates.
         return {node: grad.copy() for node, grad in found.items()}

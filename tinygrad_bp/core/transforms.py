@@ -1,14 +1,17 @@
 """Functions that turn a function into its derivative, as in JAX. They nest to any depth."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from .batching import replay
 from .modes import DIFFERENTIATING, GRAD, enable_grad, setting
-from .tape import CLOCK, Node
+from .primitives import PRIMITIVES
+from .tape import CLOCK, Node, ancestors
 from .tensor import Tensor, as_tensor, gradients
 from .trees import leaves, tree_map
 
@@ -17,6 +20,10 @@ Argnums = int | Sequence[int]
 
 # Nodes that require grad only for the sake of a recording that has ended.
 _SPENT: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+_FEWEST_STACKED = 4  # for fewer rows of a Jacobian, a backward pass for each is quicker
+_STACKED_ELEMENTS = 1 << 20  # in any one array of a stacked backward pass
 
 
 class _Recording:
@@ -40,15 +47,9 @@ class _Recording:
 
     def _survey(self, roots: list[Node]) -> None:
         """Find the nodes that depend on the inputs, and whether an outer derivative needs them."""
-        seen, stack = set(roots), list(roots)
-        while stack:
-            node = stack.pop()
-            if node.time > self.began:  # older history, however long, cannot hold an input
-                parents = {parent for parent in node.parents if parent is not None} - seen
-                seen |= parents
-                stack += parents
+        seen = ancestors(*roots, since=self.began)  # older history cannot hold an input
         self.between = {x.node for x in self.inputs}
-        for node in sorted(seen, key=lambda node: node.time):
+        for node in seen:
             if not self.between.isdisjoint(node.parents):
                 self.between.add(node)
         # Results keep their graph only if an enclosing derivative may pass through them.
@@ -220,13 +221,9 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     """Return a function that gives d f / d argument, of shape f's shape + the argument's."""
 
     def blocks(run: _Recording, position: int) -> Any:
-        y, rows = run.outputs[position], []
-        for element in range(y.size):
-            seeds: list = [None] * len(run.outputs)
-            seeds[position] = np.eye(1, y.size, element).reshape(y.shape)
-            rows.append(run.pull_back(seeds))
+        y, rows = run.outputs[position], _rows(run, position)
         stacks = [
-            np.stack([row[i] for row in rows]) if rows else Tensor(np.zeros(0, x.dtype))
+            np.concatenate([row[i] for row in rows]) if rows else Tensor(np.zeros(0, x.dtype))
             for i, x in enumerate(run.inputs)
         ]
         pairs = zip(stacks, run.inputs, strict=True)
@@ -239,6 +236,43 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         return (result, run.aux) if has_aux else result
 
     return derivative
+
+
+def _rows(run: _Recording, position: int) -> list[list[Tensor]]:
+    """The gradients of each element of one output, in blocks that have a stack for each input."""
+    y = run.outputs[position]
+
+    def pull_back(seed: Any) -> list[Tensor]:
+        return run.pull_back([seed if i == position else None for i in range(len(run.outputs))])
+
+    def seeds(first: int, count: int) -> np.ndarray:
+        count = min(count, y.size - first)
+        return np.eye(count, y.size, first, y.dtype).reshape(count, *y.shape)
+
+    # A custom rule may do anything with its seed, so it gets them one by one.
+    custom = any(node.op not in PRIMITIVES for node in run.between if node.op is not None)
+    if custom or y.size < _FEWEST_STACKED or y.node not in run.between:
+        return [[g[None] for g in pull_back(seeds(i, 1)[0])] for i in range(y.size)]
+
+    seed = Tensor(np.zeros(y.shape, y.dtype), requires_grad=True)
+    with enable_grad():
+        results = pull_back(seed)
+    nodes = {seed.node: None}
+    for node in ancestors(*(g.node for g in results), since=seed.node.time):
+        if not nodes.keys().isdisjoint(node.parents):
+            nodes[node] = None
+    count = max(1, _STACKED_ELEMENTS // max(math.prod(node.shape) for node in nodes))
+    blocks: list[list] = []
+    for first in range(0, y.size, count):
+        stacks = replay(list(nodes), block := Tensor(seeds(first, count)), run.nested)
+        # An input that this output does not depend on has one gradient, zero, for every seed.
+        blocks.append(
+            [
+                stacks[g.node] if g.node in stacks else np.broadcast_to(g, (len(block), *g.shape))
+                for g in results
+            ]
+        )
+    return blocks
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
