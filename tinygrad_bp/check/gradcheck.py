@@ -98,7 +98,8 @@ class _Check:
         self.noise = self._rounding_noise()
 
     def evaluate(self, point: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([y.numpy().ravel() for y in self.function(*map(Tensor, point))])
+        outputs = self.function(*map(Tensor, point))
+        return np.concatenate([y.numpy().ravel() for y in outputs], dtype=np.float64)
 
     def analytic(self, weights: np.ndarray) -> list[np.ndarray]:
         found = gradients(self.output, weights, False)
