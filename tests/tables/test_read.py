@@ -281,6 +281,7 @@ def replaced(row, line):
         ("a\n1,5\n7,5\n3,5", "row 2 has 2 fields where 1"),
         ("a;b\n1;1,200\n2;3,400", "row 2, column 'b'.*--decimal"),
         ("a;b\n1,5;1.200\n2,5;3.400", "row 2, column 'b'.*--decimal"),
+        ("a;b\n1.5;1.200 €\n2.5;3.400 €", "row 2, column 'b'.*--decimal"),
         ("a;b\n1;1.200\n2;950", "row 2, column 'b'.*--decimal"),
         ("x,7,2\n1,5,3\n4,9,1\n2,6,4", "whether row 1 is a header.*--header 1"),
         (["a,b", *(f"{k},{k} kg" for k in range(20)), "1,2 lb"], "row 22.*'2 lb' is not.* in 'kg'"),

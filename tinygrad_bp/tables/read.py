@@ -267,8 +267,8 @@ class Table:
         marks, sizes = own or self._marks, np.abs(parsed.point)
         if not own and np.all(sizes[doubtful] < np.abs(parsed.comma[doubtful])):
             # Like 1.234, which is thousands only if the table gives a reason to think so.
-            if is_money(parsed.unit) and self.separator == "semicolon" and "point" not in marks:
-                marks = {"comma"}
+            if is_money(parsed.unit) and self.separator == "semicolon":
+                marks = marks | {"comma"}
             elif marks != {"comma"}:
                 if marks or not (sizes[~doubtful] >= 100).any() or sizes[doubtful].max() >= 100:
                     return "point"
