@@ -2,7 +2,8 @@
 
     python -m scripts.estimator_speed
 
-The fits alternate, after one of each to warm up. Our time includes checking, scaling and tracing.
+The fits alternate, after one of each to warm up. Both train in float32. Our time includes checking,
+scaling and tracing.
 """
 
 import time
@@ -56,9 +57,14 @@ def main() -> None:
         "| Training score: ours, theirs |\n" + "|---" * 9 + "|"
     )
     x, y = datasets.load_digits(return_X_y=True)
-    compare("digits", BPClassifier, MLPClassifier, scale(x), y)
+    compare("digits", BPClassifier, MLPClassifier, scale(x).astype(np.float32), y)
     x, y = datasets.make_friedman1(10_000, n_features=20, noise=1, random_state=0)
-    compare("10,000 x 20 (synthetic)", BPRegressor, MLPRegressor, scale(x), scale(y))
+    compare(
+        "10,000 x 20 (synthetic)",
+        BPRegressor,
+        MLPRegressor,
+        *(scale(a).astype(np.float32) for a in (x, y)),
+    )
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ class Reach:
         self.generators: list[tuple[Any, str]] = []
         self.iterators: list[tuple[Iterator, str]] = []
         self.names = {"__wrapped__"}
+        self.has_user_code = False
         self._seen: dict[int, Any] = {}
         self._classes: set[type] = set()
         self._queue = deque([(roots, "")])
@@ -165,6 +166,7 @@ class Reach:
         self.names |= names
         if module.startswith(_OUR_MODELS):
             return
+        self.has_user_code = True
         self.places.append(Attribute(function, "__code__", code, label))  # notebooks reload it
         self._follow((function.__defaults__, function.__kwdefaults__), label)
         self._note_attributes(function, vars(function), label)

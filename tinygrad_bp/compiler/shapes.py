@@ -1,5 +1,6 @@
 """The shape and dtype of a primitive's result, found without computing it."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ def infer(op: Op, args: list[Any], params: dict) -> tuple[Shape, np.dtype]:
     """Ask NumPy itself, on arrays that cost nothing. Arguments are Vars and Python numbers."""
     shapes = [arg.shape for arg in args if isinstance(arg, Var)]
     if op.kind == "elementwise":
-        samples = [np.zeros(1, arg.dtype) if isinstance(arg, Var) else arg for arg in args]
         distinct = set(shapes) - {()}
         shape = np.broadcast_shapes(*shapes) if len(distinct) > 1 else max(shapes)
-        return shape, op.forward(*samples, **params).dtype
+        return shape, _elementwise_dtype(
+            op, *(getattr(arg, "dtype", arg) for arg in args), **params
+        )
     if op is ops.matmul:
         a, b = shapes
         if a[-1] != b[-2]:
@@ -29,6 +31,12 @@ def infer(op: Op, args: list[Any], params: dict) -> tuple[Shape, np.dtype]:
         args = [Var(shrunk, x.dtype)]
     out = op.forward(*map(_hollow, args), **params)
     return out.shape, out.dtype
+
+
+@functools.lru_cache(1024, typed=True)
+def _elementwise_dtype(op: Op, *args: Any, **params: Any) -> np.dtype:
+    samples = [np.zeros(1, arg) if isinstance(arg, np.dtype) else arg for arg in args]
+    return op.forward(*samples, **params).dtype
 
 
 def _hollow(var: Var) -> np.ndarray:

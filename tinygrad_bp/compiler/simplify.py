@@ -10,6 +10,7 @@ from .graph import Var
 
 COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 CHOICES = (ops.where, ops.select, ops.keep)
+_OWN_FIRST, _OWN_REST = {*CHOICES, ops.astype}, {ops.gather, ops.scatter_add}
 
 
 class Simplifier:
@@ -32,25 +33,23 @@ class Simplifier:
         if op in COMPARISONS:
             common = np.result_type(*(getattr(arg, "dtype", arg) for arg in args))
             common = np.promote_types(common, np.int64) if common.kind in "iu" else common
-        own_dtype = {
-            **dict.fromkeys(CHOICES, range(1)),
-            **dict.fromkeys([ops.gather, ops.scatter_add], range(1, len(args))),
-            ops.astype: range(1),
-        }.get(op, ())
-        cast = [
-            self._cast(
-                arg, np.result_type(getattr(arg, "dtype", arg)) if i in own_dtype else common
-            )
-            for i, arg in enumerate(args)
-        ]
+        # Conditions and indices keep their own dtypes, and so does what astype converts.
+        cast = []
+        for i, arg in enumerate(args):
+            keeps = op in _OWN_FIRST if i == 0 else op in _OWN_REST
+            dtype_wanted = np.result_type(getattr(arg, "dtype", arg)) if keeps else common
+            cast.append(self._cast(arg, dtype_wanted))
         return self._make(op, cast, shape, dtype, params)
 
     def _cast(self, arg: Any, dtype: np.dtype) -> Var:
-        if not isinstance(arg, Var):
-            return self.constant(np.array(arg).astype(dtype))
-        if arg.dtype == dtype:
-            return arg
-        return self._make(ops.astype, [arg], arg.shape, dtype, {"dtype": dtype})
+        if isinstance(arg, Var):
+            same = arg.dtype == dtype
+            return (
+                arg if same else self._make(ops.astype, [arg], arg.shape, dtype, {"dtype": dtype})
+            )
+        if (key := (repr(arg), dtype)) not in self._known:
+            self._known[key] = self.constant(np.array(arg).astype(dtype))
+        return self._known[key]
 
     def _make(self, op: Op, args: list[Var], shape: Shape, dtype: np.dtype, params: dict) -> Var:
         key = (op, *args, repr(params))
@@ -60,15 +59,17 @@ class Simplifier:
         return self._known[key]
 
     def _fold(self, var: Var) -> Var | None:
-        if var.size == 0 or (var.op in (ops.reduce_sum, ops.matmul) and var.args[0].size == 0):
+        if 0 in var.shape or (var.op in (ops.reduce_sum, ops.matmul) and var.args[0].size == 0):
             return self.constant(np.zeros(var.shape, var.dtype))
-        if var.op is None or var.op is ops.broadcast_to:
+        first = var.args[0]
+        if var.op in (None, ops.broadcast_to) or (first.value is None and _uniform(first) is None):
             return None
+        assert var.op is not None
         if all(arg.value is not None for arg in var.args):
             values = [arg.value for arg in var.args]
             return self.constant(np.asarray(var.op.forward(*values, **var.params)))
         uniform = [_uniform(arg) for arg in var.args]
-        if var.op.kind == "elementwise" and None not in uniform:
+        if var.op.kind == "elementwise" and all(number is not None for number in uniform):
             value = np.asarray(var.op.forward(*uniform, **var.params))
             return self._spread(self.constant(value), var.shape)
         if var.op in (ops.reshape, ops.transpose, ops.slice_) and uniform[0] is not None:
@@ -148,4 +149,4 @@ def _uniform(var: Var) -> Any:
     """The one number that fills a constant, or None."""
     while var.op is ops.broadcast_to:
         var = var.args[0]
-    return var.value.flat[0] if var.value is not None and var.size == 1 else None
+    return var.value.flat[0] if var.value is not None and var.value.size == 1 else None

@@ -87,8 +87,8 @@ class Trace:
         self.literals: list[Tensor] = []  # made from plain data during the trace
 
     def __call__(self, op: Op, arrays: list, params: dict) -> Symbol:
-        args: list = [self.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
-        args = [getattr(arg, "var", arg) for arg in args]
+        constant = self.simplifier.constant
+        args = [constant(a) if type(a) is np.ndarray else getattr(a, "var", a) for a in arrays]
         if op in PRIMITIVES:
             shape, dtype = infer(op, args, params)
         else:  # only running a custom op tells what it returns
@@ -209,6 +209,8 @@ def record(
         first = list(map(Recording, functions))
         before.refuse_hidden_changes()
         after = before if before.holds() else Guard(roots)
+        if after is before and not before.reach.has_user_code:
+            return first, before  # our own layers and optimisers do the same each time
         with after.hiding_changes_since(before):
             second = list(map(Recording, functions))
             after.refuse_hidden_changes()
