@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from . import functions, nn, optim
+from . import functions
 from .core import (
     Tensor,
     TraceError,
@@ -36,10 +36,12 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("nn", "optim"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_LAZY]
+    return sorted({*globals(), *_LAZY, "nn", "optim"})

@@ -17,8 +17,9 @@ from .workloads import OTHERS, WORKLOADS, Workload
 
 ALL = WORKLOADS | OTHERS
 PEERS = ["jax", "torch", "numpy", "autograd", "sklearn"]
-# The first two slow some BLAS builds, and the others would keep an engine from using every core.
-_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# These would slow some BLAS builds, keep an engine from using every core, or slow our import.
+_UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"}
+_UNSET |= {"PYTHONDONTWRITEBYTECODE"}
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET}
 _TURN_SECONDS = 1.0
 _REST_SECONDS = 0.15  # for the last engine's threads to stop spinning

@@ -1,6 +1,7 @@
 """The workloads in tinygrad_bp."""
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .workloads import Runner, Workload, each_batch
 
 
 def prepare(work: Workload, mode: str) -> Runner:
+    warnings.filterwarnings("ignore", "no gradient reaches")  # u'' ignores the last bias
     weights = [nn.Parameter(array) for array in work.weights()]
     makers: dict[str, Any] = {
         "sgd": optim.SGD,

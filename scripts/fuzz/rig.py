@@ -10,7 +10,16 @@ from unittest import mock
 
 import numpy as np
 
-from tinygrad_bp.compiler.native import calls, crew, drivers, machine, runtime, schedule, sharing
+from tinygrad_bp.compiler.native import (
+    calls,
+    crew,
+    drivers,
+    executable,
+    machine,
+    runtime,
+    schedule,
+    sharing,
+)
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
 _HEADER = crew.MAILBOX_BYTES * crew.MOST_CORES
@@ -57,7 +66,8 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
         mock.patch.multiple(runtime, allocate=_fenced, _CACHE={}),
         mock.patch.object(runtime.NativeProgram, "__init__", build_and_note),
         mock.patch.object(schedule, "_BLOCK_BYTES", 56),
-        mock.patch.multiple(sharing, _WORTH_A_CORE=1, _MEETING=0, _BYTE=0, _HEAVY=0),
+        mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
+        mock.patch.multiple(sharing, _MEETING=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
         mock.patch.object(
             drivers, "emit_phase", lambda c, p, t: emit_phase(c, p[::-1] if backwards else p, t)
         ),

@@ -6,7 +6,7 @@ import pytest
 import tinygrad_bp as tb
 from scripts.fuzz.compare import check
 from scripts.fuzz.programs import Program
-from tinygrad_bp.compiler.native import ir, nest, sharing
+from tinygrad_bp.compiler.native import ir, nest, pieces
 from tinygrad_bp.core import primitives as ops
 from tinygrad_bp.core.primitives import PRIMITIVES
 
@@ -39,8 +39,8 @@ def overrun(self, operand, value, count):
     self.code.store(self.code.offset(pointer, offset + 8), value.lane(0))
 
 
-def never_meet(job, touches=sharing._touches):
-    return [(buffer, "anyone", writes, size) for buffer, _, writes, size in touches(job)]
+def never_meet(work, parts):
+    return [[[kernel for owner, kernel in work if owner == core] for core in range(parts)]]
 
 
 def mask_nothing(self, limit, width):
@@ -52,7 +52,7 @@ def mask_nothing(self, limit, width):
     [
         (nest.Cursor, "store", overrun),
         (ir.Function, "lanes_below", mask_nothing),
-        (sharing, "_touches", never_meet),
+        (pieces, "_in_phases", never_meet),
         (ops.subtract, "rules", (ops.subtract.rules[0],) * 2),
     ],
     ids=lambda fault: fault[1],

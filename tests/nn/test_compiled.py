@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tinygrad_bp as tb
+from scripts.fuzz.rig import targets, watched
 from tests.nn.stacks import STACKS, inputs_for
 from tinygrad_bp import nn, optim
 
@@ -28,13 +29,15 @@ class ClippedSGD(optim.SGD):
 
 
 @pytest.mark.parametrize("name", STACKS)
-def test_native_equals_eager(name):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_native_equals_eager(name, cores):
     def trained(backend):
         nn.manual_seed(0)
         model = STACKS[name](np.float64)
         optimizer = ClippedSGD(model.parameters(), 0.1)
         options = {"loss": every_loss, "optimizer": optimizer, "epochs": 4, "backend": backend}
-        history = tb.fit(model, inputs_for(name), LABELS, **options)
+        with watched(targets()["host"], cores):
+            history = tb.fit(model, inputs_for(name), LABELS, **options)
         assert history.backend == backend
         # The next output shows that dropout's counter has moved on as far.
         return [history.loss, *model.state_dict().values(), model(inputs_for(name)).numpy()]

@@ -50,6 +50,7 @@ def _trend(losses: np.ndarray) -> str | None:
 
 def _only_decayed(now: np.ndarray, before: np.ndarray) -> bool:
     """Unchanged, or shrunk as a whole, as weight decay does to a weight with no gradient."""
+    now, before = np.ravel(now)[:_MOST_ROWS], np.ravel(before)[:_MOST_ROWS]  # a sample will do
     if np.size(now) < 2 or not np.any(before):
         return np.array_equal(now, before)
     shrink = np.linalg.norm(now) / np.linalg.norm(before)

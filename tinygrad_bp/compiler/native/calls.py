@@ -9,8 +9,9 @@ import numpy as np
 
 from ...core import Shape
 from .crew import MAILBOX_BYTES, MOST_CORES
-from .jobs import Job
 from .layout import Layout
+from .pieces import Phase
+from .schedule import Kernel
 from .views import Buffer, View
 
 ALIGNMENT = 64
@@ -38,10 +39,6 @@ class Call(NamedTuple):
     offsets: tuple[int, ...]
 
 
-# The calls that each core makes before they all meet.
-Phase = list[list[Call]]
-
-
 class Arena:
     """The memory for all the buffers of a program. It begins with a status and mailboxes."""
 
@@ -49,68 +46,109 @@ class Arena:
         self.layout = layout
         self.end = MAILBOX_BYTES * MOST_CORES
         self.used: list[tuple[int, int]] = []  # where each piece lies, for checks of the gaps
-        self._free: dict[int, list[int]] = defaultdict(list)
-        self._slots = {view.buffer: self._take(view.buffer) for view in slots}
+        self._free: dict[tuple[int, int], list[int]] = defaultdict(list)  # by core and size
+        self._slots = {view.buffer: self._take(view.buffer, 0) for view in slots}
         self._offsets = dict(self._slots)
 
-    def _take(self, buffer: Buffer) -> int:
+    def _take(self, buffer: Buffer, core: int) -> int:
         size = self.layout.extent(buffer)[1]
-        if self._free[size]:
-            return self._free[size].pop()
+        if self._free[core, size]:
+            return self._free[core, size].pop()
         start = self.end
         self.end += -(-size // ALIGNMENT) * ALIGNMENT + GAP
         self.used.append((start, size))
         return start
 
     def locate(self, view: View) -> tuple[int, Shape]:
-        if view.buffer not in self._offsets:
-            self._offsets[view.buffer] = self._take(view.buffer)
         offset, strides = self.layout.locate(view)
         return self._offsets[view.buffer] + offset, strides
 
-    def place(self, phases: Sequence[Sequence[Job]]) -> list[Phase]:
-        """Place the jobs' buffers. One that is no longer needed makes room for the next."""
-        last_use = {
-            view.buffer: job for jobs in phases for job in jobs for view in job.kernel.views
-        }
-        placed = []
-        for jobs in phases:
-            parts: Phase = [
-                [] for _ in range(max((len(j.cuts) - 1 for j in jobs if j.cuts), default=1))
-            ]
-            finished: list[Buffer] = []
-            for job in jobs:
-                for part, call in zip(parts, self._calls(job), strict=False):
-                    part.append(call)
-                buffers = dict.fromkeys(view.buffer for view in job.kernel.views)
-                finished += [b for b in buffers if last_use[b] is job and b not in self._slots]
-                # Until the cores meet, another may still be using it.
-                while finished and (len(parts) == 1 or job is jobs[-1]):
-                    buffer = finished.pop()
-                    self._free[self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
-            placed.append(parts)
-        return placed
+    def place(self, phases: Sequence[Phase]) -> list[list[list[Call]]]:
+        """The calls of each phase and core. A buffer that is done with makes room for the next."""
+        cores = range(len(phases[0]))
+        turned: list[Turned] = [defaultdict(dict) for _ in cores]
+        jobs = [
+            [list(_with_turned_inputs(phase[core], self.layout, turned[core])) for phase in phases]
+            for core in cores
+        ]
+        users, last_use = defaultdict(set), {}
+        for core in cores:
+            for kernel, _ in itertools.chain(*jobs[core]):
+                for view in kernel.views:
+                    users[view.buffer].add(core)
+                    last_use[view.buffer] = kernel
+        # What passes between cores has memory to itself, since they run at their own pace.
+        for buffer in users:
+            if len(users[buffer]) > 1 and buffer not in self._slots:
+                self._slots[buffer] = self._offsets[buffer] = self._take(buffer, -1)
 
-    def _calls(self, job: Job) -> Iterator[Call]:
-        kernel, out = job.kernel, job.kernel.views[0]
+        def call(kernel: Kernel, axis: int | None, core: int) -> Call:
+            own = {v.buffer: v for v in kernel.views if v.buffer not in self._slots}
+            done = [buffer for buffer in own if last_use[buffer] is kernel]
+            for view in own.values():
+                if view.buffer in self._offsets:
+                    continue
+                # Writing over an input that is done with keeps a step's data in the nearest cache.
+                old = next(
+                    (b for b in done if b in self._offsets and self._can_replace(kernel, view, b)),
+                    None,
+                )
+                self._offsets[view.buffer] = (
+                    self._offsets[old] if old else self._take(view.buffer, core)
+                )
+                done = [buffer for buffer in done if buffer is not old]
+            result = self._call(kernel, axis)
+            for buffer in done:
+                self._free[core, self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
+            return result
+
+        calls = [[[call(*job, core) for job in phase] for phase in jobs[core]] for core in cores]
+        return [list(phase) for phase in zip(*calls, strict=True)]
+
+    def _can_replace(self, kernel: Kernel, output: View, old: Buffer) -> bool:
+        """Whether a kernel reads each element of a buffer just where and when it would write it."""
+        reads = [view for view in kernel.views[kernel.outputs :] if view.buffer is old]
+        alike = self.layout.extent(old) == self.layout.extent(output.buffer)
+        return (
+            kernel.kind == "map"
+            and alike
+            and old.dtype == output.buffer.dtype
+            and bool(reads)
+            and all(self.layout.locate(view) == self.layout.locate(output) for view in reads)
+        )
+
+    def _call(self, kernel: Kernel, axis: int | None) -> Call:
         offsets, strides = zip(*map(self.locate, kernel.views), strict=True)
         dtypes = tuple(view.buffer.dtype for view in kernel.views)
-        unit = self.layout.unit_axis(out)
-        padded = unit is not None and out.covers(unit)
-        spec = Spec(
-            kernel.kind,
-            kernel.shape,
-            job.vector_axis,
-            strides,
-            dtypes,
-            kernel.outputs,
-            padded,
-            kernel.detail,
-        )
-        if (axis := job.cut_axis) is None:
-            yield Call(spec, offsets)
-            return
-        for begin, end in itertools.pairwise(job.cuts):
-            shape = (*spec.shape[:axis], end - begin, *spec.shape[axis + 1 :])
-            moved = (offset + begin * s[axis] for offset, s in zip(offsets, strides, strict=True))
-            yield Call(spec._replace(shape=shape), tuple(moved))
+        unit = self.layout.unit_axis(kernel.views[0])
+        padded = unit is not None and kernel.views[0].covers(unit)
+        form = kernel.kind, kernel.shape, axis, strides, dtypes
+        return Call(Spec(*form, kernel.outputs, padded, kernel.detail), offsets)
+
+
+# The copies that have been made of each buffer, by the view and the axis that is adjacent in them.
+Turned = dict[Buffer, dict[tuple[View, int], View]]
+
+
+def _with_turned_inputs(
+    kernels: Sequence[Kernel], layout: Layout, turned: Turned
+) -> Iterator[tuple[Kernel, int | None]]:
+    """Each kernel with its vector axis, after copies of any inputs that lie across that axis."""
+    for kernel in kernels:
+        axis = layout.vector_axis(kernel)
+        for i, view in enumerate(kernel.views):
+            if axis is None or kernel.kind not in ("map", "sum", "max") or layout.fits(view, axis):
+                continue
+            walked = [a for _, a in sorted((walk, a) for a, walk in enumerate(view.walks) if walk)]
+            source = view.arranged(list(walked), tuple(view.shape[a] for a in walked))
+            copies, key = turned[view.buffer], (source, walked.index(axis))
+            if key not in copies:
+                copies[key] = View.fresh(source.shape, view.buffer.dtype)
+                copies[key].buffer.lane = key[1]
+                copy = Kernel("copy", [copies[key], source])
+                yield copy, layout.vector_axis(copy)
+            back = [walked.index(a) if a in walked else None for a in range(len(view.shape))]
+            kernel.views[i] = copies[key].arranged(back, view.shape)
+        yield kernel, axis
+        for view in kernel.views[: kernel.outputs]:
+            turned.pop(view.buffer, None)

@@ -20,7 +20,7 @@ MOST_CORES = 8
 MAILBOX_BYTES = 128
 _IDLE, _BUSY, _QUIT = 0, 1, 2
 _WORTH_STARTING = 1e-3  # seconds of work
-_RETRY_EVERY = 16
+_TRIES_ALONE, _RETRY_EVERY = {2 * 8**i for i in range(8)}, 8  # in runs
 
 
 def emit_phase(code: Function, parts: Sequence[str], target: Target) -> None:
@@ -94,7 +94,10 @@ class Crew:
         if steps * self._guess < _WORTH_STARTING or (count := _allowed_threads()) < 2:
             return work()
         self._runs += 1
-        helped = (self._pace[True] < self._pace[False]) != (self._runs % _RETRY_EVERY == 2)
+        helped = self._pace[True] < self._pace[False]
+        # Going alone is tried again ever more rarely, since its pace seldom improves.
+        if self._runs in _TRIES_ALONE if helped else self._runs % _RETRY_EVERY == 0:
+            helped = not helped
         boxes = memory[MAILBOX_BYTES : MAILBOX_BYTES * min(count, self._parts)].view(np.int64)
         boxes = boxes[:: MAILBOX_BYTES // 8] if helped else boxes[:0]
         began, helpers = time.perf_counter(), []

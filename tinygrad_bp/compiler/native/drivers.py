@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .calls import Call, Phase, Spec
+from .calls import Call, Spec
 from .crew import emit_phase
 from .ir import BYTE, INDEX, Function, Module, Value
 from .machine import Target
@@ -34,7 +34,7 @@ class Port(NamedTuple):
 
 
 def emit_steps(
-    module: Module, steps: Sequence[Sequence[Phase]], lanes: int, target: Target
+    module: Module, steps: Sequence[list[list[list[Call]]]], lanes: int, target: Target
 ) -> None:
     """Define `step0(arena)` and so on. Each returns 0, unless an index was bad."""
     kernels: dict[Spec, str] = {}
@@ -69,7 +69,7 @@ def emit_steps(
     for number, phases in enumerate(steps):
         code = Function(module, f"i64 @step{number}(ptr %arena)")
         for parts in phases:
-            if len(parts) == 1:
+            if not any(parts[1:]):
                 call_each(code, parts[0])
             else:
                 emit_phase(code, list(map(part, parts)), target)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from ...core import Tensor
@@ -11,11 +12,13 @@ from .calls import OVERREACH, Arena
 from .crew import MOST_CORES, Crew, emit_helper
 from .drivers import Port, emit_plan, emit_steps
 from .ir import INDEX, Module
-from .jobs import with_turned_inputs
 from .layout import Layout
+from .pieces import Pieces
 from .schedule import Kernel, Schedule
 from .sharing import share
 from .views import View
+
+_WORTH_A_CORE, _WORTH_A_THREAD = 12_000, 2_000_000  # cycles of work in each step
 
 
 class Feed(NamedTuple):
@@ -47,12 +50,25 @@ class Executable:
         for kernels, feed, rows in zip(schedules, feeds, numbers, strict=False):
             for i, tensor in enumerate(feed.batch):
                 kernels.insert(i, _fetch(slots[tensor], rows, addresses.sliced((i,))))
-        layout = Layout([kernel for kernels in schedules for kernel in kernels], lanes)
-        jobs = [list(with_turned_inputs(kernels, layout)) for kernels in schedules]
-        arena = Arena(layout, [*slots.values(), addresses, *numbers])
-        steps = [arena.place(share(step, layout, min(target.cores, MOST_CORES))) for step in jobs]
+        # A helper thread is worth starting for one step only if that step is long.
+        least = _WORTH_A_CORE if feeds else _WORTH_A_THREAD
+        reports = {slots[feed.report].buffer for feed in feeds}
+        sharing = share(schedules, reports, lanes, min(target.cores, MOST_CORES), least)
+        pieces = Pieces(sharing)
+        state = {slots[holder].buffer for graph in graphs for holder in graph.reads}
+        shared = [pieces.phases(*step, state) for step in zip(schedules, sharing.axes, strict=True)]
+        layout = Layout([k for step in shared for phase in step for k in chain(*phase)], lanes)
+        homes = {holder: pieces.of(view) for holder, view in slots.items()}
+        by_core = chain(*zip_longest(*(views for _, views in homes.values())))
+        arena = Arena(layout, [addresses, *numbers, *filter(None, by_core)])
+        cycles = sum(layout.work(k) for phase in shared[0] for k in chain(*phase))
+        steps = list(map(arena.place, shared))
 
-        self.places = [arena.locate(view) for view in slots.values()]
+        # For each holder: the axis along which it is cut, if any, and where its pieces lie.
+        self.places = [
+            (axis, [(view.shape, *arena.locate(view)) for view in views])
+            for axis, views in homes.values()
+        ]
         self.addresses = arena.locate(addresses)[0]
         self.used, self.size = arena.used, arena.end + OVERREACH
         self.line_length = max((variables[feed.report].size for feed in feeds), default=0)
@@ -61,17 +77,16 @@ class Executable:
         emit_steps(module, steps, lanes, target)
         if feeds:
             inlets = [_port(arena, rows) for rows in numbers]
-            outlets = [_port(arena, slots[feed.report]) for feed in feeds]
+            outlets = [_port(arena, homes[feed.report][1][0]) for feed in feeds]
             emit_plan(module, inlets, outlets)
-        if (parts := max(len(phase) for phases in steps for phase in phases)) > 1:
+        if sharing.parts > 1:
             emit_helper(module, target)
 
         self.code = machine.MachineCode(module, target)
         self.entry = self.code.function("run", 5) if feeds else self.code.function("step0", 1)
         self.crew = None
-        if parts > 1:
-            cycles = sum(layout.work(job.kernel, job.vector_axis) for job in jobs[0])
-            self.crew = Crew(self.code.function("help", 2), parts, cycles)
+        if sharing.parts > 1:
+            self.crew = Crew(self.code.function("help", 2), sharing.parts, cycles)
 
 
 def _main_itemsize(graphs: Sequence[Graph]) -> int:

@@ -102,8 +102,8 @@ class Layout:
     def vector_axis(self, kernel: Kernel) -> int | None:
         return self._plan(kernel, 1, [1] * len(kernel.views))[1]
 
-    def work(self, kernel: Kernel, axis: int | None) -> float:
-        return next(cost for cost, option in self._options(kernel) if option == axis)
+    def work(self, kernel: Kernel) -> float:
+        return self._plan(kernel, 1, [1] * len(kernel.views))[0]
 
     def fits(self, view: View, axis: int | None) -> bool:
         """Whether one load or broadcast gives a vector along this axis."""

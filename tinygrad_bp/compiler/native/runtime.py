@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from . import machine
 from .calls import ALIGNMENT
 from .executable import Executable, Feed
 from .ir import INDEX
+from .sharing import bounds
 
 _MOST_CACHED = 64
 _CACHE: dict[tuple, Executable] = {}
@@ -24,6 +26,31 @@ def allocate(size: int) -> np.ndarray:
             f"one step needs {size / 2**30:,.0f} GiB of memory; use a smaller batch or model"
         ) from None
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+
+
+class _Windows:
+    """An array's pieces, or with no axis its copies, written and copied as one array would be."""
+
+    def __init__(self, windows: list[np.ndarray], axis: int | None) -> None:
+        self._windows, self._axis = windows, axis
+
+    def __setitem__(self, _: Any, value: np.ndarray) -> None:
+        parts = [value] * len(self._windows)
+        if self._axis is not None:
+            edges = bounds(value.shape[self._axis], len(self._windows))
+            parts = np.split(value, edges[1:-1], self._axis)
+        for window, part in zip(self._windows, parts, strict=True):
+            window[...] = part
+
+    def __copy__(self) -> np.ndarray:
+        if self._axis is None:
+            return self._windows[0].copy("K")
+        return np.concatenate(self._windows, self._axis)
+
+
+def _window(memory: np.ndarray, dtype: np.dtype, axis: int | None, pieces: list) -> Any:
+    windows = [np.ndarray(shape, dtype, memory, start, strides) for shape, start, strides in pieces]
+    return windows[0] if len(windows) == 1 else _Windows(windows, axis)
 
 
 class NativeProgram:
@@ -51,10 +78,8 @@ class NativeProgram:
         self._address = self.memory.ctypes.data
         # For each holder: a window on its place, and the array that is known to be there.
         slots: dict[Holder, list] = {
-            holder: [holder, np.ndarray(var.shape, var.dtype, self.memory, offset, strides), None]
-            for (holder, var), (offset, strides) in zip(
-                variables.items(), found.places, strict=True
-            )
+            holder: [holder, _window(self.memory, var.dtype, *place), None]
+            for (holder, var), place in zip(variables.items(), found.places, strict=True)
         }
         reads = {holder: slots[holder] for graph in graphs for holder in graph.reads}
         for holder, window, _ in reads.values():

@@ -1,113 +1,188 @@
-"""Sharing a step between cores: which part of each kernel each takes, and when they must meet.
+"""Choosing how cores share a step: which buffers are cut into a piece for each, and along what.
 
-A kernel is cut along one axis of its output, so no sum is ever split, and results do not depend on
-which thread runs which part. Kernels that touch only their own part's data run on without meeting.
-As with layouts, all outputs of one shape are cut alike, in the way that a cost model likes best.
+Moving data between cores costs far more than computing it, so each core has its own piece of a
+buffer or its own copy, and works out small results for itself. The search finds what one would do
+by hand: cut the batch when weights are small, and cut the hidden units when they are large.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...core import Shape
-from .jobs import Job
 from .layout import Layout
+from .schedule import Kernel
 from .search import descend
-from .views import Buffer
+from .views import Buffer, View
 
-# In rough cycles: the least work that a core is worth, a meeting, and moving a byte between cores.
-_WORTH_A_CORE = 12_000
-_MEETING = 1200
-_BYTE = 0.1
-_HEAVY = 1000  # a step made only of kernels below this is not worth planning
+# In rough cycles: a meeting of the cores, and moving a byte between them.
+_MEETING, _BYTE = 2000, 0.5
+_HEAVY = 1000  # only kernels of more cycles than this count towards a core's worth of work
+_REPEATED = 1.25  # work that every core does costs double when no helper is free
+_LATER_STEPS = 0.05  # how often the other kinds of step run, for each run of the first
+_GOOD_ENOUGH = 0.85  # of the time on one core
+_MOST_GROUPS = 48  # to search one by one
 
-
-class _Way(NamedTuple):
-    """One way to run a job."""
-
-    job: Job
-    first: float  # the work of the first core, and of the busiest other one
-    other: float
-    # For each view: its buffer, which core touches what, whether it is written, and its bytes.
-    touches: list[tuple[Buffer, Hashable, bool, int]]
+# The axis along which each buffer is cut. One that is written and not cut is copied.
+Cuts = Mapping[Buffer, int | None]
 
 
-_FIRST_CORE, _EVERY_CORE = "first", "every"
+class Sharing(NamedTuple):
+    parts: int
+    cuts: Cuts
+    # For each step, the axis along which each of its kernels' loops are cut, if any.
+    axes: list[list[int | None]]
 
 
-def share(jobs: Sequence[Job], layout: Layout, cores: int) -> list[list[Job]]:
-    """Sort jobs into phases, between which the cores meet. If that does not pay, none is cut."""
-    works = [layout.work(job.kernel, job.vector_axis) for job in jobs]
-    parts = min(cores, int(sum(work for work in works if work > _HEAVY) / _WORTH_A_CORE))
-    if parts < 2:
-        return [list(jobs)]
-    shapes = [job.kernel.views[0].buffer.shape for job in jobs]
-    ways = [_ways(job, work, layout, parts) for job, work in zip(jobs, works, strict=True)]
-    options: dict[Shape, list] = {shape: [None, *range(len(shape))] for shape in shapes}
-
-    def chosen(choice: dict[Shape, int | None]) -> list[_Way]:
-        return [way.get(choice[s], way[None]) for s, way in zip(shapes, ways, strict=True)]
-
-    guesses = [{shape: axes[i % len(axes)] for shape, axes in options.items()} for i in (1, -1)]
-    tries = [descend(guess, options, lambda c, _: _arrange(chosen(c))[0]) for guess in guesses]
-    cost, phases = min((_arrange(chosen(choice)) for choice in tries), key=lambda plan: plan[0])
-    return phases if cost < 0.9 * sum(works) else [list(jobs)]
+def bounds(length: int, parts: int) -> list[int]:
+    return [length * i // parts for i in range(parts + 1)]
 
 
-def _ways(job: Job, work: float, layout: Layout, parts: int) -> dict[int | None, _Way]:
-    """The ways to run a job, by the axis of its output's buffer that is cut."""
-    kernel = job.kernel
-    ways: dict[int | None, _Way] = {None: _Way(job, work, 0, _touches(job))}
-    for axis, walk in enumerate(kernel.views[0].walks):
-        if walk is None or axis < kernel.picked:
+def matching_axes(view: View, parts: int) -> dict[int, int]:
+    """For each axis of the buffer, any axis of the view that divides it into the same pieces."""
+    found = {}
+    for axis, walk in enumerate(view.walks):
+        if walk is None or view.shape[axis] < 2 * parts:
             continue
-        n, lanes = kernel.shape[axis], layout.lanes
-        cuts = (*(round(n * i / parts / lanes) * lanes for i in range(parts)), n)
-        if axis != layout.unit_axis(kernel.views[0]) and n < 4 * parts * lanes:
-            cuts = tuple(n * i // parts for i in range(parts + 1))
-        shares = [(cuts[i + 1] - cuts[i]) / n for i in range(parts)]
-        if min(shares) > 0:
-            cut = job._replace(cut_axis=axis, cuts=cuts)
-            ways[walk[0]] = _Way(cut, work * shares[0], work * max(shares[1:]), _touches(cut))
-    return ways
+        along, step = walk
+        reach = [
+            (n - 1) * other[1]
+            for i, (n, other) in enumerate(zip(view.shape, view.walks, strict=True))
+            if other and other[0] == along and i != axis
+        ]
+        low, high = (view.start[along] + sum(end(0, r) for r in reach) for end in (min, max))
+        edges = [edge * step for edge in bounds(view.shape[axis], parts)]
+        if 0 <= low <= high < step and edges == bounds(view.buffer.shape[along], parts):
+            found[along] = axis
+    return found
 
 
-def _touches(job: Job) -> list[tuple[Buffer, Hashable, bool, int]]:
-    touches = []
-    for i, view in enumerate(job.kernel.views):
-        who: Hashable = _FIRST_CORE
-        if job.cut_axis is not None:
-            walk = view.walks[job.cut_axis]
-            who = (walk, job.cuts) if view.covers(job.cut_axis) else _EVERY_CORE
-        size = math.prod(n for n, walk in zip(view.shape, view.walks, strict=True) if walk)
-        touches.append(
-            (view.buffer, who, i < job.kernel.outputs, size * view.buffer.dtype.itemsize)
+def share(
+    steps: Sequence[Sequence[Kernel]], whole: set[Buffer], lanes: int, cores: int, least: float
+) -> Sharing:
+    """Plan for as many cores as have `least` cycles of work each, or for one if that is quicker.
+
+    The `whole` buffers are not to be cut.
+    """
+    alone = Sharing(1, {}, [[None] * len(kernels) for kernels in steps])
+    if cores < 2 or sum(math.prod(kernel.shape) for kernel in steps[0]) < least:
+        return alone
+    layout = Layout([kernel for kernels in steps for kernel in kernels], lanes)
+    works = [layout.work(kernel) for kernel in steps[0]]
+    parts = min(cores, int(sum(work for work in works if work > _HEAVY) / least))
+    if parts < 2:
+        return alone
+    tasks = [[_Task(kernel, layout, parts) for kernel in kernels] for kernels in steps]
+
+    def cost(cuts: Cuts) -> float:
+        return sum(
+            _plan(step, cuts)[0] * (_LATER_STEPS if i else 1) for i, step in enumerate(tasks)
         )
-    return touches
+
+    allowed = _allowed_cuts([task for step in tasks for task in step])
+    allowed |= {buffer: [None] for buffer in whole}
+
+    def improve(cuts: Cuts, group_of: Mapping[Buffer, Hashable]) -> Cuts:
+        """Search, cutting all the buffers of a group alike."""
+        options: dict[Hashable, list[int | None]] = {}
+        for buffer, group in group_of.items():
+            options[group] = [
+                a for a in options.get(group, allowed[buffer]) if a in allowed[buffer]
+            ]
+
+        def spread(choice: Mapping[Hashable, int | None]) -> Cuts:
+            return {buffer: choice[group] for buffer, group in group_of.items()}
+
+        start = {g: cuts[b] if cuts[b] in options[g] else None for b, g in group_of.items()}
+        return spread(descend(start, options, lambda choice, _: cost(spread(choice))))
+
+    guesses = [
+        {b: pick(range(len(b.shape)), key=key(b), default=None) for b in allowed}
+        for pick, key in [
+            (min, lambda b: None),
+            (max, lambda b: None),
+            (max, lambda b: b.shape.__getitem__),
+        ]
+    ]
+    cuts = min((improve(guess, {b: b.shape for b in allowed}) for guess in guesses), key=cost)
+    groups = _groups([kernel for kernels in steps for kernel in kernels], list(allowed))
+    if len({group for buffer, group in groups.items() if len(allowed[buffer]) > 1}) <= _MOST_GROUPS:
+        cuts = improve(cuts, groups)
+    if _plan(tasks[0], cuts)[0] > _GOOD_ENOUGH * sum(works):
+        return alone
+    return Sharing(parts, cuts, [_plan(step, cuts)[1] for step in tasks])
 
 
-def _arrange(ways: list[_Way]) -> tuple[float, list[list[Job]]]:
-    """Put each job in the earliest phase that its data allows. Return the cost and the phases."""
-    # State comes from the step before, so begin with the owners that a step ends with.
-    owner = {buffer: who for way in ways for buffer, who, writes, _ in way.touches if writes}
-    moved: set[tuple[Buffer, Hashable]] = set()
-    latest: dict[Buffer, dict[tuple[Hashable, bool], int]] = defaultdict(dict)
-    phases: dict[int, list[Job]] = defaultdict(list)
-    loads: dict[int, list[float]] = defaultdict(lambda: [0, 0])
-    for way in ways:
-        phase, traffic = 0, 0.0
-        for buffer, who, writes, size in way.touches:
-            for (other, wrote), when in latest[buffer].items():
-                if writes or wrote:
-                    phase = max(phase, when + (other != who or who is _EVERY_CORE))
-            if owner.get(buffer, who) != who and (buffer, who) not in moved:
-                moved.add((buffer, who))
-                traffic += size * _BYTE * (0.5 if isinstance(who, tuple) else 1)
-        for buffer, who, writes, _ in way.touches:
-            latest[buffer][who, writes] = max(phase, latest[buffer].get((who, writes), 0))
-        phases[phase].append(way.job)
-        loads[phase][0] += way.first + traffic
-        loads[phase][1] += way.other and way.other + traffic
-    cost = sum(max(load) + _MEETING * bool(load[1]) for load in loads.values())
-    return cost, [phases[phase] for phase in sorted(phases)]
+class _Task:
+    """What the search needs to know of a kernel."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, parts: int) -> None:
+        self.kernel = kernel
+        self.operands = [(view.buffer, matching_axes(view, parts)) for view in kernel.views]
+        self.inputs = self.operands[kernel.outputs :]
+        out = kernel.views[0]
+        self.summed = [i for i, walk in enumerate(out.walks) if kernel.kind == "sum" and not walk]
+        work, vector_axis = layout.work(kernel), layout.vector_axis(kernel)
+        self.work: dict[int | None, float] = {None: work * _REPEATED}
+        for axis, n in enumerate(kernel.shape):
+            unit = layout.lanes if axis == vector_axis else 1
+            self.work[axis] = work * math.ceil(n / parts / unit) / math.ceil(n / unit)
+        self.parts = parts
+
+
+def _bytes(buffer: Buffer) -> int:
+    return math.prod(buffer.shape) * buffer.dtype.itemsize
+
+
+def _plan(tasks: Sequence[_Task], cuts: Cuts) -> tuple[float, list[int | None]]:
+    """What a step costs, and the best axis along which to cut each of its kernels."""
+    total, axes = 0.0, []
+    ready: Counter[Buffer] = Counter()  # how many meetings come before each buffer is written
+    collected: set[Buffer] = set()
+    for task in tasks:
+        out, out_axes = task.operands[0]
+        own = None if (cut := cuts[out]) is None else out_axes[cut]
+        pieces = [
+            (b, along.get(cut)) for b, along in task.inputs if (cut := cuts.get(b)) is not None
+        ]
+        options: list[tuple[float, int, int | None, set[Buffer]]] = []
+        for axis in dict.fromkeys([own, *(a for _, a in pieces if a in task.summed)]):
+            foreign = {buffer for buffer, held in pieces if held is None or held != axis}
+            moved = [_bytes(b) * (1 - 1 / task.parts) for b in foreign - collected]
+            if axis != own:  # each core has a partial sum, to be added to the others'
+                moved.append(_bytes(out) * (task.parts - 1) / (1 if own is None else task.parts))
+            options.append((task.work[axis] + sum(moved) * _BYTE, len(options), axis, foreign))
+        price, _, axis, foreign = min(options)
+        meetings = max((ready[b] + (b in foreign) for b, _ in task.inputs), default=0)
+        for buffer, _ in task.operands[: task.kernel.outputs]:
+            ready[buffer] = max(ready[buffer], meetings + (axis != own))
+        collected |= foreign
+        total += price
+        axes.append(axis)
+    return total + _MEETING * (1 + max(ready.values(), default=0)), axes
+
+
+def _allowed_cuts(tasks: Sequence[_Task]) -> dict[Buffer, list[int | None]]:
+    """A buffer can be cut where every kernel that writes it can be cut to match."""
+    allowed: dict[Buffer, list[int | None]] = {}
+    for task in tasks:
+        for buffer, along in task.operands[: task.kernel.outputs]:
+            possible = [None, *(cut for cut, axis in along.items() if axis >= task.kernel.picked)]
+            allowed[buffer] = [cut for cut in allowed.get(buffer, possible) if cut in possible]
+    return allowed
+
+
+def _groups(kernels: Sequence[Kernel], buffers: Sequence[Buffer]) -> dict[Buffer, Hashable]:
+    """Group the buffers of one shape that elementwise kernels tie together."""
+    members = {buffer: [buffer] for buffer in buffers}
+    for kernel in kernels:
+        first, *others = (view.buffer for view in kernel.views)
+        for buffer in others if kernel.kind == "map" else ():
+            if (
+                buffer.shape == first.shape
+                and members.get(buffer, members[first]) is not members[first]
+            ):
+                joining = members[buffer]
+                members[first] += joining
+                members.update(dict.fromkeys(joining, members[first]))
+    return {buffer: group[0] for buffer, group in members.items()}

@@ -43,20 +43,23 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return (x > high).select(high, x)
 
 
-def _reduce(x: Value) -> tuple[Value, Value, Value]:
-    """Return n, even and odd, for which exp(x) = 2**n * (even + odd) / (even - odd).
+def _reduce(x: Value, lift: int = 0) -> tuple[Value, Value, Value]:
+    """Return n + lift, even and odd, for which exp(x) = 2**n * (even + odd) / (even - odd).
 
     The fraction is Padé's. It takes half the work of a series, and sigmoid and tanh divide anyway.
     """
     f = _FORMATS[x.dtype.itemsize]
     # Adding this rounds to a whole number, and leaves that number in the lowest bits.
-    rounder = x.like(1.5 * 2.0**f.mantissa)
-    shifted = x.fma(1 / math.log(2), rounder)
-    n = shifted - rounder
+    rounder = 1.5 * 2.0**f.mantissa
+    shifted = x.fma(1 / math.log(2), rounder + lift)
+    n = shifted - (rounder + lift)
     r = n.fma(-f.ln2_low, n.fma(-f.ln2_high, x))
     degree = f.pade_degree
-    terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    whole = shifted.convert("bitcast", f.integer) - rounder.convert("bitcast", f.integer)
+    # Whole numbers, of which the last is 1 and so saves a multiplication.
+    terms = [
+        math.comb(degree, k) * math.perm(2 * degree - k, degree - k) for k in range(degree + 1)
+    ]
+    whole = shifted.convert("bitcast", f.integer) - x.like(rounder).convert("bitcast", f.integer)
     square = r * r
     return whole, _polynomial(square, terms[::2]), r * _polynomial(square, terms[1::2])
 
@@ -92,9 +95,12 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    n, even, odd = _reduce(_clamp(x, _FORMATS[x.dtype.itemsize].underflow, _SATURATED))
+    f = _FORMATS[x.dtype.itemsize]
     lift = 60  # both sides of the fraction are times 2**lift, which keeps 2**n in range
-    above = (even + odd) * _two_to(n + lift, x.dtype)
+    n, even, odd = _reduce(_clamp(x, f.underflow, _SATURATED), lift)
+    above = ((even + odd).convert("bitcast", f.integer) + (n << f.mantissa)).convert(
+        "bitcast", x.dtype
+    )
     return above / (even - odd).fma(2.0**lift, above)
 
 

@@ -30,10 +30,12 @@ class View:
     @staticmethod
     def fresh(shape: Shape, dtype: np.dtype) -> "View":
         """All of a new buffer."""
-        buffer = Buffer(tuple(n for n in shape if n != 1), dtype)
-        axes = iter(range(len(buffer.shape)))
-        walks = tuple(None if n == 1 else (next(axes), 1) for n in shape)
-        return View(buffer, shape, walks, (0,) * len(buffer.shape))
+        return View.whole(Buffer(tuple(n for n in shape if n != 1), dtype)).as_shape(shape)
+
+    @staticmethod
+    def whole(buffer: Buffer) -> "View":
+        walks = tuple((axis, 1) for axis in range(len(buffer.shape)))
+        return View(buffer, buffer.shape, walks, (0,) * len(walks))
 
     @staticmethod
     def flat(shape: Shape, dtype: np.dtype) -> "View":
@@ -55,6 +57,8 @@ class View:
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same elements in a new shape, or None if that takes a copy."""
+        if 0 in shape:
+            return View(self.buffer, shape, (None,) * len(shape), self.start)
         # Join the axes that run on into each other, then cut the new axes out of those runs.
         runs: list[tuple[int, Walk]] = []
         for n, walk in zip(self.shape, self.walks, strict=True):
