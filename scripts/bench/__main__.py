@@ -100,6 +100,9 @@ class Race:
     def against(self, peer: str) -> str:
         return _ratio(self.steps[peer], self.steps["ours"]) if peer in self.steps else ""
 
+    def roughly(self, peer: str) -> str:
+        return f"{self.median(peer) / self.median('ours'):.1f}" if peer in self.steps else ""
+
 
 def _ratio(theirs: Sequence[float], ours: Sequence[float]) -> str:
     ratios = np.divide(theirs, ours)
@@ -130,14 +133,14 @@ def whole_runs(names: Sequence[str], peers: Sequence[str], rounds: int) -> None:
     others = [peer for peer in peers if peer != "jax"]
     _header(
         "`fit`: our time for a step, and how many times as long each peer takes.",
-        *("Workload", "Ours, µs", "JAX, µs", "jax", "Target", *others),
+        *("Workload", "Ours, µs", "JAX, µs", "JAX", "Target", *others),
         *("Compile, s: ours, JAX", "Peak MB: ours, PyTorch", "Share of BLAS's GFLOP/s"),
     )
     for name in names:
         race, work = Race(name, "fit", ["jax", *others], rounds), ALL[name]
         _row(
             *(name, f"{race.median('ours'):.3g}", f"{race.median('jax'):.4g}", race.against("jax")),
-            *(work.target or "", *(race.against(peer).partition(" ")[0] for peer in others)),
+            *(work.target or "", *(race.roughly(peer) for peer in others)),
             ", ".join(f"{race.setup[engine]:.2f}" for engine in ("ours", "jax")),
             ", ".join(f"{race.megabytes[e]:.0f}" for e in ("ours", "torch") if e in race.megabytes),
             _share_of_peak(work, race.median("ours")),

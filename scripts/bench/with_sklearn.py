@@ -12,6 +12,8 @@ from .workloads import Runner, Workload
 def prepare(work: Workload, mode: str) -> Runner | None:
     if work.loss not in ("mse", "cross-entropy") or work.optimizer != "adam" or work.time_steps:
         return None
+    if work.dtype == "float64":  # its Adam places epsilon differently, which shows in float64
+        return None
     warnings.simplefilter("ignore", ConvergenceWarning)
     x, y = work.data()
     y = y.squeeze()

@@ -15,7 +15,7 @@ import numpy as np
 from .ir import Function, Module
 from .machine import Target
 
-MOST_CORES = 8
+MOST_CORES = 4
 # Each mailbox has a pair of cache lines to itself, after the arena's status line.
 MAILBOX_BYTES = 128
 _IDLE, _BUSY, _QUIT = 0, 1, 2
@@ -76,9 +76,8 @@ def _wait(code: Function, box: str, test: str, target: Target) -> str:
 
 
 def _allowed_threads() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_CORES
     limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask set it in their workers
-    return min(usable, int(limit)) if limit.isdigit() else usable
+    return int(limit) if limit.isdigit() else MOST_CORES
 
 
 class Crew:

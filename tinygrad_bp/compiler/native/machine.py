@@ -43,7 +43,8 @@ def host() -> Target:
     vector_bytes = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
     is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
     registers = 32 if vector_bytes == 64 or is_arm else 16
-    return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers, os.cpu_count() or 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers, cores or 1)
 
 
 class MachineCode:

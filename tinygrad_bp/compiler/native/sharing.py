@@ -60,7 +60,7 @@ def matching_axes(view: View, parts: int) -> dict[int, int]:
 def share(
     steps: Sequence[Sequence[Kernel]], whole: set[Buffer], lanes: int, cores: int, least: float
 ) -> Sharing:
-    """Plan for as many cores as have `least` cycles of work each, or for one if that is quicker.
+    """Plan for one core, two, or as many as have `least` cycles of work each: the quickest.
 
     The `whole` buffers are not to be cut.
     """
@@ -69,26 +69,31 @@ def share(
         return alone
     layout = Layout([kernel for kernels in steps for kernel in kernels], lanes)
     works = [layout.work(kernel) for kernel in steps[0]]
-    parts = min(cores, int(sum(work for work in works if work > _HEAVY) / least))
-    if parts < 2:
-        return alone
-    tasks = [[_Task(kernel, layout, parts) for kernel in kernels] for kernels in steps]
+    most = min(cores, int(sum(work for work in works if work > _HEAVY) / least))
+    best, lowest = alone, _GOOD_ENOUGH * sum(works)
+    for parts in sorted({2, most}) if most >= 2 else ():
+        tasks = [[_Task(kernel, layout, parts) for kernel in kernels] for kernels in steps]
+        cuts = _search(tasks, whole)
+        plans = [_plan(step, cuts) for step in tasks]
+        if plans[0][0] < lowest:
+            best, lowest = Sharing(parts, cuts, [axes for _, axes in plans]), plans[0][0]
+    return best
+
+
+def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
+    """Cut buffers of one shape alike at first, and then let smaller groups go their own way."""
+    tasks = [task for step in steps for task in step]
+    allowed = _allowed_cuts(tasks) | {buffer: [None] for buffer in whole}
 
     def cost(cuts: Cuts) -> float:
-        return sum(
-            _plan(step, cuts)[0] * (_LATER_STEPS if i else 1) for i, step in enumerate(tasks)
-        )
-
-    allowed = _allowed_cuts([task for step in tasks for task in step])
-    allowed |= {buffer: [None] for buffer in whole}
+        first, *later = (_plan(step, cuts)[0] for step in steps)
+        return first + _LATER_STEPS * sum(later)
 
     def improve(cuts: Cuts, group_of: Mapping[Buffer, Hashable]) -> Cuts:
-        """Search, cutting all the buffers of a group alike."""
         options: dict[Hashable, list[int | None]] = {}
         for buffer, group in group_of.items():
-            options[group] = [
-                a for a in options.get(group, allowed[buffer]) if a in allowed[buffer]
-            ]
+            so_far = options.get(group, allowed[buffer])
+            options[group] = [cut for cut in so_far if cut in allowed[buffer]]
 
         def spread(choice: Mapping[Hashable, int | None]) -> Cuts:
             return {buffer: choice[group] for buffer, group in group_of.items()}
@@ -97,20 +102,14 @@ def share(
         return spread(descend(start, options, lambda choice, _: cost(spread(choice))))
 
     guesses = [
-        {b: pick(range(len(b.shape)), key=key(b), default=None) for b in allowed}
-        for pick, key in [
-            (min, lambda b: None),
-            (max, lambda b: None),
-            (max, lambda b: b.shape.__getitem__),
-        ]
+        dict.fromkeys(allowed, 0),
+        {b: len(b.shape) - 1 for b in allowed},
+        {b: b.shape.index(max(b.shape)) if b.shape else 0 for b in allowed},
     ]
     cuts = min((improve(guess, {b: b.shape for b in allowed}) for guess in guesses), key=cost)
-    groups = _groups([kernel for kernels in steps for kernel in kernels], list(allowed))
-    if len({group for buffer, group in groups.items() if len(allowed[buffer]) > 1}) <= _MOST_GROUPS:
-        cuts = improve(cuts, groups)
-    if _plan(tasks[0], cuts)[0] > _GOOD_ENOUGH * sum(works):
-        return alone
-    return Sharing(parts, cuts, [_plan(step, cuts)[1] for step in tasks])
+    groups = _groups([task.kernel for task in tasks], list(allowed))
+    choices = {group for buffer, group in groups.items() if len(allowed[buffer]) > 1}
+    return improve(cuts, groups) if len(choices) <= _MOST_GROUPS else cuts
 
 
 class _Task:

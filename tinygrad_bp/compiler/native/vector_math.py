@@ -88,10 +88,10 @@ def expm1(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     size = x.intrinsic("fabs")
     n, even, odd = _reduce(_clamp(size + size, -math.inf, _SATURATED))
-    scale, below = _two_to(n, x.dtype), even - odd
-    # expm1(2 |x|) * below, in a form that loses nothing near 0.
-    grown = (scale - 1).fma(even + odd, odd + odd)
-    return (grown / (grown + (below + below))).intrinsic("copysign", x)
+    scale, above = _two_to(n, x.dtype), even + odd
+    # The numerator is scale * above - (even - odd), in a form that loses nothing near 0.
+    ratio = (scale - 1).fma(above, odd + odd) / scale.fma(above, even - odd)
+    return ratio.intrinsic("copysign", x)
 
 
 def sigmoid(x: Value) -> Value:
