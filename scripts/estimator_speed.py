@@ -24,6 +24,7 @@ SETTINGS = [((100,), 200, 200), ((100,), 200, 20), ((64, 64), 32, 30)]
 
 
 def seconds(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    time.sleep(0.3)  # for the threads of the fit before to stop spinning
     began = time.perf_counter()
     model.fit(x, y)
     elapsed = time.perf_counter() - began
