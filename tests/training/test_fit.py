@@ -185,3 +185,14 @@ def test_what_a_scheduler_changes_in_python_is_not_lost(change):
 
     with pytest.warns(UserWarning, match="training eagerly"):
         assert losses("auto") == losses("eager")
+
+
+@pytest.mark.parametrize(("progress", "stays"), [(None, False), (True, True)])
+def test_only_a_bar_that_was_asked_for_stays_on_the_terminal(progress, stays, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("tinygrad_bp.training.pacing._BURST_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    fit(network(), X, Y, epochs=4, progress=progress)
+    _, drawn, after = capsys.readouterr().err.rpartition("4/4")
+    erase_line = "\x1b[2K"
+    assert drawn and (erase_line not in after) == stays

@@ -23,6 +23,8 @@ class Pacer(ExitStack):
         self._shows_bar = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
         # A bar that nobody asked for would only flicker in a short run.
         self._bar_due = time.perf_counter() + (0 if progress else 2 * _BURST_SECONDS)
+        # It is also wiped at the end, or choosing among networks would fill the screen with bars.
+        self._wipes_bar = not progress
         self._bar: Any = None
         self._burst, self._steps, self._interrupted = 1, 0, False
 
@@ -74,7 +76,10 @@ class Pacer(ExitStack):
 
             columns = [*progress.Progress.get_default_columns(), progress.MofNCompleteColumn()]
             bar = progress.Progress(
-                *columns, console=console.Console(stderr=True), redirect_stdout=False
+                *columns,
+                console=console.Console(stderr=True),
+                transient=self._wipes_bar,
+                redirect_stdout=False,
             )
             self._bar = self.enter_context(bar)
             self._bar.add_task("training", total=self._epochs)
