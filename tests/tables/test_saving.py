@@ -107,3 +107,11 @@ def test_a_faulty_model_file_is_named(tmp_path, code, message):
     (tmp_path / "net.py").write_text(code)
     with pytest.raises((ValueError, TypeError), match=message):
         tb.train_table("data/iris.csv", model=tmp_path / "net.py")
+
+
+def test_a_model_file_imports_the_files_beside_it(tmp_path):
+    (tmp_path / "my_blocks.py").write_text(CUSTOM)
+    (tmp_path / "net.py").write_text("from my_blocks import build")
+    search_path = list(sys.path)
+    run = tb.train_table("data/iris.csv", model=tmp_path / "net.py", epochs=1)
+    assert run.predictor.network[0].weight.shape == (5, 4) and sys.path == search_path
