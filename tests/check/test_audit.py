@@ -147,3 +147,16 @@ def test_a_penalty_is_not_taken_for_an_activation():
 
     report = tb.audit(net, lambda net: loss(net) + 0.1 * np.sum(net["W1"] ** 2), decaying)
     assert report.faults == ["W1", "b1"] and report.verdicts["W1"] == "missing-derivative"
+
+
+@pytest.mark.parametrize(
+    ("functions", "advice"),
+    [
+        ({"loss": lambda: 0.0, "step": lambda net, lr: None}, "loss=lambda net:"),
+        ({"loss": lambda net: 0.0, "step": lambda net: None}, "step=lambda net, lr:"),
+        ({"loss": lambda net: 0.0, "gradients": lambda x, y: {}}, "gradients=lambda net:"),
+    ],
+)
+def test_a_function_with_other_arguments_is_named(functions, advice):
+    with pytest.raises(TypeError, match=advice):
+        tb.audit({"w": np.ones(2)}, **functions)

@@ -1,6 +1,7 @@
 """audit: find the mistake in backprop that somebody wrote by hand, without changing their code."""
 
 import contextlib
+import inspect
 import io
 import random
 import warnings
@@ -42,6 +43,9 @@ def audit(
     """
     if (step is None) == (gradients is None):
         raise TypeError("audit needs either step=(net, lr) or gradients=(net), and not both")
+    _require_call("loss", loss, "net")
+    _require_call("step", step, "net", "lr")
+    _require_call("gradients", gradients, "net")
     with _undisturbed():
         subject = Subject(net, loss, step, gradients)
         subject.find_weights(weights)
@@ -52,6 +56,20 @@ def audit(
             subject.primed = False
             report = max(report, _report(subject, weights is None), key=_count_ok)
     return report
+
+
+def _require_call(name: str, function: Callable[..., Any] | None, *arguments: str) -> None:
+    if function is None:
+        return
+    listed = ", ".join(arguments)
+    try:
+        with contextlib.suppress(ValueError):  # some built-ins have no signature
+            inspect.signature(function, follow_wrapped=False).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(
+            f"audit calls {name}({listed}) on copies of the network, but yours does not take "
+            f"that: {error}. Write {name}=lambda {listed}: ..."
+        ) from None
 
 
 def _report(subject: Subject, found_weights: bool) -> AuditReport:

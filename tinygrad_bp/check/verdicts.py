@@ -110,7 +110,10 @@ class Judge:
         point = self.probes[0].point
         after = self.subject.outcome(point, 1e-30)
         if any(norm(after[name] - value) > 1e-6 * norm(value) for name, value in point.items()):
-            return f"The step ignores its rate, or has momentum or decay. {_USE_GRADIENTS}"
+            return (
+                "The step ignores its rate, or has momentum or decay. If the network keeps its own "
+                f"rate, set that to lr in the step. {_USE_GRADIENTS}"
+            )
         if any(map(_parallel, self.pairs.values())):
             return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
