@@ -129,3 +129,12 @@ def test_bad_input_gives_one_message_and_no_files(line, message):
     (error,) = run(line, 2).stderr.splitlines()
     assert error.startswith("Error: ") and message in error
     assert [path.name for path in Path().iterdir()] == ["iris.csv"]
+
+
+def test_version_is_that_of_the_installed_release(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"tinygrad-bp": "1.2.3"}.get)
+    assert run("--version").stdout == "tinygrad-bp, version 1.2.3\n"
+
+
+def test_cross_validation_is_announced():
+    assert "each of 2 folds" in run("train iris.csv --hidden 2 --epochs 1 --cv 2").stdout

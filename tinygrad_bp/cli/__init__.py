@@ -36,6 +36,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tinygrad-bp", prog_name="tinygrad-bp")
 def main() -> None:
     """Train small neural networks on tables, and use them."""
 

@@ -187,6 +187,7 @@ def train_table(
 
     results = {"test": overall}
     if folds:
+        note(f"Cross-validating: training is repeated without each of {len(folds)} folds.")
         results["cv"] = _averaged([retrained(fold) for fold in folds])
     if not in_order and (test is None or folds) and scoring.has_near_copies(data):
         by_class = scoring.is_sorted_by_class(data)
