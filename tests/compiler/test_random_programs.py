@@ -62,3 +62,20 @@ def test_a_planted_fault_is_found(fault, monkeypatch):
     with pytest.raises(AssertionError):
         for seed in range(300):
             check(seed)
+
+
+@pytest.mark.parametrize("exponent", [-1, -0.5, 0, 0.5, 2, 3])
+@np.errstate(all="ignore")
+def test_rewritten_powers_at_special_points(exponent):
+    x = np.array([-np.inf, -4, -0.0, 0, 4, np.inf, np.nan])
+    np.testing.assert_array_equal(tb.jit(lambda x: x**exponent)(x).numpy(), np.power(x, exponent))
+
+
+@pytest.mark.parametrize("backend", ["eager", "native"])
+def test_a_mask_goes_on_after_both_branches_meet(backend):
+    def f(x, condition):
+        part = np.sqrt(x)[1:]
+        return np.where(condition, part, part * 2).sum()
+
+    slope = tb.jit(tb.grad(f), backend=backend)
+    assert slope(np.array([0.0, 4.0]), np.array([True])).tolist() == [0, 0.25]

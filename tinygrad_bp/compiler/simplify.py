@@ -124,6 +124,15 @@ class Simplifier:
         one = self._cast(1, x.dtype)
         if exponent == 0.5:
             return self._make(ops.sqrt, [x], x.shape, x.dtype, {})
+        if exponent == -0.5:  # unlike sqrt, pow takes no notice of the signs of 0 and infinity
+            x = self._binary(ops.add, x, self._cast(0, x.dtype))
+            test = [x, self._cast(-np.inf, x.dtype)]
+            choice = [
+                self._make(ops.equal, test, x.shape, np.dtype(bool), {}),
+                self._cast(np.inf, x.dtype),
+                x,
+            ]
+            x = self._make(ops.select, choice, x.shape, x.dtype, {})
         if exponent in (-1, -0.5):
             root = self._power(x, -exponent)
             return root and self._binary(ops.divide, one, root)

@@ -42,10 +42,7 @@ def unbroadcast_mask(live: Array, shape: Shape) -> Array:
 
 def merge_masks(first: Array | None, second: Array | None) -> Array | None:
     """Where two paths meet, an element is live if it is on either. None means all live."""
-    if first is None or second is None:
-        return None
-    live = first | second
-    return None if isinstance(live, np.ndarray) and live.all() else live
+    return None if first is None or second is None else first | second
 
 
 def _ones(live: Array) -> Array:
