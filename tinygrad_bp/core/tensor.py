@@ -1,7 +1,7 @@
 """Tensor: an array that remembers how it was computed."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -178,7 +178,7 @@ class Tensor(ArrayProtocols, Recordable):
         """Take on a new value of the same shape. No gradient passes through an assignment."""
         if self.node.op is not None:
             raise RuntimeError("a computed Tensor cannot be assigned to; make a new one instead")
-        store(self, self._conform(value, "value"))
+        store([self], [self._conform(value, "value")])
         return self
 
     def zero_(self) -> "Tensor":
@@ -197,7 +197,7 @@ class Tensor(ArrayProtocols, Recordable):
 
     @data.setter
     def data(self, value: Any) -> None:
-        store(self, self._conform(value, "value"))
+        store([self], [self._conform(value, "value")])
 
     def _update(self, result: "Tensor") -> "Tensor":
         """Finish an operator such as `+=`."""
@@ -355,17 +355,19 @@ def current(tensor: Tensor) -> Array:
     return tensor.value if trace is None else trace.read(tensor)
 
 
-def load(tensor: Tensor) -> Array:
-    """The value, for arithmetic with no gradient: a bare array for speed, unless it is traced."""
-    return tensor.value if TRACE.get() is None else tensor.detach()
+def load(tensors: Sequence[Tensor]) -> list[Array]:
+    """Values for arithmetic with no gradient: bare arrays for speed, unless they are traced."""
+    return [t.value for t in tensors] if TRACE.get() is None else [t.detach() for t in tensors]
 
 
-def store(tensor: Tensor, value: Array) -> None:
-    """Rebind a Tensor to a result computed from `load`, with no copy and no checks."""
-    if (trace := TRACE.get()) is not None:
-        trace.write(tensor, current(tensor._conform(value, "value")))
-    else:
-        tensor.value = value.value if isinstance(value, Tensor) else value
+def store(tensors: Sequence[Tensor], values: Sequence[Array]) -> None:
+    """Rebind Tensors to results computed from `load`, with no copies."""
+    trace = TRACE.get()
+    for tensor, value in zip(tensors, values, strict=True):
+        if trace is None:
+            tensor.value = getattr(value, "value", value)
+        else:
+            trace.write(tensor, current(tensor._conform(value, "value")))
 
 
 def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dict[Node, Tensor]:

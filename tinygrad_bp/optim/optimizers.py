@@ -3,6 +3,7 @@
 All that changes between steps is a Tensor made in the constructor, so a step can be compiled.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +11,10 @@ import numpy as np
 
 from ..core import Array, Tensor
 from ..core.modes import TRACE
-from ..core.primitives import astype
 from ..core.tensor import load, store
 
 # Far below any gradient that matters, yet far above the subnormal numbers, which are slow.
-_NEGLIGIBLE = {np.dtype(np.float32): 2.0**-60, np.dtype(np.float64): 2.0**-500}
+_NEGLIGIBLE = {x.dtype: x for x in (np.array(2.0**-60, np.float32), np.array(2.0**-500))}
 
 
 class Optimizer:
@@ -58,13 +58,14 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient."""
         lr = self.lr
-        changes: list[tuple[Tensor, Array]] = []
+        tensors: list[Tensor] = []
+        values: list[Array] = []
         for parameter, state in zip(self.params, self.state, strict=True):
             if (grad := parameter.grad) is not None:
-                new = self.update(load(parameter), load(grad), lr, *map(load, state))
-                changes += zip((parameter, *state), new, strict=True)
-        for tensor, value in changes:
-            store(tensor, value)
+                value, grad, *arrays = load([parameter, grad, *state])
+                tensors += parameter, *state
+                values += self.update(value, grad, lr, *arrays)
+        store(tensors, values)
 
     def zero_grad(self) -> None:
         for parameter in self.params:
@@ -125,15 +126,16 @@ class Adam(Optimizer):
         first, second = self.betas
         if self.weight_decay:
             value, grad = self.decay(value, grad, lr)
-        mean = _flushed(first * mean + (1 - first) * grad)
-        square = second * square
-        square += (1 - second) * grad * grad + _NEGLIGIBLE[grad.dtype] ** 2
+        keep, add, keep_square, add_square, floor = _factors(first, second, grad.dtype)
+        mean = _flushed(keep * mean + add * grad)
+        square = keep_square * square
+        square += add_square * grad * grad + floor
         # The same averages of a constant 1 are the bias corrections, 1 - beta**steps.
         mean_weight = first * mean_weight + (1 - first)
         square_weight = second * square_weight + (1 - second)
         root = square_weight**0.5
-        rate = astype(lr * root / mean_weight, dtype=value.dtype)
-        eps = astype(self.eps * root, dtype=value.dtype)
+        rate = (lr * root / mean_weight).astype(value.dtype)
+        eps = (self.eps * root).astype(value.dtype)
         spread, change = np.sqrt(square), rate * mean
         spread += eps
         change /= spread
@@ -155,6 +157,13 @@ class AdamW(Adam):
 
     def decay(self, value: Array, grad: Array, lr: Array) -> tuple[Array, Array]:
         return value * (1 - lr * self.weight_decay), grad
+
+
+@functools.lru_cache(16)
+def _factors(first: float, second: float, dtype: np.dtype) -> list[np.ndarray]:
+    """Adam's constants as arrays, with which NumPy computes sooner than with Python's floats."""
+    numbers = first, 1 - first, second, 1 - second, _NEGLIGIBLE[dtype] ** 2
+    return [np.array(number, dtype) for number in numbers]
 
 
 def _flushed(moment: Array) -> Array:
