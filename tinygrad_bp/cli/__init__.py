@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from .common import say
 from .export import export
 from .graph import graph
 from .predict import predict
+from .printing import say
 from .score import score
 from .search import search
 from .train import train

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from .common import FILE, say
+from .options import FILE, PATH
+from .printing import say
 
 
 @click.command()
-@click.argument("saved", type=click.Path(path_type=Path), metavar="MODEL")
+@click.argument("saved", type=PATH, metavar="MODEL")
 @click.option("--out", type=FILE, required=True, help="A .onnx, .xlsx or .md file.")
 @click.option("--model", type=FILE, help="The Python file of a custom architecture.")
 @click.option("--force", is_flag=True, help="Overwrite a file that is not an earlier export.")

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from .common import FILE, say
+from .options import FILE, PATH
+from .printing import say
 
 _WIDTH = click.IntRange(1, 100_000)
 
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path), metavar="MODEL")
+@click.argument("source", type=PATH, metavar="MODEL")
 @click.option("--out", type=FILE, help="An .svg, .png, .pdf or .dot file. [default: SVG on stdout]")
 @click.option("--model", type=FILE, help="The Python file of a saved custom architecture.")
 @click.option("--inputs", type=_WIDTH, metavar="N", help="For a Python file. [default: 4]")

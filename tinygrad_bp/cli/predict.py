@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from .common import FILE, reading_options, say
+from .options import FILE, PATH, reading_options
+from .printing import say
 
 
 @click.command()
-@click.argument("saved", type=click.Path(path_type=Path), metavar="MODEL")
+@click.argument("saved", type=PATH, metavar="MODEL")
 @click.argument("table", type=FILE)
 @click.option("--out", type=FILE, help="A .csv, .tsv or .xlsx file. [default: CSV on stdout]")
 @click.option("--model", type=FILE, help="The Python file of a custom architecture.")

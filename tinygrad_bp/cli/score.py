@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from .common import FILE, reading_options, say, say_table
+from .options import FILE, reading_options
+from .printing import say, say_table
 
 
 @click.command()

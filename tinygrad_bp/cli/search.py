@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .common import (
+from .options import (
     FILE,
     POSITIVE,
     CommaList,
@@ -15,10 +15,8 @@ from .common import (
     command_line,
     reading_options,
     run_options,
-    say,
-    say_run,
-    say_table,
 )
+from .printing import say, say_run, say_table
 
 _RANKING, _TRIALS = "ranking.csv", "trials"
 _SHOWN = 30  # lines of the ranking
@@ -118,7 +116,7 @@ def search(
 
     # Again, since another run may have finished there in the meantime.
     folder = choose_folder(out, named, identity, force)
-    write_run(found.run, folder, command_line(without=("force", "as_json")), identity)
+    write_run(found.run, folder, command_line(), identity)
     write_table(found.frame(), folder / _RANKING)
     if not as_json:
         say()

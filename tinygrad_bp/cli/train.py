@@ -6,16 +6,8 @@ from typing import Any
 
 import click
 
-from .common import (
-    FILE,
-    CommaList,
-    column_options,
-    command_line,
-    reading_options,
-    run_options,
-    say,
-    say_run,
-)
+from .options import FILE, CommaList, column_options, command_line, reading_options, run_options
+from .printing import say, say_run
 
 
 @click.command()
@@ -49,5 +41,5 @@ def train(table: Path, out: Path | None, force: bool, as_json: bool, **options: 
     run = train_table(table, tell=functools.partial(say, err=as_json), progress=None, **options)
     # Again, since another run may have finished there in the meantime.
     folder = choose_folder(out, table, identity, force)
-    write_run(run, folder, command_line(without=("force", "as_json")), identity)
+    write_run(run, folder, command_line(), identity)
     say_run(run, folder, as_json, {})

@@ -31,10 +31,8 @@ from .columns import (
 from .formulas import Call, Dense, Reduce, Step, check_size, spell
 
 _MOST_INPUTS = 2**14 - 3  # a unit's weights lie in one row, after three other cells
-_BOLD, _GREY, _RED = (
-    Font("Calibri", 11, b=True),
-    *(Font("Calibri", 11, color=c) for c in ("666666", "B00020")),
-)
+_BOLD = Font("Calibri", 11, b=True)
+_GREY, _RED = (Font("Calibri", 11, color=c) for c in ("666666", "B00020"))
 _HEADING, _TYPED, _ANSWER = (
     PatternFill("solid", fgColor=c) for c in ("D9E1F2", "FFF9DB", "E2F0D9")
 )

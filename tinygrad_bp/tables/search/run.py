@@ -113,10 +113,10 @@ def search_table(
         tell(f"Resuming: {reused:,} of them finished earlier.")
     progress(reused, len(trials))
     if left := [trial for trial in trials if trial not in scores]:
-        local = scheduler is None
-        scored = (
-            on_cores(study, left, jobs) if local else on_cluster(study, left, str(scheduler), tell)
-        )
+        if scheduler is None:
+            scored = on_cores(study, left, jobs)
+        else:
+            scored = on_cluster(study, left, scheduler, tell)
         with closing(scored):
             for trial, scores[trial] in scored:
                 if record:

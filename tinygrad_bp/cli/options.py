@@ -1,61 +1,27 @@
-"""What the commands share: printing, and the options for reading a table."""
+"""The options that several commands share, and the command line that they add up to."""
 
 import functools
-import json
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from ..tables.text import printable
-
-if TYPE_CHECKING:
-    from ..tables.run import Run
-
 FILE = click.Path(dir_okay=False, path_type=Path)
+PATH = click.Path(path_type=Path)  # a file or a folder
 POSITIVE = click.IntRange(1)
 
 
-def say(text: str = "", err: bool = False) -> None:
-    """Print text that may hold a user's own, which must not steer the terminal."""
-    click.echo(printable(text), err=err)
-
-
-def say_table(rows: Sequence[Sequence[str]]) -> None:
-    """Print a header and rows in columns, the first flush left and the others flush right."""
-    from rich.cells import cell_len
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        say("  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
-
-
-def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
-    """Print a saved run's scores and files. `more` joins them in the JSON."""
-    from ..tables.output import MODEL, REPORT
-
-    if as_json:
-        files = {"model": str(folder / MODEL), "report": str(folder / REPORT)}
-        click.echo(json.dumps(run.summary() | files | more))
-        return
-    say(f"backend: {run.trained.history.backend}")
-    for rows in [run.score_table(), *run.class_tables()]:
-        say()
-        say_table(rows)
-    say(f"\nSaved {folder / MODEL} and {folder / REPORT}")
-
-
-def command_line(without: Collection[str] = ()) -> str:
-    """The command that is running, as it could be typed again."""
+def command_line() -> str:
+    """The command that is running, as it could be typed again, without --force and --json."""
     context = click.get_current_context()
     words = ["tinygrad-bp", str(context.info_name)]
     for param in context.command.params:
         name = str(param.name)
-        if name in without or context.get_parameter_source(name) == ParameterSource.DEFAULT:
+        is_default = context.get_parameter_source(name) == ParameterSource.DEFAULT
+        if is_default or name in ("force", "as_json"):
             continue
         value = context.params[name]
         if isinstance(value, dict):
@@ -134,7 +100,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Add the options of every command that trains. `out` describes its default folder."""
-    option, folder = click.option, click.Path(path_type=Path)
+    option = click.option
     options = [
         option("--epochs", type=POSITIVE, help="The most passes over the training rows."),
         option("--batch-size", type=POSITIVE, help="Rows for each update."),
@@ -144,7 +110,7 @@ def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]
         option(
             "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes all randomness."
         ),
-        option("--out", type=folder, metavar="DIR", help=f"[default: {out}]"),
+        option("--out", type=PATH, metavar="DIR", help=f"[default: {out}]"),
         option("--force", is_flag=True, help="Overwrite a different run's output."),
         option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
     ]

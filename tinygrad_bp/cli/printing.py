@@ -1,0 +1,43 @@
+"""Printing messages, tables and a run's scores, with users' text made safe for a terminal."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..tables.text import printable
+
+if TYPE_CHECKING:
+    from ..tables.run import Run
+
+
+def say(text: str = "", err: bool = False) -> None:
+    """Print text that may hold a user's own, which must not steer the terminal."""
+    click.echo(printable(text), err=err)
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print a header and rows in columns, the first flush left and the others flush right."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        say("  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+
+
+def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
+    """Print a saved run's scores and files. `more` joins them in the JSON."""
+    from ..tables.output import MODEL, REPORT
+
+    if as_json:
+        files = {"model": str(folder / MODEL), "report": str(folder / REPORT)}
+        click.echo(json.dumps(run.summary() | files | more))
+        return
+    say(f"backend: {run.trained.history.backend}")
+    for rows in [run.score_table(), *run.class_tables()]:
+        say()
+        say_table(rows)
+    say(f"\nSaved {folder / MODEL} and {folder / REPORT}")
