@@ -25,7 +25,6 @@ class SigmoidNetwork(nn.Module):
     settings: Settings
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__()
         self.W1, self.W2, self.W3 = map(nn.Parameter, self.initial_weights(seed))
 
     def initial_weights(self, seed: int) -> Sequence[Any]:

@@ -55,6 +55,7 @@ def test_a_large_table_gets_one_fold_and_two_candidates(monkeypatch):
     monkeypatch.setattr(recipe, "_MEDIUM", 0)
     trained = train_network(X, curve(X), [], Recipe(epochs=60))
     assert trained.model.sizes == [4, 64, 64, 1] and "2 on 40 validation" in trained.description
+    assert trained.description.startswith("Network 4-64-64-1 (relu), trained by Adam")
 
 
 def test_batch_normalisation_never_gets_a_single_row():
@@ -89,3 +90,8 @@ def test_a_merged_network_gives_the_mean(hidden):
     networks = [nn.MLP([4, *hidden, 2], "sigmoid", seed) for seed in range(3)]
     mean = np.mean([outputs_of(network, X) for network in networks], axis=0)
     np.testing.assert_allclose(outputs_of(merged(networks), X), mean, atol=1e-14)
+
+
+def test_a_trainer_of_none_is_refused_before_training():
+    with pytest.raises(ValueError, match="unknown trainer None; use auto, adam"):
+        recipe.Recipe(trainer=None)

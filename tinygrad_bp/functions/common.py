@@ -14,6 +14,7 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
 
 
 def floating(x: Array) -> Tensor:
+    """Integers become float64, since a difference of uint8 pixels, say, would wrap round."""
     x = as_tensor(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 

@@ -8,21 +8,16 @@ import numpy as np
 from ..core import Array, Tensor, as_tensor, composite
 from ..core.dispatch import Axis
 from ..core.primitives import keep, select
+from ..functions.common import floating
 from .module import Module
 
 
-def as_floats(x: Array) -> Tensor:
-    """Integers become float64, since a difference of uint8 pixels, say, would wrap round."""
-    x = as_tensor(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
 def sigmoid(x: Array) -> Tensor:
-    return as_floats(x).sigmoid()
+    return floating(x).sigmoid()
 
 
 def tanh(x: Array) -> Tensor:
-    return as_floats(x).tanh()
+    return floating(x).tanh()
 
 
 def relu(x: Array) -> Tensor:
@@ -31,13 +26,13 @@ def relu(x: Array) -> Tensor:
 
 @composite
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Tensor:
-    x = as_floats(x)
+    x = floating(x)
     return select(x > 0, x, negative_slope * x)
 
 
 @composite
 def elu(x: Array, alpha: float = 1.0) -> Tensor:
-    x = as_floats(x)
+    x = floating(x)
     positive = x > 0
     return keep(positive, x) + alpha * np.expm1(keep(~positive, x))
 
@@ -52,7 +47,7 @@ def gelu(x: Array, approximate: str = "tanh") -> Tensor:
     """GELU in its tanh form, the only one here. PyTorch's default is the erf form."""
     if approximate != "tanh":
         raise ValueError(f"GELU has only the form approximate='tanh', not {approximate!r}")
-    x, slope = as_floats(x), math.sqrt(8 / math.pi)
+    x, slope = floating(x), math.sqrt(8 / math.pi)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is quicker and keeps its digits far below 0.
     return x * (x * (slope + slope * 0.044715 * x**2)).sigmoid()
 
@@ -67,14 +62,14 @@ def log1p_exp(x: Tensor) -> Tensor:
 @composite
 def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * x)) / beta, or plain x where beta * x is above the threshold."""
-    x = as_floats(x)
+    x = floating(x)
     scaled = beta * x
     return select(scaled > threshold, x, log1p_exp(scaled) / beta)
 
 
 def shifted(x: Array, axis: int) -> Tensor:
     """x less its maximum, which changes no softmax and keeps exp from overflowing."""
-    x = as_floats(x)
+    x = floating(x)
     return x - x.detach().max(axis, keepdims=True)
 
 
@@ -98,7 +93,7 @@ def logsumexp(
     x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, keepdims: bool = False
 ) -> Tensor:
     """log(sum(exp(x))), without overflow, over all axes unless some are named."""
-    x, axis, keepdims = as_floats(x), dim if axis is None else axis, keepdim or keepdims
+    x, axis, keepdims = floating(x), dim if axis is None else axis, keepdim or keepdims
     top = x.detach().max(axis, keepdims=True)
     top = keep(abs(top) < np.inf, top)  # inf - inf would be NaN
     total = (x - top).exp().sum(axis, keepdims=keepdims)

@@ -1,4 +1,4 @@
-"""Fully connected layers, and chains of layers."""
+"""Fully connected layers, Flatten, and chains of layers."""
 
 import itertools
 import math

@@ -4,7 +4,8 @@ import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor, composite
 from ..core.primitives import check_index, keep, select
-from .activations import as_floats, log1p_exp, log_softmax, shifted
+from ..functions.common import cast, floating
+from .activations import log1p_exp, log_softmax, shifted
 
 
 def reduce_loss(losses: Tensor, reduction: str) -> Tensor:
@@ -15,15 +16,13 @@ def reduce_loss(losses: Tensor, reduction: str) -> Tensor:
 
 def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
     """Both as Tensors of one shape, since (n, 1) against (n,) would broadcast to (n, n)."""
-    output, target = as_floats(output), as_tensor(target)
+    output, target = floating(output), as_tensor(target)
     if output.shape != target.shape:
         raise ValueError(
             f"the output has shape {output.shape} but the target has {target.shape}; "
             "reshape one to match the other"
         )
-    if target.dtype != output.dtype:
-        target = target.astype(output.dtype)
-    return output, target
+    return output, cast(target, output.dtype)
 
 
 @composite
@@ -93,7 +92,7 @@ def cross_entropy(
     `labels` holds class numbers from 0, of shape (rows, ...), or probabilities shaped as logits.
     `weight` has one number for each class. Labels equal to `ignore_index` count for nothing.
     """
-    logits, labels = as_floats(logits), as_tensor(labels)
+    logits, labels = floating(logits), as_tensor(labels)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing lies between 0 and 1, not at {label_smoothing}")
     axis = min(1, logits.ndim - 1)

@@ -7,7 +7,8 @@ import numpy as np
 
 from ..core import Array, Tensor, as_tensor, composite
 from ..core.primitives import check_index, gather, keep, select
-from .activations import as_floats, softmax
+from ..functions.common import floating
+from .activations import softmax
 from .dense import linear, uniform_parameter
 from .module import Module, Parameter, require_positive
 from .randomness import Seed, dropout, generator_for
@@ -129,7 +130,7 @@ def scaled_dot_product_attention(
     A mask of bools says which keys each query may see, and a mask of floats is added to the
     scores. A query that may see no key gives zeros.
     """
-    query, key, value = as_floats(query), as_tensor(key), as_tensor(value)
+    query, key, value = floating(query), as_tensor(key), as_tensor(value)
     shapes = query.shape, key.shape, value.shape
     if (
         min(map(len, shapes)) < 2

@@ -130,10 +130,12 @@ def _weights(problem: Problem, recipe: Recipe) -> int:
 
 
 def _describe(winner: Recipe, runs: list[Run], model: nn.Module) -> str:
-    shape = "The custom network"
+    shape = "Custom network"
     if not winner.build and isinstance(model, nn.MLP):
-        kind = f"{winner.activation} network" if winner.hidden else "linear model"
-        shape = f"A {'-'.join(map(str, model.sizes))} {kind}"
+        sizes = "-".join(map(str, model.sizes))
+        shape = f"Network {sizes} ({winner.activation})"
+        if not winner.hidden:
+            shape = f"Linear model {sizes}"
     if len(runs) > 1:
         shape += f", the mean of {len(runs)} of size {'-'.join(map(str, runs[0].model.sizes))}"
     epochs = sorted({run.epochs for run in runs})

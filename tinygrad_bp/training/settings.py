@@ -31,9 +31,11 @@ class Recipe:
     validate: bool = True
 
     def __post_init__(self) -> None:
-        for name, known in ("trainer", ["auto", *TRAINERS]), ("activation", [*ACTIVATIONS]):
-            if (value := getattr(self, name)) not in (None, *known):
-                raise ValueError(f"unknown {name} {value!r}; use {', '.join(known)}")
+        if self.trainer not in ("auto", *TRAINERS):
+            raise ValueError(f"unknown trainer {self.trainer!r}; use auto, {', '.join(TRAINERS)}")
+        if self.activation not in (None, *ACTIVATIONS):
+            known = ", ".join(ACTIVATIONS)
+            raise ValueError(f"unknown activation {self.activation!r}; use {known}")
         if self.hidden is not None:
             object.__setattr__(self, "hidden", tuple(self.hidden))
         if not all(isinstance(size, int | np.integer) and size > 0 for size in self.hidden or ()):

@@ -1,4 +1,4 @@
-"""The steps of training, as plain Tensor code. `fit` compiles them."""
+"""The steps of training and early stopping, as plain Tensor code. `fit` compiles them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
