@@ -85,3 +85,9 @@ def test_named_metrics_takes_names_functions_and_dicts():
 def test_bad_input_is_named(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+@pytest.mark.parametrize("name", ["accuracy", "precision", "recall"])
+def test_a_single_output_refuses_labels_past_one(name):
+    with pytest.raises(ValueError, match="label 2 is outside"):
+        named_metrics([name])[name](np.ones(4), np.array([1, 2, 1, 2]))

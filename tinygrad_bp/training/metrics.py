@@ -122,7 +122,10 @@ def _classes(output: Array, target: Array, threshold: float | None) -> tuple[Ten
     if count == 1:
         output, target = output.ravel(), target.ravel().astype(np.float64)
         cut = select(target.min() < 0, 0.0, 0.5) if threshold is None else threshold
-        return select(output == output, (output > cut) * 1.0, 2.0), (target > 0.5) * 1.0, 2
+        # Labels such as 1 and 2 would all pass for class 1.
+        labels = np.rint(target).astype(np.int64)
+        labels = check_index(labels, low=-1, high=2, what="a single output's label")
+        return select(output == output, (output > cut) * 1.0, 2.0), (labels > 0) * 1.0, 2
     if one_hot:
         return _largest(output), _largest(target), count
     labels = check_index(target.ravel().astype(np.int64), low=0, high=count, what="label")
