@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .usage import peak_megabytes
+
 
 def write_synthetic(path: Path, rows: int) -> None:
     """Twenty columns: 18 of numbers, one of labels, and a noisy target that is not linear."""
@@ -27,7 +29,7 @@ def measure(*words: object) -> str:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{words[0]} failed")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    megabytes = peak_megabytes(usage)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     return f"{words[0]}: {wall:.1f} s, {cpu:.1f} s of CPU, {megabytes:,.0f} MB at the peak"
 

@@ -1,14 +1,14 @@
 """Whether memory stays bounded over many fits, many different programs, and many epochs."""
 
 import gc
-import resource
-import sys
 from collections.abc import Callable
 
 import numpy as np
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
+
+from .usage import peak_megabytes
 
 
 def train(hidden: int = 8, rows: int = 40, epochs: int = 3) -> None:
@@ -24,8 +24,7 @@ def watch(label: str, count: int, action: Callable[[int], None]) -> None:
         action(i)
         if (i + 1) % (count // 5) == 0:
             gc.collect()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            peaks.append(f"{peak / (1e6 if sys.platform == 'darwin' else 1e3):.0f}")
+            peaks.append(f"{peak_megabytes():.0f}")
     print(f"{label}: peak MB {', '.join(peaks)}")
 
 

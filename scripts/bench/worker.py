@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..usage import peak_megabytes
 from .workloads import OTHERS, WORKLOADS
 
 _CHECKED_STEPS = 10
@@ -17,13 +18,6 @@ def seconds(function: Callable[..., Any], *args: Any) -> float:
     began = time.perf_counter()
     function(*args)
     return time.perf_counter() - began
-
-
-def _peak_megabytes() -> float:
-    import resource  # Windows has none, and so no benchmark
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def main(engine: str, mode: str, name: str, request: str) -> None:
@@ -44,7 +38,7 @@ def main(engine: str, mode: str, name: str, request: str) -> None:
         print(json.dumps(seconds(run, 1) - seconds(run, 1)), flush=True)  # what the first run adds
         for line in sys.stdin:
             print(json.dumps(seconds(run, int(line))), flush=True)
-        print(_peak_megabytes())
+        print(peak_megabytes())
     else:
         run(int(request))
 
