@@ -20,7 +20,8 @@ class Guard:
         self.reach = reach = Reach(roots)
         self._copies = [copy.copy(container) for container in reach.containers]
         self._lengths = list(map(len, self._copies))
-        self._sets = [(now, now.copy()) for now in reach.containers if isinstance(now, set)]
+        saved = zip(reach.containers, self._copies, strict=True)
+        self._sets = [(now, then) for now, then in saved if isinstance(now, set)]
         self._arrays = [(array, _contents(array), label) for array, label in reach.arrays]
         self._generators = [(rng, _state(rng), label) for rng, label in reach.generators]
         self._left = [length_hint(iterator) for iterator, _ in reach.iterators]

@@ -211,7 +211,8 @@ class Jitted:
                     continue
                 form = node.shape, node.dtype, node.requires_grad, node.op is None, node.name
             elif _is_array(leaf):
-                array = leaf if type(leaf) is np.ndarray else Tensor(leaf)
+                is_bare = type(leaf) is np.ndarray or isinstance(leaf, np.floating)
+                array = leaf if is_bare else Tensor(leaf)
                 form = array.shape, array.dtype
             elif isinstance(leaf, list | tuple | dict):
                 self._describe(leaf, signature, inputs, positions)
