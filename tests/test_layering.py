@@ -12,8 +12,8 @@ import tinygrad_bp
 
 PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
-ROWS = ["files", "core", "functions", "nn", "optim", "compiler", "check", "viz", "training"]
-ROWS += ["tables", "estimators", "cli"]
+ROWS = ["files", "core", "functions", "purity", "graph", "transforms", "native", "staging"]
+ROWS += ["nn", "optim", "training", "check", "auditing", "viz", "tables", "estimators", "cli"]
 
 
 def imported_parts(path):
@@ -32,7 +32,7 @@ def imported_parts(path):
 
 @pytest.mark.parametrize("part", ROWS)
 def test_imports_point_up(part):
-    allowed = set(ROWS[: ROWS.index(part) + 1]) - ({"nn", "optim"} if part == "compiler" else set())
+    allowed = set(ROWS[: ROWS.index(part) + 1])
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
         assert set(imported_parts(path)) <= allowed, path
 

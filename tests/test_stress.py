@@ -16,7 +16,7 @@ import pytest
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
-from tinygrad_bp.compiler.native import runtime
+from tinygrad_bp.native import runtime
 
 ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).normal(size=(60, 4))

@@ -10,15 +10,10 @@ from .core import (
     composite,
     detect_anomaly,
     enable_grad,
-    grad,
-    hessian,
-    jacobian,
-    jvp,
     no_grad,
     primitive,
-    value_and_grad,
-    vjp,
 )
+from .transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
@@ -27,7 +22,7 @@ _LAZY = {
     "composite_scores": "tables.weighting",
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
-    "jit": "compiler.jit",
+    "jit": "staging.jit",
     "load_predictor": "tables.saving",
     "read_table": "tables.read",
     "save_predictor": "tables.saving",

@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from tinygrad_bp.compiler.native import (
+from tinygrad_bp.native import (
     calls,
     crew,
     drivers,

@@ -6,9 +6,9 @@ import pytest
 import tinygrad_bp as tb
 from scripts.fuzz.compare import check
 from scripts.fuzz.programs import Program
-from tinygrad_bp.compiler.native import ir, nest, pieces
 from tinygrad_bp.core import primitives as ops
 from tinygrad_bp.core.primitives import PRIMITIVES
+from tinygrad_bp.native import ir, nest, pieces
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))

@@ -6,7 +6,7 @@ import pytest
 import tinygrad_bp as tb
 from scripts.fuzz.rig import targets, watched
 from tinygrad_bp import nn, optim
-from tinygrad_bp.compiler.native import crew
+from tinygrad_bp.native import crew
 
 rng = np.random.default_rng(0)
 X, LABELS = rng.normal(size=(250, 45)), rng.integers(0, 7, 250)

@@ -7,7 +7,7 @@ import pytest
 
 import tinygrad_bp as tb
 from tests.op_cases import CASES
-from tinygrad_bp.core import transforms
+from tinygrad_bp.transforms import reverse as transforms
 
 FLOAT_CASES = [
     (case, position)

@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 
 import tinygrad_bp as tb
 from tests.functions.calls import CALLS, COMPOSED, INTERPRETED, Call, names
-from tinygrad_bp.core.primitives import NUMPY
+from tinygrad_bp.core.dispatch import NUMPY
 from tinygrad_bp.core.trees import leaves
 
 SUPPORTED = {function for function in NUMPY if function.__module__.startswith("numpy")}

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Shape, Tensor, as_tensor, enable_grad, vjp
+from ..core import Shape, Tensor, as_tensor, enable_grad
 from ..core.tape import ancestors
 from ..core.tensor import gradients
 from ..core.trees import leaves, rebuild, tree_map
+from ..transforms import vjp
 from .differences import Slope, measure, measure_carefully
 
 Function = Callable[..., list[Tensor]]

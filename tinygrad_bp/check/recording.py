@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core import Op, Tensor
 from ..core import primitives as ops
+from ..core.dispatch import NUMPY
 from .replay import Graph
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
@@ -87,7 +88,7 @@ class _Dotting(np.ndarray):
         return np.dot(self, other)
 
 
-_OPS = {op.name: op for op in ops.NUMPY.values() if isinstance(op, Op) and op.rules}
+_OPS = {op.name: op for op in NUMPY.values() if isinstance(op, Op) and op.rules}
 _OPS |= {"expit": ops.sigmoid, "pow": ops.power, "fabs": ops.absolute, "atan": ops.arctan}
 _MAKERS = (np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like)
 _TESTS = (np.isnan, np.isinf, np.isfinite, np.round)  # no gradient, and no loop for objects

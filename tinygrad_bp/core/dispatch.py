@@ -1,22 +1,14 @@
-"""The NumPy functions that are little more than a primitive. functions/ composes the others."""
+"""Which of our functions a NumPy call runs when it is given a Tensor."""
 
-import itertools
-import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-
-from . import primitives as ops
 from .modes import composite
-from .op import Array, Shape
-from .primitives import NUMPY
-from .tensor import Tensor, as_tensor
 
-Axis = int | Sequence[int] | None
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Each NumPy function or ufunc that accepts Tensors, and what it runs on them.
+NUMPY: dict[Any, Callable[..., Any]] = {}
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
@@ -32,158 +24,11 @@ def implements(*functions: Any) -> Callable[[F], F]:
     return register
 
 
-def axes_of(x: Array, axis: Axis) -> Shape:
-    """NumPy's `axis` argument as a tuple of non-negative axes."""
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)  # type: ignore[arg-type]
-
-
-def as_shape(shape: Any) -> Shape:
-    many = isinstance(shape, tuple | list) or np.ndim(shape)
-    return tuple(map(operator.index, shape if many else [shape]))
-
-
-@implements(np.shape)
-def shape(a: Tensor) -> Shape:
-    return a.shape
-
-
-@implements(np.ndim)
-def ndim(a: Tensor) -> int:
-    return a.ndim
-
-
-def _chosen(a: Tensor, where: Array, otherwise: Any) -> Tensor:
-    """Apply a reduction's `where`, by putting a neutral value in the places that it leaves out."""
-    if where is True:
-        return a
-    return ops.where(
-        broadcast_to(as_tensor(where), a.shape).astype(bool), a, a.dtype.type(otherwise)
-    )
-
-
-@implements(np.sum)
-def sum_(
-    a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
-) -> Tensor:
-    terms = _chosen(a if dtype is None else a.astype(dtype), where, 0)
-    total = ops.reduce_sum(terms, axis=axes_of(a, axis), keepdims=keepdims)
-    return total if dtype is None else total.astype(dtype)
-
-
-@implements(np.mean)
-def mean(
-    a: Array, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
-) -> Tensor:
-    a = as_tensor(a)
-    if dtype is None and a.dtype.kind != "f":
-        dtype = np.float64
-    total = sum_(a, axis, dtype, keepdims=keepdims, where=where)
-    if where is True:
-        result = total / math.prod([a.shape[i] for i in axes_of(a, axis)])
-    else:
-        chosen = broadcast_to(as_tensor(where).astype(bool), a.shape)
-        result = total / sum_(chosen, axis, total.dtype, keepdims=keepdims)
-    return result if dtype is None else result.astype(dtype)
-
-
-@implements(np.max, np.amax)
-def max_(a: Tensor, axis: Axis = None, *, keepdims: bool = False, initial: Array = None) -> Tensor:
-    axes = axes_of(a, axis)
-    if initial is None:
-        return ops.reduce_max(a, axis=axes, keepdims=keepdims)
-    least = as_tensor(initial).astype(a.dtype)
-    if not a.size:
-        return sum_(a, axes, a.dtype, keepdims=keepdims) + least
-    return ops.maximum(ops.reduce_max(a, axis=axes, keepdims=keepdims), least)
-
-
-@implements(np.min, np.amin)
-def min_(a: Tensor, axis: Axis = None, *, keepdims: bool = False, initial: Array = None) -> Tensor:
-    reverse = ops.negative if a.dtype.kind == "f" else ops.invert  # either reverses the order
-    if initial is not None:
-        initial = reverse(as_tensor(initial).astype(a.dtype))
-    return reverse(max_(reverse(a), axis, keepdims=keepdims, initial=initial))
-
-
-@implements(np.where)
-def where(condition: Array, x: Array = None, y: Array = None) -> Any:
-    condition = as_tensor(condition)
-    if x is None and y is None:
-        return condition.numpy().nonzero()
-    if x is None or y is None:
-        raise ValueError("where needs both x and y, or neither")
-    return ops.where(condition if condition.dtype == bool else condition != 0, x, y)
-
-
-@implements(np.reshape)
-def reshape(a: Tensor, shape: Any, order: str = "C") -> Tensor:
-    if order not in ("C", "F"):
-        raise ValueError(f"reshape takes order 'C' or 'F', not {order!r}")
-    if order == "F":
-        return reshape(a.T, as_shape(shape)[::-1]).T
-    return ops.reshape(a, shape=as_shape(shape))
-
-
-@implements(np.ravel)
-def ravel(a: Tensor, order: str = "C") -> Tensor:
-    return reshape(a, a.size, order)
-
-
-@implements(np.transpose)
-def transpose(a: Tensor, axes: Axis = None) -> Tensor:
-    return a.T if axes is None else ops.transpose(a, axes=axes_of(a, axes))
-
-
-@implements(np.broadcast_to)
-def broadcast_to(array: Tensor, shape: Any) -> Tensor:
-    shape = as_shape(shape)
-    if np.broadcast_shapes(array.shape, shape) != shape:
-        raise ValueError(f"cannot broadcast shape {array.shape} to {shape}")
-    return ops.broadcast_to(array, shape=shape)
-
-
-@implements(np.concatenate)
-def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Tensor:
-    parts = [as_tensor(part) for part in arrays]
-    if axis is None:
-        parts, axis = [ravel(part) for part in parts], 0
-    if len({part.ndim for part in parts}) > 1:
-        raise ValueError(f"cannot concatenate shapes {[part.shape for part in parts]}")
-    axis = normalize_axis_index(axis, parts[0].ndim)
-    edges = (0, *itertools.accumulate(part.shape[axis] for part in parts))
-    return ops.concatenate(*parts, axis=axis, edges=edges)
-
-
-@implements(np.stack)
-def stack(arrays: Sequence[Array], axis: int = 0) -> Tensor:
-    parts = [as_tensor(part) for part in arrays]
-    if len(shapes := {part.shape for part in parts}) > 1:
-        raise ValueError(f"stack needs equal shapes, not {sorted(shapes)}")
-    axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    return concatenate([ops.reshape(part, shape=shape) for part in parts], axis)
-
-
-def matmul(a: Array, b: Array) -> Tensor:
-    a, b = as_tensor(a), as_tensor(b)
-    left, right = a.node.shape, b.node.shape
-    if not left or not right or left[-1] != right[-min(2, len(right))]:
-        raise ValueError(f"matmul cannot multiply shapes {left} and {right}")
-    if len(left) == 2 == len(right):
-        return Tensor.record(ops.matmul, (a, b), {})
-    return _matmul_any_rank(a, b)
-
-
-def _reshaped_matmul(a: Tensor, b: Tensor) -> Tensor:
-    if b.ndim <= 2:  # one product serves every row of a, and its gradient needs no sum
-        rows = ops.reshape(a, shape=(math.prod(a.shape[:-1]), a.shape[-1]))
-        product = ops.matmul(rows, b if b.ndim == 2 else ops.reshape(b, shape=(len(b), 1)))
-        return ops.reshape(product, shape=a.shape[:-1] + b.shape[1:])
-    if a.ndim == 1:
-        product = ops.matmul(ops.reshape(a, shape=(1, len(a))), b)
-        return ops.reshape(product, shape=b.shape[:-2] + b.shape[-1:])
-    return ops.matmul(a, b)
-
-
-_matmul_any_rank = composite(_reshaped_matmul, "matmul")
-NUMPY[np.matmul] = matmul
+def implementation_of(function: Any) -> Callable[..., Any]:
+    if function not in NUMPY:
+        raise TypeError(
+            f"{getattr(function, '__module__', 'numpy')}.{function.__name__} is not supported on "
+            "Tensors. Compose it from supported calls, define it with tb.primitive, or apply it "
+            "to t.numpy() if it needs no gradient."
+        )
+    return NUMPY[function]

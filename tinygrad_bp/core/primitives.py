@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from .dispatch import NUMPY
 from .op import Array, Op, Rule, Shape
-
-# Each NumPy function or ufunc that accepts Tensors, and what it runs on them.
-NUMPY: dict[Any, Callable[..., Any]] = {}
 
 
 def _elementwise(name: str, forward: Callable[..., Any], *rules: Rule | None) -> Op:

@@ -10,13 +10,13 @@ from . import primitives as ops
 from .modes import GRAD, SCOPE, TRACE, WATCHER, TraceError, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
-from .protocols import ArrayProtocols
+from .operators import Operators
 from .tape import Node, backpropagate
 
 _VIEWS = (ops.slice_, ops.reshape, ops.transpose)
 
 
-class Tensor(ArrayProtocols, Recordable):
+class Tensor(Operators, Recordable):
     """An array for which operators and NumPy functions record what they do.
 
         x = Tensor([1.0, 2.0], requires_grad=True)

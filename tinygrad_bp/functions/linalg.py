@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Array, Op, Tensor, implements
-from ..core.dispatch import Axis, axes_of
 from ..core.primitives import keep, select
+from .basics import Axis, axes_of
 from .common import floating, kinked_power, safe_scale
 from .shapes import expand_dims, moveaxis, squeeze
 

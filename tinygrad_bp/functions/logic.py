@@ -6,8 +6,8 @@ import numpy as np
 
 from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from ..core.dispatch import Axis
 from ..core.modes import WATCHER, setting
+from .basics import Axis
 from .common import floating, promote
 
 

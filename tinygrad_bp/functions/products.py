@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor, implements
-from ..core.dispatch import axes_of, stack
+from .basics import axes_of, stack
 from .common import cast
 from .selection import diagonal
 from .shapes import expand_dims, moveaxis, size

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from ..core.dispatch import Axis, as_shape, axes_of, broadcast_to, concatenate
+from .basics import Axis, as_shape, axes_of, broadcast_to, concatenate
 from .common import at, cast, cut, one_axis, resized
 
 # New arrays

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor, composite
-from ..core.dispatch import Axis
 from ..core.primitives import keep, select
+from ..functions.basics import Axis
 from ..functions.common import floating
 from .module import Module
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor
-from ..core.dispatch import as_shape
 from ..core.primitives import select, unslice
+from ..functions.basics import as_shape
 from .dense import uniform_parameter
 from .module import Module, require_positive
 from .randomness import Seed, generator_for

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor
-from ..core.dispatch import as_shape
+from ..functions.basics import as_shape
 from .module import Module, Parameter, require_positive
 
 

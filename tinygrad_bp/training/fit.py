@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..compiler.loop import Loop, Stage
 from ..core import Tensor, TraceError, enable_grad
 from ..core.tensor import wrap
 from ..core.trees import leaves
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
+from ..staging.loop import Loop, Stage
 from .diagnosis import TrainingWarning, diagnose
 from .history import History
 from .metrics import named_metrics

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.loop import Loop, RowMap, Stage
 from ..core import Shape, Tensor
 from ..core.tape import ancestors
 from ..core.tensor import gradients, wrap
 from ..optim import LevenbergMarquardt
+from ..staging.loop import Loop, RowMap, Stage
 from .steps import Steps
 
 _BLOCK = 1 << 17  # entries of the Jacobian that are held at a time

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..compiler.loop import Loop
+from ..staging.loop import Loop
 
 _BURST_SECONDS = 0.1
 

@@ -7,10 +7,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from ...compiler.graph import Var, evaluate
-from ...compiler.trace import record
 from ...core import Tensor, TraceError, no_grad
 from ...core import primitives as ops
+from ...graph.graph import Var, evaluate
+from ...staging.trace import record
 from ..predictor import Predictor
 from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
 

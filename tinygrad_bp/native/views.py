@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...core import Shape
+from ..core import Shape
 
 # For one axis of a view: the buffer's axis and the step along it, or None to stay in place.
 Walk = tuple[int, int] | None

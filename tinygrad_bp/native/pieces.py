@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...core import primitives as ops
+from ..core import primitives as ops
 from .schedule import Kernel
 from .sharing import Sharing, bounds, matching_axes
 from .views import Buffer, View

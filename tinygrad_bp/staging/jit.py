@@ -15,8 +15,8 @@ from ..core import Op, Tensor, TraceError
 from ..core.modes import DIFFERENTIATING, GRAD, TRACE, WATCHER
 from ..core.tensor import Data, wrap
 from ..core.trees import leaves, tree_map
-from .graph import Cell
-from .native.runtime import NativeProgram
+from ..graph.graph import Cell
+from ..native.runtime import NativeProgram
 from .program import check_backend, compile_graphs
 from .reach import Reach, is_plain, is_table
 from .trace import GradSlot, record

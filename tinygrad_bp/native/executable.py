@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from ...core import Tensor
-from ..graph import Cell, Graph, Holder, Var
+from ..core import Tensor
+from ..graph.graph import Cell, Graph, Holder, Var
 from . import machine
 from .calls import OVERREACH, Arena
 from .crew import MOST_CORES, Crew, emit_helper

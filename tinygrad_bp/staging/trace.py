@@ -12,10 +12,10 @@ from ..core.primitives import PRIMITIVES
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
 from ..core.trees import tree_map
-from .graph import Cell, Graph, Holder, Var, evaluate, needed
+from ..graph.graph import Cell, Graph, Holder, Var, evaluate, needed
+from ..graph.shapes import infer
+from ..graph.simplify import Simplifier
 from .guards import Guard, is_plain
-from .shapes import infer
-from .simplify import Simplifier
 
 
 class Symbol:

@@ -1,6 +1,6 @@
 """The code of a fused chain of elementwise ops."""
 
-from ...core import primitives as ops
+from ..core import primitives as ops
 from .elementwise import FORMS
 from .ir import BYTE, INDEX, Index, Value
 from .layout import vector_width

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Graph, Holder, Var
+from ..graph.graph import Graph, Holder, Var
 from . import machine
 from .calls import ALIGNMENT
 from .executable import Executable, Feed

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core import Shape
-from ...core import primitives as ops
-from ..graph import Graph, Holder, Var
+from ..core import Shape
+from ..core import primitives as ops
+from ..graph.graph import Graph, Holder, Var
 from .elementwise import FORMS
 from .views import View
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
+from .dispatch import NUMPY, implementation_of
 from .op import Op, Shape
-from .primitives import NUMPY
 
 Method = Callable[..., Any]
 _NO_PARAMS: dict = {}
@@ -39,24 +39,14 @@ def _equality(op: Op) -> Method:
 
 
 def _method(function: Any) -> Method:
-    return lambda self, *args, **options: _find(function)(self, *args, **options)
+    return lambda self, *args, **options: implementation_of(function)(self, *args, **options)
 
 
 def _reflected(function: Any) -> Method:
-    return lambda self, other: _find(function)(other, self)
+    return lambda self, other: implementation_of(function)(other, self)
 
 
-def _find(function: Any) -> Method:
-    if function not in NUMPY:
-        raise TypeError(
-            f"{getattr(function, '__module__', 'numpy')}.{function.__name__} is not supported on "
-            "Tensors. Compose it from supported calls, define it with tb.primitive, or apply it "
-            "to t.numpy() if it needs no gradient."
-        )
-    return NUMPY[function]
-
-
-class ArrayProtocols:
+class Operators:
     """The part of Tensor that makes it look like a NumPy array."""
 
     __slots__ = ()
@@ -67,7 +57,7 @@ class ArrayProtocols:
     __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * t` comes here
 
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
-        return _find(function)(*args, **options)
+        return implementation_of(function)(*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if "out" in options:
@@ -78,7 +68,7 @@ class ArrayProtocols:
         if method != "__call__" or options:
             detail = f" with {', '.join(options)}=" if method == "__call__" else f".{method}"
             raise TypeError(f"numpy.{ufunc.__name__}{detail} is not supported on Tensors")
-        return _find(ufunc)(*args)
+        return implementation_of(ufunc)(*args)
 
     __add__, __radd__, __iadd__ = _arithmetic(ops.add)
     __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)

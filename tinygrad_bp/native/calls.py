@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import Shape
+from ..core import Shape
 from .crew import MAILBOX_BYTES, MOST_CORES
 from .layout import Layout
 from .pieces import Phase

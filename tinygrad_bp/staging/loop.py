@@ -11,8 +11,8 @@ from ..core import Tensor, TraceError, as_tensor
 from ..core.modes import WATCHER
 from ..core.tensor import wrap
 from ..core.trees import leaves
-from .graph import Graph
-from .native.executable import Feed
+from ..graph.graph import Graph
+from ..native.executable import Feed
 from .program import check_backend, compile_graphs
 from .trace import GradSlot, Recording, record
 

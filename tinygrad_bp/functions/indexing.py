@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import primitives as ops
-from .dispatch import implements
-from .tensor import Tensor, as_tensor
+from ..core import Tensor, as_tensor, implements
+from ..core import primitives as ops
 
 _ALL = slice(None)
 

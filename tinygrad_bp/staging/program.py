@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Sequence
 
-from .graph import Graph
-from .native.executable import Feed
-from .native.runtime import NativeProgram
-from .native.schedule import NoNativeForm
+from ..graph.graph import Graph
+from ..native.executable import Feed
+from ..native.runtime import NativeProgram
+from ..native.schedule import NoNativeForm
 
 BACKENDS = ("auto", "native", "numpy", "eager")
 

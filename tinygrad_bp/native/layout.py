@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ...core import Shape
+from ..core import Shape
 from .elementwise import COSTS
 from .schedule import Kernel
 from .search import descend

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.modes import DIFFERENTIATING, GRAD, enable_grad, setting
+from ..core.primitives import PRIMITIVES
+from ..core.tape import CLOCK, Node, ancestors
+from ..core.tensor import Tensor, as_tensor, gradients
+from ..core.trees import leaves, tree_map
 from .batching import replay
-from .modes import DIFFERENTIATING, GRAD, enable_grad, setting
-from .primitives import PRIMITIVES
-from .tape import CLOCK, Node, ancestors
-from .tensor import Tensor, as_tensor, gradients
-from .trees import leaves, tree_map
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

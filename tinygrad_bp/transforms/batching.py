@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from . import primitives as ops
-from .dispatch import concatenate, matmul
-from .op import Array
-from .tape import Node
-from .tensor import Tensor, lift, wrap
+from ..core import primitives as ops
+from ..core.op import Array
+from ..core.tape import Node
+from ..core.tensor import Tensor, lift, wrap
+from ..functions.basics import concatenate, matmul
 
 
 def replay(nodes: Sequence[Node], seeds: Tensor, keep_graph: bool) -> dict[Node, Tensor]:

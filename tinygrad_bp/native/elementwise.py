@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ...core import Op
-from ...core import primitives as ops
+from ..core import Op
+from ..core import primitives as ops
 from . import vector_math
 from .ir import Value, pack
 
