@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tinygrad_bp.tables.weighting import composite_scores
-from tinygrad_bp.tables.write import write_workbook
+from tinygrad_bp.tables.prepare.weighting import composite_scores
+from tinygrad_bp.tables.report.write import write_workbook
 
 PATH = Path(__file__).parents[1] / "data" / "scores.xlsx"
 NOTE = "Synthetic data: uniform random numbers from scripts/make_scores.py. It describes nobody."

@@ -23,7 +23,7 @@ from models.bp_networks import (
     with_ones,
 )
 from tinygrad_bp.files import replacing
-from tinygrad_bp.tables.read import read_table
+from tinygrad_bp.tables.read.table import read_table
 from tinygrad_bp.training.history import History
 from tinygrad_bp.training.metrics import accuracy, band_accuracy, grade
 

@@ -14,9 +14,13 @@ PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
 ROWS = ["files", "core", "functions", "purity", "graph", "transforms", "native", "staging"]
 ROWS += ["nn", "optim", "training", "check", "auditing", "viz", "tables", "estimators", "cli"]
+TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
+# Each folder whose parts are in layers, with its rows.
+LAYERED = {"tinygrad_bp": ROWS, "tinygrad_bp.tables": TABLE_ROWS}
 
 
-def imported_parts(path):
+def imported_parts(path, folder):
+    """The parts of a folder, given by its dotted name, that a file imports from."""
     package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
@@ -24,24 +28,28 @@ def imported_parts(path):
             names = [f"{module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for top, *rest in (name.split(".") for name in names):
-            assert top not in ("models", "scripts", "tests"), path
-            if top == "tinygrad_bp":
-                yield rest[0]
+        for name in names:
+            assert name.partition(".")[0] not in ("models", "scripts", "tests"), path
+            if name.startswith(f"{folder}."):
+                yield name.removeprefix(f"{folder}.").partition(".")[0]
+            assert name != "tinygrad_bp", path  # which would reach every part
 
 
-@pytest.mark.parametrize("part", ROWS)
-def test_imports_point_up(part):
-    allowed = set(ROWS[: ROWS.index(part) + 1])
-    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        assert set(imported_parts(path)) <= allowed, path
+@pytest.mark.parametrize(
+    ("folder", "part"), [(folder, part) for folder, rows in LAYERED.items() for part in rows]
+)
+def test_imports_point_up(folder, part):
+    root, rows = PACKAGE.parent / folder.replace(".", "/"), LAYERED[folder]
+    allowed = set(rows[: rows.index(part) + 1])
+    for path in [*root.glob(f"{part}.py"), *root.glob(f"{part}/**/*.py")]:
+        assert set(imported_parts(path, folder)) <= allowed, path
 
 
-def test_every_part_has_a_row():
-    parts = {
-        path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")
-    }
-    assert parts - {"__init__"} <= set(ROWS)
+@pytest.mark.parametrize("folder", LAYERED)
+def test_every_part_has_a_row(folder):
+    root = PACKAGE.parent / folder.replace(".", "/")
+    parts = {path.relative_to(root).parts[0].removesuffix(".py") for path in root.rglob("*.py")}
+    assert parts - {"__init__"} <= set(LAYERED[folder])
 
 
 def test_import_loads_no_other_package_than_numpy():

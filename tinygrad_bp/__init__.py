@@ -19,14 +19,14 @@ from .transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 _LAZY = {
     "audit": "check.audit",
     "draw": "viz.draw",
-    "composite_scores": "tables.weighting",
+    "composite_scores": "tables.prepare.weighting",
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
     "jit": "staging.jit",
-    "load_predictor": "tables.saving",
-    "read_table": "tables.read",
-    "save_predictor": "tables.saving",
-    "train_table": "tables.run",
+    "load_predictor": "tables.model.file_format",
+    "read_table": "tables.read.table",
+    "save_predictor": "tables.model.file_format",
+    "train_table": "tables.model.run",
 }
 
 

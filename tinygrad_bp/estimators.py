@@ -1,4 +1,4 @@
-"""BPClassifier and BPRegressor: the networks of `training.recipe`, for scikit-learn."""
+"""BPClassifier and BPRegressor: the networks of `tables.select`, for scikit-learn."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +12,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .training.problem import outputs_of
-from .training.recipe import Recipe, train_network
+from .tables.select.choose import train_network
+from .tables.select.problem import outputs_of
+from .tables.select.settings import Recipe
 
 
 class _Estimator(BaseEstimator):

@@ -16,7 +16,7 @@ from .printing import say
 def export(saved: Path, out: Path, model: Path | None, force: bool) -> None:
     """Export MODEL, a model.safetensors file or its folder, with its scaling and labels."""
     from ..tables.export import export_predictor
-    from ..tables.saving import load_predictor
+    from ..tables.model.file_format import load_predictor
 
     export_predictor(load_predictor(saved, model), out, force)
     say(f"Saved {out}")

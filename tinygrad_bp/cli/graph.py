@@ -37,7 +37,7 @@ def graph(
     if out is None and sys.stdout.isatty():
         raise ValueError("name a file for the picture, as in --out network.svg")
     if source.suffix.lower() == ".py":
-        from ..tables.custom import ModelFile
+        from ..tables.model.custom_network import ModelFile
 
         if model:
             raise ValueError("--model goes with a saved model, and MODEL is a Python file already")
@@ -46,7 +46,7 @@ def graph(
         say(f"Built an untrained network with --inputs {inputs} --outputs {outputs}", err=True)
         diagram = draw(network, out, depth=depth, input_shape=(1, inputs))
     else:
-        from ..tables.saving import load_predictor
+        from ..tables.model.file_format import load_predictor
 
         if inputs or outputs:
             raise ValueError(

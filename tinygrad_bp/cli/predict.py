@@ -21,16 +21,16 @@ def predict(
     saved: Path, table: Path, out: Path | None, model: Path | None, reading: dict[str, Any]
 ) -> None:
     """Predict each row of TABLE with MODEL, a model.safetensors file or its folder."""
-    from ..tables.read import open_table
-    from ..tables.saving import load_predictor
-    from ..tables.text import counted, printable
-    from ..tables.write import (
+    from ..tables.model.file_format import load_predictor
+    from ..tables.read.table import open_table
+    from ..tables.report.write import (
         check_table_path,
         csv_texts,
         refuse_overwrite,
         write_csv,
         write_workbook,
     )
+    from ..tables.text import counted, printable
 
     workbook = out is not None and check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)

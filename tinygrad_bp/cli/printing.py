@@ -10,7 +10,7 @@ import click
 from ..tables.text import printable
 
 if TYPE_CHECKING:
-    from ..tables.run import Run
+    from ..tables.model.run import Run
 
 
 def say(text: str = "", err: bool = False) -> None:
@@ -30,7 +30,8 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
 
 def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
     """Print a saved run's scores and files. `more` joins them in the JSON."""
-    from ..tables.output import MODEL, REPORT
+    from ..tables.model.file_format import MODEL
+    from ..tables.report.run_folder import REPORT
 
     if as_json:
         files = {"model": str(folder / MODEL), "report": str(folder / REPORT)}

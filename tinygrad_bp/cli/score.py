@@ -39,12 +39,17 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from ..tables.dataset import find_all
-    from ..tables.indicators import read_indicators
-    from ..tables.read import open_table
+    from ..tables.prepare.dataset import find_all
+    from ..tables.prepare.indicators import read_indicators
+    from ..tables.prepare.weighting import composite_scores
+    from ..tables.read.table import open_table
+    from ..tables.report.write import (
+        check_table_path,
+        refuse_overwrite,
+        write_table,
+        write_workbook,
+    )
     from ..tables.text import listed
-    from ..tables.weighting import composite_scores
-    from ..tables.write import check_table_path, refuse_overwrite, write_table, write_workbook
     from ..training.metrics import CUTS, parse_cuts
 
     cuts = parse_cuts(bands or CUTS)

@@ -73,9 +73,10 @@ def search(
 
     from rich import console, progress
 
-    from ..tables.output import MODEL, choose_folder, fingerprint, write_run
+    from ..tables.model.file_format import MODEL
+    from ..tables.report.run_folder import choose_folder, fingerprint, write_run
+    from ..tables.report.write import write_table
     from ..tables.search import Grid, search_table
-    from ..tables.write import write_table
 
     identity = fingerprint(options, [table, options["test"]])
     named = table.with_stem(f"{table.stem}-search")

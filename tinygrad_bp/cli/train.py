@@ -33,8 +33,8 @@ def train(table: Path, out: Path | None, force: bool, as_json: bool, **options: 
 
     Writes model.safetensors and report.html. Settings that are not given are chosen from the data.
     """
-    from ..tables.output import choose_folder, fingerprint, write_run
-    from ..tables.run import train_table
+    from ..tables.model.run import train_table
+    from ..tables.report.run_folder import choose_folder, fingerprint, write_run
 
     identity = fingerprint(options, [table, options["test"], options["model"]])
     choose_folder(out, table, identity, force)

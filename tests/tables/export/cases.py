@@ -8,8 +8,8 @@ import pandas as pd
 from models import residual_mlp
 from tinygrad_bp import nn
 from tinygrad_bp.nn.activations import ACTIVATIONS
-from tinygrad_bp.tables.encoding import Categorical, Numeric, units
-from tinygrad_bp.tables.predictor import Predictor
+from tinygrad_bp.tables.model.predictor import Predictor
+from tinygrad_bp.tables.prepare.encoding import Categorical, Numeric, units
 
 AWKWARD = [
     "=1+1",

@@ -19,8 +19,8 @@ from tests.tables.export.cases import (
     mlp,
     predictor_of,
 )
-from tinygrad_bp.tables.encoding import Categorical
 from tinygrad_bp.tables.export import export_predictor
+from tinygrad_bp.tables.prepare.encoding import Categorical
 
 
 def parsed(predictor, folder):

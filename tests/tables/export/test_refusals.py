@@ -5,9 +5,9 @@ import pytest
 
 from tests.tables.export.cases import PRICE, mlp, predictor_of
 from tinygrad_bp import nn
-from tinygrad_bp.tables.encoding import Categorical
 from tinygrad_bp.tables.export import export_predictor
-from tinygrad_bp.tables.export.steps import network_steps
+from tinygrad_bp.tables.export.translation import network_steps
+from tinygrad_bp.tables.prepare.encoding import Categorical
 
 BEYOND = {
     "mixes rows, in its sum": lambda z: z - z.mean(0),

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from ...files import replacing
-from ..predictor import Predictor
-from .steps import network_steps
+from ..model.predictor import Predictor
+from .translation import network_steps
 
 # Each suffix's module, which is loaded only if it is needed.
 _WRITERS = {".onnx": "onnx_file", ".xlsx": "workbook", ".md": "equations"}

@@ -4,11 +4,11 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..encoding import Categorical, Numeric
-from ..predictor import Predictor
+from ..model.predictor import Predictor
+from ..prepare.encoding import Categorical, Numeric
 from ..text import as_text, counted
-from .columns import PRODUCER, gap_numbers, outputs_by_target, training_range
 from .formulas import Call, Dense, Reduce, Step, check_size, number, spell
+from .schema import PRODUCER, gap_numbers, outputs_by_target, training_range
 
 _WIDTH = 84
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ..encoding import Categorical, Numeric
-from ..predictor import Predictor
+from ..model.predictor import Predictor
+from ..prepare.encoding import Categorical, Numeric
 from ..text import key
-from .columns import PRODUCER, answer_name, class_values, gap_numbers, outputs_by_target
 from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
+from .schema import PRODUCER, answer_name, class_values, gap_numbers, outputs_by_target
 
 # Newer opsets lose float64 kernels in onnxruntime, or are refused by it.
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8

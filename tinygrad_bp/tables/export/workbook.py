@@ -15,20 +15,13 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 from rich.cells import cell_len
 
-from ..encoding import Categorical, Numeric
-from ..predictor import Predictor
+from ..model.predictor import Predictor
+from ..prepare.encoding import Categorical, Numeric
+from ..read.values import NUMBER_GAPS
+from ..report.write import sheet_cell
 from ..text import key
-from ..values import NUMBER_GAPS
-from ..write import sheet_cell
-from .columns import (
-    PRODUCER,
-    as_typed,
-    class_values,
-    gap_numbers,
-    outputs_by_target,
-    training_range,
-)
 from .formulas import Call, Dense, Reduce, Step, check_size, spell
+from .schema import PRODUCER, as_typed, class_values, gap_numbers, outputs_by_target, training_range
 
 _MOST_INPUTS = 2**14 - 3  # a unit's weights lie in one row, after three other cells
 _BOLD = Font("Calibri", 11, b=True)

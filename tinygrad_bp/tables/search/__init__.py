@@ -1,4 +1,4 @@
 """Cross-validated search for a table's network, on local cores or on a Dask cluster."""
 
 from .grid import Grid
-from .run import Search, search_table
+from .grid_search import Search, search_table

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...training.settings import SECOND_ORDER, Recipe
+from ..select.settings import SECOND_ORDER, Recipe
 
 MAX_TRIALS = 100_000
 _HIDDEN = [(8,), (64,), (32, 32)]

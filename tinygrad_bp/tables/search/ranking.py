@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...training.settings import Recipe
+from ..select.settings import Recipe
 from .trials import Trial
 
 

@@ -18,10 +18,10 @@ from threadpoolctl import threadpool_limits
 
 from ...files import replacing
 from ...training.diagnosis import TrainingWarning
-from ...training.settings import Recipe
-from .. import scoring
-from ..dataset import Dataset
-from ..predictor import fit_predictor, truth
+from ..model import scoring
+from ..model.predictor import fit_predictor, truth
+from ..prepare.dataset import Dataset
+from ..select.settings import Recipe
 
 METRICS = {"classification": "accuracy", "regression": "r2"}
 

@@ -1,0 +1,159 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tinygrad_bp.tables.prepare.dataset import prepare
+from tinygrad_bp.tables.prepare.encoding import encode, fit_column
+from tinygrad_bp.tables.read.table import Table
+
+RNG = np.random.default_rng(0)
+N = 120
+A, B = RNG.normal(size=(2, N))
+Y = A + B + 0.3 * RNG.normal(size=N)
+KIND = np.where(Y > 0, "up", "down")
+
+
+def prepared(y=Y, options=None, **columns):
+    return prepare(Table.of({"a": A, "b": B, **columns, "y": y}), **(options or {}))
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        (["x", "y", "z"], "classification"),
+        ([2.5, 7], "classification"),
+        ([0, 1, 2], "classification"),
+        (range(1, 21), "classification"),
+        (range(1, 22), "regression"),
+        ([3, 4, 5, 6], "regression"),
+        ([0, 1, 3], "regression"),
+    ],
+)
+def test_the_task_follows_from_the_target(values, task):
+    data = prepared(np.resize(list(values), N))
+    assert data.task == task
+    assert any(note.startswith(f"Task: {task}") for note in data.table.notes)
+
+
+@pytest.mark.parametrize(
+    ("column", "y", "reason"),
+    [
+        (np.arange(N) + 1000, Y, "IDs"),
+        (RNG.permutation(N), Y, "IDs"),
+        ([f"P{k}" for k in range(N)], Y, "IDs or names"),
+        ([f"{k:03}" for k in range(N)], Y, "IDs or names"),
+        ([0.1] * N, Y, "constant"),
+        ([None] * N, Y, "empty"),
+        (pd.date_range("2024-01-01", periods=N), Y, "dates"),
+        (pd.date_range("2024-01-01", periods=N).strftime("%d %b %Y"), Y, "dates"),
+        ([f"The sample was spoiled on try {k}" if k < 9 else "" for k in range(N)], Y, "free text"),
+        (Y * 1.8 + 32, Y, "the target recoded"),
+        (np.digitize(Y, [-1, 0, 1]), Y, "the target recoded"),
+        (KIND, Y, "the target recoded"),
+        ((KIND == "up") * 7, KIND, "the target recoded"),
+    ],
+)
+def test_unfit_inputs_are_left_out_unless_named(column, y, reason):
+    data = prepared(y, c=column)
+    assert data.features == ["a", "b"]
+    assert f"Left out ({reason}): 'c'." in data.table.notes
+    assert prepared(y, {"features": ["A,c"]}, c=column).features == ["a", "c"]
+
+
+def test_real_inputs_are_kept():
+    flag = RNG.integers(2, size=N)
+    columns = {
+        "flag": flag,
+        "month": [f"{k % 12:02}" for k in range(N)],
+        "price": RNG.choice(10**6, N, replace=False),
+        "acid": RNG.integers(90, size=N),
+        "tick": np.where(A > 1, "x", ""),
+    }
+    assert prepared(Y + 50 * flag, **columns).features == ["a", "b", *columns]
+    assert prepare(Table.of({"x": range(N), "y": range(0, 2 * N, 2)})).features == ["x"]
+
+
+def test_an_input_that_nearly_determines_the_target_is_pointed_out():
+    data = prepared(c=Y**3 + 0.001 * A)
+    assert "c" in data.features
+    assert [note[:10] for note in data.table.notes if "determines" in note] == ["Check 'c':"]
+
+
+def test_rows_without_a_target_are_dropped_and_counted():
+    data = prepared(np.where(np.arange(N) < 7, np.nan, Y))
+    assert len(data) == N - 7
+    assert "Dropped 7 rows with no value for 'y'." in data.table.notes
+
+
+def test_a_broken_column_can_be_ignored():
+    column = ["oops", *A[1:]]
+    with pytest.raises(ValueError, match="row 1, column 'c'"):
+        prepared(c=column)
+    assert prepared(Y, {"ignore": ["c"]}, c=column).features == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        (Y, {"target": "z"}, "no column 'z'; it has 'a', 'b', 'y'"),
+        (Y, {"features": ["a,y"]}, "'y' can be only one of"),
+        (Y, {"ignore": ["a", "b"]}, "needs an input column"),
+        (Y, {"task": "classification"}, "120 classes"),
+        (KIND, {"task": "regression"}, "row 1, column 'y'.*not a number"),
+        (KIND, {"target": ["a", "y"]}, "mix classes"),
+        ([1] * N, {}, "one value only"),
+        ([None] * N, {}, "no row with a value"),
+    ],
+)
+def test_impossible_choices_are_refused(y, options, message):
+    with pytest.raises(ValueError, match=message):
+        prepared(y, options)
+
+
+def test_too_many_categories_are_refused():
+    table = Table.of({"c": [f"k{k}" for k in range(1001)], "y": np.arange(1001.0)})
+    with pytest.raises(ValueError, match="1,001 categories"):
+        prepare(table, features=["c"])
+
+
+def test_the_encoding_comes_from_the_rows_that_it_is_given():
+    frame = pd.DataFrame({"x": [1, 3, np.nan, 100], "c": pd.Categorical(["p", "q", None, "new"])})
+    columns = [fit_column(frame["x"][:2], "number"), fit_column(frame["c"][:2], "text")]
+    assert encode(columns, frame).tolist() == [[-1, 1, 0], [1, 0, 1], [0, 0, 0], [98, 0, 0]]
+
+
+def test_a_saved_index_is_an_id_in_any_order():
+    index = RNG.permutation(5000)[:N]
+    for name in ("1", "Unnamed: 0"):
+        assert prepared(**{name: index}).features == ["a", "b"]
+
+
+def test_nines_far_below_the_rest_are_gaps():
+    first = np.arange(N) == 0
+    data = prepared(coded=np.where(first, -999, A**2), wide=np.where(first, -999, A * B * 50 - 600))
+    assert data.frame.isna().sum().to_dict() == {"a": 0, "b": 0, "coded": 1, "wide": 0, "y": 0}
+    assert data.table.missing == {"coded": [-999]}
+
+
+def test_dates_and_ids_written_as_numbers_are_left_out():
+    order = np.random.default_rng(1).permutation(N)
+    data = prepared(
+        day=20200101 + order % 28 + order // 28 * 100,
+        timestamp=1.6e9 + order * 3600,
+        CustomerCode=order * 37 + 1000,
+        people=1.6e9 + order**2,
+    )
+    assert data.features == ["a", "b", "people"]
+
+
+@pytest.mark.parametrize(
+    ("y", "columns", "note"),
+    [
+        (Y, {"part": A * B * 3, "rest": Y - A * B * 3}, "Check 'part', 'rest': 'y' is exactly"),
+        (KIND, {"dose": np.where(Y > 0, A * B, np.nan)}, "Check 'dose'"),
+        (np.tile(Y[:30], 4), {"id": np.tile(np.arange(30) * 7, 4)}, "Rows with the same 'id'"),
+    ],
+)
+def test_other_leaks_are_pointed_out(y, columns, note):
+    assert any(line.startswith(note) for line in prepared(y, **columns).table.notes)
+    assert not any(line.startswith(("Check", "Rows")) for line in prepared(y).table.notes)

@@ -1,0 +1,1 @@
+"""The predictor: training it on a table, scoring it, and its file."""

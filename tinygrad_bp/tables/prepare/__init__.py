@@ -1,0 +1,1 @@
+"""From a table to a network's numbers: its targets, its inputs and their encoding."""

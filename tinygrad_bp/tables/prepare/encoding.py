@@ -1,0 +1,101 @@
+"""Turning columns into a network's numbers, by rules fitted on the training rows alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..read.table import Table
+from ..text import quoted
+from .dataset import as_classes
+from .screening import is_text
+
+MAX_ENCODED = 500_000_000
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """One number: (value - mean) / scale, with `fill` for a gap."""
+
+    name: str
+    mean: float
+    scale: float
+    fill: float
+    low: float
+    high: float
+    date: bool = False  # the value is then days since 1970
+
+    @property
+    def units(self) -> list[str]:
+        """A name for each network input or output that the column takes up."""
+        return [self.name]
+
+    def read(self, table: Table, name: str) -> np.ndarray:
+        return table.days(name) if self.date else table.numbers(name)
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return (column.to_numpy(float, na_value=self.fill)[:, None] - self.mean) / self.scale
+
+    def unfamiliar(self, column: pd.Series) -> np.ndarray:
+        return ((column < self.low) | (column > self.high)).to_numpy()
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """One number for each label: 1 for the row's own, else 0. A gap or new label is all zeros."""
+
+    name: str
+    labels: list[str]
+    numeric: bool = False  # the labels are numbers, written out
+
+    @property
+    def units(self) -> list[str]:
+        return [f"{self.name} = {label}" for label in self.labels]
+
+    def read(self, table: Table, name: str) -> pd.Categorical:
+        return as_classes(table.numbers(name)) if self.numeric else table.labels(name, self.labels)
+
+    def codes(self, column: pd.Series) -> np.ndarray:
+        """Each row's place in `labels`, or -1."""
+        return column.cat.set_categories(self.labels).cat.codes.to_numpy(np.int64)
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return self.codes(column)[:, None] == np.arange(len(self.labels))
+
+    def unfamiliar(self, column: pd.Series) -> np.ndarray:
+        return (self.codes(column) < 0) & column.notna().to_numpy()
+
+
+Column = Numeric | Categorical
+
+
+def fit_column(column: pd.Series, kind: str) -> Column:
+    """The rule for a column's training rows. `kind` is what the table holds there."""
+    name = str(column.name)
+    if is_text(column):
+        labels = list(column.cat.remove_unused_categories().cat.categories)
+        return Categorical(name, labels, numeric=kind == "number")
+    values = column.dropna().to_numpy() if column.count() else np.zeros(1)
+    low, high = float(values.min()), float(values.max())
+    if max(-low, high) > 1e150:
+        raise ValueError(f"{quoted(name)} holds numbers too large to scale, up to {high:g}")
+    # Rounding gives a constant column a tiny spread, which must not become its scale.
+    scale = (float(values.std()) if low < high else 0) or 1.0
+    mean, median = float(values.mean()), float(np.median(values))
+    return Numeric(name, mean, scale, median, low, high, date=kind == "date")
+
+
+def units(columns: Sequence[Column]) -> list[str]:
+    return [unit for column in columns for unit in column.units]
+
+
+def encode(columns: Sequence[Column], frame: pd.DataFrame) -> np.ndarray:
+    """The network's numbers for each row, as float64 of shape (rows, units)."""
+    width = len(units(columns))
+    if len(frame) * width > MAX_ENCODED:
+        raise ValueError(
+            f"{len(frame):,} rows of {width:,} network inputs pass the limit of {MAX_ENCODED:,} "
+            "numbers; --ignore the columns that have the most categories"
+        )
+    return np.hstack([column.encode(frame[column.name]) for column in columns], dtype=float)

@@ -1,0 +1,50 @@
+"""Choosing the columns of a table that go into a composite score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..read.table import Table
+from ..text import listed
+from .dataset import find_all
+from .screening import is_id
+
+
+def read_indicators(
+    table: Table, features: Sequence[str] = (), ignore: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The named columns, or else every column of amounts. Decisions go into `table.notes`."""
+    named, ignored = find_all(table, features), find_all(table, ignore)
+    columns: dict[str, np.ndarray] = {}
+    left_out: dict[str, list[str]] = {}
+    for name in named or table.names:
+        if name in ignored:
+            left_out.setdefault("as asked", []).append(name)
+        elif not named and (reason := _unfit(table, name)):
+            left_out.setdefault(reason, []).append(name)
+        else:
+            columns[name] = table.numbers(name)
+            gaps = np.isnan(columns[name])
+            table.refuse(name, gaps, "is a gap; fill it, or leave the column out with --ignore")
+    if not columns:
+        raise ValueError(f"{table.source} has no column of amounts; name some with --features")
+    if not named and (earlier := _earlier_result(columns)):
+        left_out["an earlier score and its grade"] = earlier
+        columns = {name: values for name, values in columns.items() if name not in earlier}
+    for reason, names in left_out.items():
+        table.note(f"Left out ({reason}): {listed(names)}.")
+    return pd.DataFrame(columns)
+
+
+def _unfit(table: Table, name: str) -> str | None:
+    if table.kind(name) != "number":
+        return "not numbers"
+    values = table.numbers(name)
+    return "empty" if np.isnan(values).all() else "IDs" if is_id(name, values) else None
+
+
+def _earlier_result(columns: dict[str, np.ndarray]) -> list[str]:
+    """A sheet that was scored before must not have its score counted as an indicator."""
+    last = list(columns)[-2:]
+    return last if len(columns) > 2 and last in (["score", "grade"], ["最终得分", "评级分"]) else []

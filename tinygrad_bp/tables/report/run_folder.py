@@ -1,0 +1,58 @@
+"""A run's folder: choosing one that holds no other run, and writing the model and report there."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ...files import replacing
+from ..model.file_format import MODEL, read_metadata, save_predictor
+from ..model.run import Run
+from .page import report_html
+
+REPORT = "report.html"
+
+
+def fingerprint(options: dict[str, Any], files: Iterable[Path | None]) -> str:
+    """What two runs share only if they have the same options and the same files' contents."""
+    digest = hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode())
+    for path in files:
+        if path is not None and path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def choose_folder(asked: Path | None, table: Path, identity: str, force: bool = False) -> Path:
+    """The folder asked for, or else the first of runs/NAME, runs/NAME-2, ... that will do."""
+    if asked is None:
+        names = (table.stem + f"-{number}" * (number > 1) for number in itertools.count(1))
+        folders = (Path("runs", name) for name in names)
+        asked = next(folder for folder in folders if force or _is_free(folder, identity))
+    elif not (force or _is_free(asked, identity)):
+        raise FileExistsError(
+            f"{asked} holds the output of a different run; choose another --out, "
+            "or give --force to overwrite it"
+        )
+    if not (nearest := next(p for p in (asked, *asked.parents) if p.exists())).is_dir():
+        raise NotADirectoryError(f"cannot write to {asked}: {nearest} is not a folder")
+    return asked
+
+
+def _is_free(folder: Path, identity: str) -> bool:
+    if not (folder / MODEL).exists():
+        return not (folder / REPORT).exists()
+    try:
+        return read_metadata(folder / MODEL)["run"]["fingerprint"] == identity
+    except (ValueError, KeyError, TypeError, OSError):
+        return False
+
+
+def write_run(run: Run, folder: Path, command: str, identity: str) -> None:
+    page = report_html(run, command)
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(folder / REPORT) as scratch:
+        scratch.write_text(page, "utf-8", errors="replace")
+        save_predictor(run.predictor, folder / MODEL, {"fingerprint": identity})

@@ -1,0 +1,106 @@
+"""Writing tables as CSV or xlsx, so that text stays text in a spreadsheet."""
+
+import csv
+import io
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...files import replacing
+from ..read.values import read_number
+from ..text import printable
+
+_FORMULA_START = re.compile(r"\n[^\S\n]*(?:[=@]|[+-](?![\d.]+(?:[eE][+-]?\d+)?(?:\n|$)))")
+
+
+def check_table_path(path: str | os.PathLike[str]) -> str:
+    """The suffix of a path that a table can be written to."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".csv", ".tsv", ".xlsx"):
+        raise ValueError(f"cannot write a table to {path}: use .csv, .tsv or .xlsx")
+    return suffix
+
+
+def refuse_overwrite(out: Path | None, table: Path) -> None:
+    if out and out.exists() and table.exists() and out.samefile(table):
+        raise ValueError(f"--out would overwrite the table {table}; choose another name")
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a DataFrame, without its index, in the format that the suffix names."""
+    if check_table_path(path) == ".xlsx":
+        write_workbook({"Sheet1": frame}, path)
+    else:
+        write_csv([frame], path)
+
+
+def write_csv(blocks: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write the rows of several DataFrames under one header."""
+    texts = list(csv_texts(blocks, "\t" if check_table_path(path) == ".tsv" else ","))
+    # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+    encoding = "utf-8" if all(map(str.isascii, texts)) else "utf-8-sig"
+    with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+        file.writelines(texts)
+
+
+def csv_texts(blocks: Iterable[pd.DataFrame], separator: str = ",") -> Iterator[str]:
+    """CSV for each block, in which an apostrophe goes before text that would run as a formula."""
+    for index, block in enumerate(blocks):
+        writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
+        if index == 0:
+            writer.writerow([_guarded(str(name)) for name in block.columns])
+        writer.writerows(zip(*(_csv_cells(column) for _, column in block.items()), strict=True))
+        yield text.getvalue()
+
+
+def _csv_cells(column: pd.Series) -> list[Any]:
+    cells = column.to_numpy(object, na_value="").tolist()
+    if column.dtype.kind in "fiub" or not _FORMULA_START.search("\n".join(map(str, ["", *cells]))):
+        return cells
+    return [_guarded(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _guarded(text: str) -> str:
+    start = text.lstrip()[:1]
+    signed = start in ("+", "-") and text.strip("+- ") and not read_number(text)
+    return "'" + text if signed or start in ("=", "@") else text
+
+
+def write_workbook(sheets: Mapping[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write an xlsx file with one DataFrame on each sheet."""
+    import openpyxl
+
+    for frame in sheets.values():
+        if len(frame) >= 2**20 or frame.shape[1] > 2**14:
+            raise ValueError("a sheet holds 1,048,575 rows of 16,384 columns at most; write .csv")
+    with replacing(path) as scratch:
+        book = openpyxl.Workbook(write_only=True)
+        for title, frame in sheets.items():
+            sheet = book.create_sheet(title)
+            sheet.freeze_panes = "A2"
+            sheet.append([sheet_cell(sheet, str(name)) for name in frame.columns])
+            for row in frame.itertuples(index=False, name=None):
+                sheet.append([sheet_cell(sheet, value) for value in row])
+        book.save(scratch)
+
+
+def sheet_cell(sheet: Any, value: Any) -> Any:
+    """What to append to an openpyxl sheet for a value, so that text is never a formula."""
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if not isinstance(value, str):
+        return None if pd.isna(value) else value.item() if isinstance(value, np.generic) else value
+    value = printable(value)
+    if not value.startswith(("=", "#")):
+        return value or None
+    from openpyxl.cell import WriteOnlyCell
+
+    cell = WriteOnlyCell(sheet, value)
+    cell.data_type, cell.quotePrefix = "s", True
+    return cell

@@ -1,0 +1,1 @@
+"""Model selection: choosing a network and its trainer for encoded arrays."""
