@@ -17,7 +17,7 @@ from .transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
-    "audit": "check.audit",
+    "audit": "auditing.audit",
     "draw": "viz.draw",
     "composite_scores": "tables.prepare.weighting",
     "fit": "training.fit",

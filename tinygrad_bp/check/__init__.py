@@ -1,11 +1,1 @@
-"""Checking derivatives. `gradcheck` needs only `differences`; the other files are the audit.
-
-In reading order:
-
-    audit      the entry point, which gives a `report`
-    subject    runs the user's code on copies of their network, whose numbers `layout` finds
-    probe      measures the true gradient and the user's at one point
-    verdicts   compares the two, and tries each of the `mistakes` on a difference
-    replay     plants a mistake in the backward pass of a graph
-    recording  gets that graph; if Tensors cannot pass, from a `twin` of the code, on `scalars`
-"""
+"""Checking derivatives against finite differences."""

@@ -10,9 +10,9 @@ import click
 from .export import export
 from .graph import graph
 from .predict import predict
-from .printing import say
 from .score import score
 from .search import search
+from .terminal import say
 from .train import train
 
 

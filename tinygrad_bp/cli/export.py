@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from .options import FILE, PATH
-from .printing import say
+from .terminal import say
 
 
 @click.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from .options import FILE, PATH
-from .printing import say
+from .terminal import say
 
 _WIDTH = click.IntRange(1, 100_000)
 

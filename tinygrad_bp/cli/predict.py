@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from .options import FILE, PATH, reading_options
-from .printing import say
+from .terminal import say
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from .options import FILE, reading_options
-from .printing import say, say_table
+from .terminal import say, say_table
 
 
 @click.command()

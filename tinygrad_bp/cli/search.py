@@ -16,7 +16,7 @@ from .options import (
     reading_options,
     run_options,
 )
-from .printing import say, say_run, say_table
+from .terminal import say, say_run, say_table
 
 _RANKING, _TRIALS = "ranking.csv", "trials"
 _SHOWN = 30  # lines of the ranking

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .options import FILE, CommaList, column_options, command_line, reading_options, run_options
-from .printing import say, say_run
+from .terminal import say, say_run
 
 
 @click.command()

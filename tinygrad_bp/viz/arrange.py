@@ -6,7 +6,7 @@ Without them each layer's frame is pushed aside by the next, and a network becom
 from collections import Counter
 from itertools import islice
 
-from .steps import Step, shared
+from .outline import Step, shared
 
 
 class Arrangement:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..core.modes import Scope
 from ..core.tape import Node
-from .steps import Outline, Step, called, shared
+from .outline import Outline, Step, called, shared
 
 _DEEPEST = 6  # the first depth to try when the whole graph is too large
 _FEWEST = 3  # a picture of fewer closed Modules says less than a deeper one with its middle folded

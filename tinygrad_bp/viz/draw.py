@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-from ..check.report import AuditReport
+from ..auditing.report import AuditReport
 from ..core import Shape, Tensor
 from ..nn import Module
-from .backward import BackwardPicture
+from .audit_picture import VerdictPicture, loss_of, weights_by_urgency
+from .backward_picture import BackwardPicture
 from .collapse import collapse
 from .diagram import Diagram
-from .graph import GraphPicture
+from .graph_picture import GraphPicture
 from .layers import dense_layers, run_on_example
-from .network import draw_network
-from .steps import Outline
-from .verdicts import VerdictPicture, loss_of, weights_by_urgency
+from .network_picture import draw_network
+from .outline import Outline
 
 _MOST_LAYERS = 16  # a deeper network reads better as a graph
 _NODE_LIMITS = range(8, 1001)  # a larger layout can take minutes, and cannot be interrupted

@@ -14,7 +14,7 @@ from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node, ancestors
 from ..nn import Module
-from .steps import op_name, scopes_of
+from .outline import op_name, scopes_of
 
 
 @dataclass

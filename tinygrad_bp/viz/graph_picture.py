@@ -8,7 +8,7 @@ import numpy as np
 from ..core.modes import Scope
 from .arrange import Arrangement
 from .diagram import BLUE, GREY, INK, WHITE, Diagram, cell, label, table, text
-from .steps import Kind, Outline, Step, called, number
+from .outline import Kind, Outline, Step, called, number
 
 Look = dict[str, str]
 

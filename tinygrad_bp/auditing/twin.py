@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .layout import MOST_ARRAYS, children, is_library
+from .slots import MOST_ARRAYS, children, is_library
 
 Swap = Callable[[Any], Any]
 # A copied class has storage of its own, and must not close what the original still holds open.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
-from .differences import Slope, measure, measure_carefully
-from .recording import candidates, with_tensors
+from ..check.differences import Slope, measure, measure_carefully
+from .capture import candidates, with_tensors
 from .replay import Graph
 from .subject import Subject, Values
 

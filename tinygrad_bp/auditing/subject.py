@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .layout import MOST_ARRAYS, Layout
+from .slots import MOST_ARRAYS, Layout
 
 Values = dict[str, np.ndarray]
 MOST_CONSTANTS = 50

@@ -7,8 +7,8 @@ import numpy as np
 from ..core import Tensor
 from ..core.tape import Node, ancestors, backpropagate
 from .diagram import GREY, INK, WHITE, cell, mix, table, text
-from .graph import GraphPicture, Look, parameters_in
-from .steps import Outline, Step
+from .graph_picture import GraphPicture, Look, parameters_in
+from .outline import Outline, Step
 
 # From small to large. Lightness falls all the way, so the order survives any colour blindness.
 _SCALE = ("#fffff2", "#fff2b0", "#fed878", "#fdb04f", "#f58a3c")

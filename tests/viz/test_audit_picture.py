@@ -7,7 +7,7 @@ import tinygrad_bp as tb
 from models import bp_networks
 from models import hand_derived as by_hand
 from tests.viz.svg import Picture
-from tinygrad_bp.check.report import AuditReport
+from tinygrad_bp.auditing.report import AuditReport
 from tinygrad_bp.viz.diagram import VERMILION
 
 

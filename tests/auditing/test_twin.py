@@ -12,7 +12,7 @@ import pytest
 import scipy.special
 
 import tinygrad_bp as tb
-from tinygrad_bp.check.twin import Twin
+from tinygrad_bp.auditing.twin import Twin
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(4, 3)), np.eye(2)[[0, 1, 1, 0]]

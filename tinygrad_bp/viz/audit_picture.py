@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 
-from ..check.report import AuditReport
+from ..auditing.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
 from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
-from .formulas import join_formulas
-from .graph import GraphPicture, Look
-from .steps import Outline, Step
+from .expressions import join_formulas
+from .graph_picture import GraphPicture, Look
+from .outline import Outline, Step
 
 _MOST_REASONS = 4
 

@@ -8,7 +8,7 @@ import pytest
 
 import tinygrad_bp as tb
 from models import bp_networks, hand_derived
-from tests.check.styles import STYLES, Plan, dict_of_arrays, python_lists
+from tests.auditing.styles import STYLES, Plan, dict_of_arrays, python_lists
 from tinygrad_bp.core.tape import ancestors
 
 SHAPES = [

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from .collapse import substitute
-from .graph import ORDERED
-from .steps import Step
+from .graph_picture import ORDERED
+from .outline import Step
 
 _SYMBOLS = {"add": "+", "multiply": "×", **ORDERED}
 _LONGEST = 28  # characters
