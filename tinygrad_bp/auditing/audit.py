@@ -83,7 +83,9 @@ def _report(subject: Subject, found_weights: bool) -> AuditReport:
     order = judge.backward_order(findings)
 
     exact = probes[0].exact if probes and all(probe.exact for probe in probes) else None
-    remarks = judge.remarks + [_DIFFERENCES] * bool(probes and not exact)
+    remarks = list(judge.remarks)
+    if probes and not exact:
+        remarks.append(_DIFFERENCES)
     if subject.unchanged and found_weights and repeatable:
         remarks.append(_STORED_DATA)
     if subject.constants:
@@ -109,7 +111,7 @@ def _count_ok(report: AuditReport) -> int:
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
     """The user's code runs hundreds of times: mute it, and restore the random state after it."""
-    states = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with (
             contextlib.redirect_stdout(io.StringIO()),
@@ -119,5 +121,5 @@ def _undisturbed() -> Iterator[None]:
         ):
             yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,6 +1,6 @@
-"""Getting the graph of a user's loss: as the code is, or from a twin of it with stand-ins.
+"""Getting the tape of a user's loss: as the code is, or from a twin of it with stand-ins.
 
-A twin's graph is never the judge of a gradient. It only serves to name a mistake, and only if it
+A twin's tape is never the judge of a gradient. It only serves to name a mistake, and only if it
 agrees with finite differences.
 """
 
@@ -16,29 +16,32 @@ import numpy as np
 from ..core import Op, Tensor
 from ..core import primitives as ops
 from ..core.dispatch import NUMPY
-from .replay import Graph
+from .replay import MistakeTape
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
 from .twin import Twin
 
 
-def with_tensors(subject: Subject, point: Values, twin: Callable[..., Any] = lambda x: x) -> Graph:
+def with_tensors(
+    subject: Subject, point: Values, twin: Callable[..., Any] = lambda x: x
+) -> MistakeTape:
     point = subject.with_unchanged(point)
     weights = {name: Tensor(value, requires_grad=True, name=name) for name, value in point.items()}
     leaves = {name: [tensor.node] for name, tensor in weights.items()}
-    return Graph(_loss(subject, weights, twin), leaves, point)
+    return MistakeTape(_loss(subject, weights, twin), leaves, point)
 
 
-def with_scalars(subject: Subject, point: Values, budget: Budget) -> Graph:
+def with_scalars(subject: Subject, point: Values, budget: Budget) -> MistakeTape:
     point = subject.with_unchanged(point)
     numbers = np.frompyfunc(lambda number: Scalar(np.float64(number), budget), 1, 1)
     arrays = {name: np.asarray(numbers(value)) for name, value in point.items()}
     leaves = {name: [scalar.node for scalar in array.flat] for name, array in arrays.items()}
-    return Graph(_loss(subject, subject.dressed(arrays), Twin(_for_scalars)), leaves, point)
+    loss = _loss(subject, subject.in_user_types(arrays), Twin(_for_scalars))
+    return MistakeTape(loss, leaves, point)
 
 
-def candidates(subject: Subject, point: Values, exact: Graph | None) -> Iterator[Graph]:
-    """Graphs in which to plant mistakes, the best first. Any but `exact` may be false."""
+def candidates(subject: Subject, point: Values, exact: MistakeTape | None) -> Iterator[MistakeTape]:
+    """Tapes in which to plant mistakes, the best first. Any but `exact` may be false."""
     whole = exact
     if whole is None:
         with contextlib.suppress(Exception):
@@ -56,7 +59,7 @@ def candidates(subject: Subject, point: Values, exact: Graph | None) -> Iterator
 
 
 def _loss(subject: Subject, weights: dict[str, Any], twin: Callable[..., Any]) -> Any:
-    net = subject.layout.copy(subject.dressed(subject.start) | weights)
+    net = subject.layout.copy(subject.in_user_types(subject.start) | weights)
     loss = subject.run(twin(subject.user_loss), twin(net))
     return loss.item() if isinstance(loss, np.ndarray) else loss
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.primitives import sigmoid
-from .replay import Graph, SlopeRule
+from .replay import MistakeTape, SlopeRule
 from .subject import Values
 
 
 class Mistake(NamedTuple):
     verdict: str
     words: str
-    gradient: Callable[[Any, str], np.ndarray]  # what a weight would get, at a Probe with a graph
+    gradient: Callable[[Any, str], np.ndarray]  # what a weight would get, at a Probe with a tape
 
 
 def _logistic_slope(a: Any) -> Any:
@@ -63,12 +63,12 @@ _BIAS_SUMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def gradient_mistakes(graph: Graph) -> Iterator[Mistake]:
+def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
     """Ways in which a gradient may be wrong at any rate, the simplest first."""
     words = "Its gradient is transposed. Swap the two factors of the product that gives it."
-    yield Mistake("wrong", words, lambda probe, name: probe.graph.true[name].T)
+    yield Mistake("wrong", words, lambda probe, name: probe.tape.true[name].T)
 
-    depths = sorted({graph.depths[node] for node in graph.activations})
+    depths = sorted({tape.depths[node] for node in tape.activations})
     for layers in _subsets(depths):
         words = (
             f"Its gradient lacks the slope of the activation in {_listed(layers)}. Multiply the "
@@ -77,12 +77,12 @@ def gradient_mistakes(graph: Graph) -> Iterator[Mistake]:
         )
         yield Mistake("missing-derivative", words, _shared(_other_slope, layers, _NO_SLOPE))
     for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), _subsets(depths)):
-        kinds = {a.kind for node, a in graph.activations.items() if graph.depths[node] in layers}
+        kinds = {a.kind for node, a in tape.activations.items() if tape.depths[node] in layers}
         if kinds <= rules.keys():
             words = f"The slope of the activation in {_listed(layers)} {fault}."
             yield Mistake("wrong", words, _shared(_other_slope, layers, rules))
 
-    squares = [n for n, w in graph.point.items() if w.ndim == 2 and w.shape == w.T.shape != (1, 1)]
+    squares = [name for name, weight in tape.point.items() if _is_square_matrix(weight)]
     for names in _subsets(squares):
         words = f"The error goes back through {', '.join(names)} without the transpose. Add it."
         yield Mistake("wrong", words, _shared(_untransposed, names))
@@ -92,11 +92,11 @@ def gradient_mistakes(graph: Graph) -> Iterator[Mistake]:
         yield Mistake("wrong", words, functools.partial(_bias_sum, total))
 
 
-def order_mistakes(graph: Graph, updated: Iterable[str]) -> Iterator[Mistake]:
+def order_mistakes(tape: MistakeTape, updated: Iterable[str]) -> Iterator[Mistake]:
     """Ways to use a weight after its update. Each gives what that adds to the true gradient."""
     layers = defaultdict(list)
-    for name in filter(graph.multiplies, updated):
-        layers[graph.distance_from_input(name)].append(name)
+    for name in filter(tape.multiplies, updated):
+        layers[tape.distance_from_input(name)].append(name)
     for groups in _subsets([tuple(layers[d]) for d in sorted(layers, reverse=True)]):
         early = list(itertools.chain(*groups))
         words = (
@@ -107,6 +107,10 @@ def order_mistakes(graph: Graph, updated: Iterable[str]) -> Iterator[Mistake]:
         yield Mistake("update-order", words, _shared(_updated_early, early))
 
 
+def _is_square_matrix(weight: np.ndarray) -> bool:
+    return weight.ndim == 2 and weight.shape[0] == weight.shape[1] and weight.size > 1
+
+
 def _shared(backward: Callable[..., Values], *details: Any) -> Callable[[Any, str], np.ndarray]:
     """One faulty backward pass serves every weight."""
     cached = functools.cache(lambda probe: backward(probe, *details))
@@ -114,22 +118,22 @@ def _shared(backward: Callable[..., Values], *details: Any) -> Callable[[Any, st
 
 
 def _other_slope(probe: Any, layers: tuple, rules: dict[str, SlopeRule]) -> Values:
-    return probe.graph.with_slope(layers, rules)
+    return probe.tape.with_slope(layers, rules)
 
 
 def _untransposed(probe: Any, names: tuple) -> Values:
-    return probe.graph.with_weights({name: probe.graph.point[name].T for name in names})
+    return probe.tape.with_weights({name: probe.tape.point[name].T for name in names})
 
 
 def _updated_early(probe: Any, names: list[str]) -> Values:
-    found = probe.graph.with_weights({name: probe.after[name] for name in names})
-    return {name: found[name] - true for name, true in probe.graph.true.items()}
+    found = probe.tape.with_weights({name: probe.after[name] for name in names})
+    return {name: found[name] - true for name, true in probe.tape.true.items()}
 
 
 def _bias_sum(total: Callable[..., np.ndarray], probe: Any, name: str) -> np.ndarray:
     if probe.point[name].squeeze().ndim != 1:
         raise ValueError(f"{name} is not a bias")
-    return total(probe.graph.deltas(name))
+    return total(probe.tape.deltas(name))
 
 
 def _subsets(items: Sequence) -> Iterator[tuple]:
@@ -143,4 +147,5 @@ def _subsets(items: Sequence) -> Iterator[tuple]:
 
 
 def _listed(layers: tuple) -> str:
-    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))} (counted from the input)"
+    noun = "layers" if len(layers) > 1 else "layer"
+    return f"{noun} {', '.join(map(str, layers))} (counted from the input)"

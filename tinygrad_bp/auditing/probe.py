@@ -10,7 +10,7 @@ from numpy.linalg import norm
 
 from ..check.differences import Slope, measure, measure_carefully
 from .capture import candidates, with_tensors
-from .replay import Graph
+from .replay import MistakeTape
 from .subject import Subject, Values
 
 POINTS = 4
@@ -33,10 +33,10 @@ class Probe:
         self.loss = subject.loss(point)
         self.directions = {name: self._directions(value.size) for name, value in point.items()}
         self._noise = self._rounding_noise()
-        self.exact: Graph | None = None
+        self.exact: MistakeTape | None = None
         with contextlib.suppress(Exception):  # whatever stops Tensors, there is another way
-            graph = with_tensors(subject, point)
-            self.exact = graph if self._confirms(graph) else None
+            tape = with_tensors(subject, point)
+            self.exact = tape if self._confirms(tape) else None
         self.true = {name: self._true(name) for name in point}
 
         self.full: Values = {}  # the user's gradients, in the limit of a small rate
@@ -56,10 +56,11 @@ class Probe:
             return True
         true, claimed = self.true[name], self.claimed[name]
         size = norm([true.value, claimed.value])
-        return not size <= 100 * (true.noise + claimed.noise) and bool(np.isfinite(true.noise))
+        is_drowned = size <= 100 * (true.noise + claimed.noise)  # false for NaN, which is a fault
+        return not is_drowned and bool(np.isfinite(true.noise))
 
     @functools.cached_property
-    def graph(self) -> Graph | None:
+    def tape(self) -> MistakeTape | None:
         return next(filter(self._confirms, candidates(self.subject, self.point, self.exact)), None)
 
     def _directions(self, size: int) -> np.ndarray:
@@ -90,7 +91,8 @@ class Probe:
 
         step = size * (self._noise / (abs(self.loss) or 1) + EPSILON) ** 0.25
         slope = measure(change, step, self._noise)
-        if not slope.error + abs(slope.jump) <= 1e-6 * abs(slope.value) + 5 * slope.rounding:
+        is_precise = slope.error + abs(slope.jump) <= 1e-6 * abs(slope.value) + 5 * slope.rounding
+        if not is_precise:
             slope = measure_carefully(change, size, self._noise)
         return slope
 
@@ -99,11 +101,11 @@ class Probe:
         ways = {name: directions.mean(0) for name, directions in self.directions.items()}
         return {name: (way, self._slope(name, way)) for name, way in ways.items()}
 
-    def _confirms(self, graph: Graph) -> bool:
+    def _confirms(self, tape: MistakeTape) -> bool:
         """Code can take another path with Tensors, or cut the graph with `.item()`."""
-        same_loss = abs(graph.loss.value - self.loss) <= 100 * self._noise
+        same_loss = abs(tape.loss.value - self.loss) <= 100 * self._noise
         return bool(same_loss) and all(
-            abs(way @ graph.true[name].ravel() - slope.value)
+            abs(way @ tape.true[name].ravel() - slope.value)
             <= 1e-6 * abs(slope.value) + 3 * (slope.error + abs(slope.jump))
             for name, (way, slope) in self._checks.items()
         )
@@ -158,7 +160,8 @@ class Probe:
             rounding = 3 * epsilon * float(np.abs(value).max()) * DIRECTIONS**0.5
             full, noise = large[name], rounding / self.rate
             floor = 1e-6 * float(norm(self.along(name, half[name])))
-            if not norm(self.along(name, full - half[name])) <= 5 * noise + 2 * floor:
+            same_at_half = norm(self.along(name, full - half[name])) <= 5 * noise + 2 * floor
+            if not same_at_half:  # so extrapolate from two small rates to a rate of 0
                 full, noise = 2 * once[name] - twice[name], rounding / small
                 self.drift[name] = Reading(self.along(name, large[name] - full), noise + floor)
             self.full[name], self.claimed[name] = full, Reading(self.along(name, full), noise)
@@ -201,7 +204,8 @@ def run_probes(subject: Subject) -> list[Probe]:
     scales = dict.fromkeys(subject.updated, 1.0)
     for point in _unsaturated_points(subject, scales):
         if np.isfinite(_loss_or_nan(subject, point)):
-            probes.append(probe := Probe(subject, point))
+            probe = Probe(subject, point)
+            probes.append(probe)
             silent = [name for name in scales if not probe.tells(name)]
             # Large inputs saturate the first layer alone, and then smaller weights help.
             scales |= {name: scales[name] / 5 if scales[name] > 1e-3 else 1 for name in silent}

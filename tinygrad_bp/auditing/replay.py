@@ -1,4 +1,4 @@
-"""The graph of a user's loss, whose backward pass can be run again with mistakes planted in it."""
+"""The tape of a user's loss, whose backward pass can be run again with mistakes planted in it."""
 
 import functools
 from collections import defaultdict
@@ -26,11 +26,14 @@ _GIVEN_SLOPE = Op("activation", np.positive, lambda g, out, z, slope: g * slope,
 class Activation(NamedTuple):
     kind: str  # "sigmoid", "tanh", "softmax" or "other"
     source: Node
-    sign: int = 1  # in exp(-x @ w), the graph holds -z and never z
+    sign: int = 1  # in exp(-x @ w), the tape holds -z and never z
 
 
-class Graph:
-    """A graph of whole arrays or of single numbers. `leaves` has each weight's nodes."""
+class MistakeTape:
+    """A tape to plant mistakes in, of whole arrays or of single numbers.
+
+    `leaves` has each weight's nodes, and `true` has the gradients with no mistake planted.
+    """
 
     def __init__(self, loss: Any, leaves: dict[str, list[Node]], point: Values) -> None:
         self.loss, self.leaves, self.point = loss, leaves, point
@@ -52,8 +55,12 @@ class Graph:
         for node, (kind, source, sign) in self.activations.items():
             if self.depths[node] in layers and kind in rules:
                 z, a = sign * self._value(source), self._value(node)
-                edits[node] = {"op": _GIVEN_SLOPE, "parents": [source], "arrays": [a, z]}
-                edits[node]["params"] = {"slope": sign * rules[kind](z, a)}
+                edits[node] = {
+                    "op": _GIVEN_SLOPE,
+                    "parents": [source],
+                    "arrays": [a, z],
+                    "params": {"slope": sign * rules[kind](z, a)},
+                }
         return self.gradients(edits)
 
     def with_weights(self, changed: Values) -> Values:
@@ -78,8 +85,9 @@ class Graph:
         uses = [list(self._uses(node)) for node in self.leaves[name]]
         table = np.array([[self._errors[node] for node in nodes] for nodes in uses])
         if table.ndim > 2:  # one Tensor, added to a whole batch
-            columns = self.point[name].shape[-1] == 1 < self.point[name].size
-            table = table[0, 0] if columns else table[0, 0].T
+            bias = self.point[name]
+            is_column = bias.shape[-1] == 1 and bias.size > 1
+            table = table[0, 0] if is_column else table[0, 0].T
         return table
 
     def distance_from_input(self, name: str) -> int:
@@ -131,7 +139,7 @@ class Graph:
         return depths
 
     def _activation_in(self, chain: list[Node]) -> dict[Node, Activation]:
-        bends = [i for i, node in enumerate(chain) if i and _bends(node)]
+        bends = [i for i, node in enumerate(chain) if i > 0 and _bends(node)]
         if not bends:
             return {}
         before, after = chain[: bends[0]], chain[bends[0] :]
@@ -140,24 +148,31 @@ class Graph:
         gated = any(
             len(pair) == 2 and (pair[0] in before) != (pair[1] in before) for pair in products
         )
-        for source in () if gated else before:
+        if not gated and (smooth := self._smooth_activation(before, after)):
+            return smooth
+        # Any other ends at its kink, or where it is handed on to the next layer.
+        last, members = self._products[self.nodes[-1]], set(chain)
+        exits = [node for node in after if not members.issuperset(self._consumers[node])]
+        if chain[0] in self.weights:  # then it is a penalty on that weight
+            exits = []
+        if kinks := [node for node in after if node.op in _KINKS]:
+            ends = [kinks[-1]]
+        elif maskings := [node for node in after if _is_masking(node)]:
+            ends = [maskings[0]]
+        else:
+            ends = [node for node in exits if self._products[node] < last]
+        return dict.fromkeys(ends, Activation("other", chain[0]))
+
+    def _smooth_activation(self, before: list[Node], after: list[Node]) -> dict[Node, Activation]:
+        """The nodes of `after` that hold a sigmoid or tanh of one of those `before`."""
+        for source in before:
             z = self._value(source)
             forms = {Activation(kind, source, sign): f(sign * z) for kind, sign, f in _SMOOTH}
             for node in after:  # the earliest, since 1 - a is a sigmoid too
                 for form, a in forms.items():
                     if self._equals(node, a):
                         return {end: form for end in after if self._equals(end, a)}
-        # Any other ends at its kink, or where it is handed on to the next layer.
-        last, members = self._products[self.nodes[-1]], set(chain)
-        exits = [node for node in after if not members.issuperset(self._consumers[node])]
-        if chain[0] in self.weights:  # then it is a penalty on that weight
-            exits = []
-        ends = (
-            [node for node in after if node.op in _KINKS][-1:]
-            or [node for node in after if _is_masking(node)][:1]
-            or [node for node in exits if self._products[node] < last]
-        )
-        return dict.fromkeys(ends, Activation("other", chain[0]))
+        return {}
 
     @functools.cached_property
     def _products(self) -> dict[Node, int]:
@@ -166,7 +181,8 @@ class Graph:
         for node in self.nodes:
             parents = _tracked(node)
             weighted = node.op in _PRODUCTS and not self.weights.isdisjoint(parents)
-            counts[node] = max((counts[parent] for parent in parents), default=0) + weighted
+            earlier = max((counts[parent] for parent in parents), default=0)
+            counts[node] = earlier + 1 if weighted else earlier
         return counts
 
     @functools.cached_property

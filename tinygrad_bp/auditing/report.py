@@ -36,7 +36,7 @@ class AuditReport:
         width = max(map(len, ["weight", *labels.values()]))
         table = [f"{'weight':{width}}  verdict"]
         for name, verdict in self.verdicts.items():
-            mark = "  <- first fault" * (name == self.first_fault)
+            mark = "  <- first fault" if name == self.first_fault else ""
             table.append(f"{labels[name]:{width}}  {verdict}{mark}")
 
         groups: dict[str, list[str]] = {}
@@ -44,6 +44,10 @@ class AuditReport:
             groups.setdefault(self.reasons[name], []).append(labels[name])
         notes = [f"{', '.join(names)}: {reason}" for reason, names in groups.items() if reason]
         notes = (notes or ["Every weight follows the true gradient."]) + self.remarks
-        shown = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in note) for note in notes]
-        wrapped = (textwrap.fill(note, 100, break_on_hyphens=False) for note in shown)
+        wrapped = (textwrap.fill(_escaped(note), 100, break_on_hyphens=False) for note in notes)
         return "\n".join([*table, "", *wrapped])
+
+
+def _escaped(text: str) -> str:
+    """Text with each control character as Python writes it inside quotes."""
+    return "".join(c if c.isprintable() else repr(c).strip("'") for c in text)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor
+from ..core.trees import BRANCHES, children
 
 MOST_ARRAYS = 1000
 _LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
@@ -33,15 +34,15 @@ class Slot:
         return _follow(net, self.path)
 
     def write(self, net: Any, value: Any) -> None:
-        holder, key = _follow(net, self.path[:-1]), self.path[-1]
+        container, key = _follow(net, self.path[:-1]), self.path[-1]
         if self.read(net) is value:
             return
         if isinstance(key, _Attribute):
-            object.__setattr__(holder, key, value)
+            object.__setattr__(container, key, value)
         else:
-            holder[key] = value
+            container[key] = value
 
-    def dress(self, value: np.ndarray) -> Any:
+    def to_user_type(self, value: np.ndarray) -> Any:
         """A copy of the value, in the form that the user keeps it in."""
         if isinstance(self.original, np.ndarray):
             return value.copy().view(type(self.original))
@@ -50,7 +51,8 @@ class Slot:
     def answers_to(self, key: str) -> bool:
         """Whether `params['W1']` is meant, by that name, by "params.W1" or by "W1"."""
         words = re.findall(r"\w+", key)
-        return any(re.findall(r"\w+", name)[-len(words) :] == words for name in self.names)
+        endings = (re.findall(r"\w+", name)[-len(words) :] for name in self.names)
+        return words in endings
 
 
 class Layout:
@@ -88,7 +90,7 @@ class Layout:
                 self._arrays[id(item)] = self.slots[name]
         elif id(item) not in self._seen:
             self._seen[id(item)] = item
-            held = list(children(item))
+            held = list(members(item))
             # Beside a list of matrices, a list of as many vectors holds each layer's biases.
             layers = {len(child) for _, child in held if _depth(child) > 2}
             for key, child in held:
@@ -106,7 +108,9 @@ class Layout:
         arrays = {n: s.original for n, s in self.slots.items() if type(s.original) is np.ndarray}
         views = []
         for name, view in reversed(list(arrays.items())):
-            for other, owner in arrays.items() if view.base is not None else ():
+            if view.base is None:
+                continue
+            for other, owner in arrays.items():
                 if other != name and _lies_inside(view, owner):
                     views.append((view, other))
                     del self.slots[name], self._arrays[id(view)], arrays[name]
@@ -136,7 +140,9 @@ def _depth(item: Any) -> int:
     if not isinstance(item, list) or not item or item[0] is item:
         return 0
     inner = _depth(item[0])
-    return inner + 1 if inner else int(_is_number(item[0]))
+    if inner > 0:
+        return inner + 1
+    return 1 if _is_number(item[0]) else 0
 
 
 def _is_array(item: Any, matrix: bool) -> bool:
@@ -149,15 +155,17 @@ def _is_array(item: Any, matrix: bool) -> bool:
     return _depth(item) == 1 and all(map(_is_number, item))
 
 
-def children(item: Any) -> Iterator[tuple[Any, Any]]:
+def members(item: Any) -> Iterator[tuple[Any, Any]]:
+    """As a tree's `children`, but also for any mapping, an array of objects or a user's object."""
     if isinstance(item, Mapping):
         yield from item.items()
     elif isinstance(item, tuple) and hasattr(item, "_fields"):
         yield from zip(map(_Attribute, item._fields), item, strict=True)
-    elif isinstance(item, list | tuple):
-        yield from enumerate(item)
+    elif isinstance(item, BRANCHES):
+        yield from children(item)
     elif isinstance(item, np.ndarray):
-        yield from enumerate(item) if item.dtype == object and item.ndim == 1 else ()
+        if item.dtype == object and item.ndim == 1:
+            yield from enumerate(item)
     elif _is_record(item):
         keys: list[Iterable[str]] = [getattr(item, "__dict__", ())]
         for kind in type(item).__mro__:  # for __slots__, and for arrays kept on the class

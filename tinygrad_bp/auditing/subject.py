@@ -6,7 +6,7 @@ import itertools
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from .slots import MOST_ARRAYS, Layout
 
 Values = dict[str, np.ndarray]
 MOST_CONSTANTS = 50
+
+
+class _Sample(NamedTuple):
+    point: Values
+    loss: float
 
 
 class Subject:
@@ -43,11 +48,11 @@ class Subject:
         self.repeatable = True
         self.too_large_for_scalars = False
 
-    def dressed(self, point: Values) -> dict[str, Any]:
-        return {name: self.layout.slots[name].dress(value) for name, value in point.items()}
+    def in_user_types(self, point: Values) -> dict[str, Any]:
+        return {name: self.layout.slots[name].to_user_type(value) for name, value in point.items()}
 
     def build(self, point: Values) -> Any:
-        return self.layout.copy(self.dressed(self.start | point))
+        return self.layout.copy(self.in_user_types(self.start | point))
 
     def with_unchanged(self, point: Values) -> Values:
         return {name: self.start.get(name, self.own[name]) for name in self.unchanged} | point
@@ -97,6 +102,7 @@ class Subject:
             )
         with self._guarding_the_original():
             moved, points = self._explore(self.arrays if listed is None else listed)
+        # Written so that a loss of NaN does not count as a change.
         self.repeatable = not any(abs(self.loss(point) - loss) > 0 for point, loss in points)
         # A lone number, or an array of integers, counts only once the step makes it a float.
         names = listed or [
@@ -122,19 +128,21 @@ class Subject:
                 f"the weights are {names}"
             )
 
-    def _explore(self, arrays: list[str]) -> tuple[set[str], list[tuple[Values, float]]]:
+    def _explore(self, arrays: list[str]) -> tuple[set[str], list[_Sample]]:
         """Step from several points, since zeros, saturation and dead units can hide a weight."""
         moved: set[str] = set()
         points, errors = [], []
         for trial, scale in enumerate([1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3]):
-            names = [n for n in self.own if n in moved or (trial % 2 and n in arrays)]
-            point = {name: self.draw(name, scale, positive=trial % 6 > 3) for name in names}
+            # Every other trial redraws all the arrays, and two in six draw positive values.
+            redraws_all, positive = trial % 2 == 1, trial % 6 in (4, 5)
+            names = [n for n in self.own if n in moved or (redraws_all and n in arrays)]
+            point = {name: self.draw(name, scale, positive) for name in names}
             try:
                 loss, outcome = self.loss(point), self.outcome(point, 0.5)
             except Exception as error:  # our values may be to blame, unless it never runs
                 errors.append(error)
                 continue
-            points.append((point, loss))
+            points.append(_Sample(point, loss))
             for name, value in outcome.items():
                 before = point.get(name, self.own[name]) if self.step else np.zeros_like(value)
                 if value.dtype.kind == "f" and not _equal(value, before):
@@ -143,10 +151,11 @@ class Subject:
             raise errors[0]
         return moved, points
 
-    def _matters(self, name: str, points: list[tuple[Values, float]], moves: bool) -> bool:
+    def _matters(self, name: str, points: list[_Sample], moves: bool) -> bool:
         """Whether the loss depends on this slot, and leaves it as it was."""
         # A long nudge could wake a dead unit, whose weight the step was right to leave alone.
-        for size, (point, base) in itertools.product([1e-3, 0.3][: 1 + moves], points):
+        sizes = [1e-3, 0.3] if moves else [1e-3]
+        for size, (point, base) in itertools.product(sizes, points):
             nudged = np.asarray(point.get(name, self.own[name]) + self.draw(name, size))
             with contextlib.suppress(Exception):  # it may hold sizes or indices
                 net = self.build(point | {name: nudged})
@@ -171,7 +180,8 @@ class Subject:
             for key in slot.names:
                 names = self._named(key) or self._named(re.sub(r"^(grad_?|d_?)", "", key))
                 found |= dict.fromkeys(names, np.array(slot.original, np.float64))
-                self.unknown_keys |= set() if names else {key}
+                if not names:
+                    self.unknown_keys.add(key)
         return found
 
     def _named(self, key: str) -> list[str]:
@@ -180,7 +190,7 @@ class Subject:
         return exact or [name for name, slot in slots.items() if slot.answers_to(key)]
 
     def _resolve(self, chosen: Iterable[Any]) -> list[str]:
-        """The slots that `weights=` lists: by name, by the name of their holder, or themselves."""
+        """The slots that `weights=` lists: by name, by their container's name, or themselves."""
         slots, names = self.layout.slots, []
         for item in [chosen] if isinstance(chosen, str) else chosen:
             if isinstance(item, str):

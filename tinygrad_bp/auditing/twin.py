@@ -12,15 +12,21 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .slots import MOST_ARRAYS, children, is_library
+from ..core.trees import children
+from .slots import MOST_ARRAYS, is_library, members
 
 Swap = Callable[[Any], Any]
 # A copied class has storage of its own, and must not close what the original still holds open.
 _NOT_COPIED = ("__dict__", "__weakref__", "__slots__", "__del__")
+
+
+class _Copied(NamedTuple):
+    original: Any  # kept, so that no other object takes its id
+    twin: Any
 
 
 class Twin:
@@ -28,7 +34,7 @@ class Twin:
 
     def __init__(self, swap: Swap) -> None:
         self._swap = swap
-        self._made: dict[int, tuple[Any, Any]] = {}  # the original is kept, so that its id is too
+        self._made: dict[int, _Copied] = {}
         self._builtins = vars(builtins) | {
             "float": swap(float),
             "__import__": lambda *args, **options: self(__import__(*args, **options)),
@@ -39,11 +45,11 @@ class Twin:
         if id(item) not in self._made:
             swapped = self._swap(item)
             self._keep(item, self._copy(item) if swapped is item else swapped)
-        return self._made[id(item)][1]
+        return self._made[id(item)].twin
 
     def _keep(self, item: Any, twin: Any) -> Any:
         """Called before a copy is filled in, since its parts may lead back to it."""
-        self._made[id(item)] = item, twin
+        self._made[id(item)] = _Copied(item, twin)
         return twin
 
     def _copy(self, item: Any) -> Any:
@@ -74,8 +80,9 @@ class Twin:
                 return tuple.__new__(type(item), map(self, item))
             case list() | dict():
                 twin = self._keep(item, copy.copy(item))
-                for key, child in children(item) if len(item) <= MOST_ARRAYS else ():
-                    twin[key] = self(child)
+                if len(item) <= MOST_ARRAYS:  # a longer one is data
+                    for key, child in children(item):
+                        twin[key] = self(child)
                 return twin
         return self._instance(item)
 
@@ -105,7 +112,7 @@ class Twin:
         if kind is type(item) and not isinstance(item, SimpleNamespace):
             return item
         twin = self._keep(item, kind.__new__(kind))
-        for key, child in children(item):
+        for key, child in members(item):
             object.__setattr__(twin, key, self(child))
         return twin
 

@@ -14,13 +14,24 @@ from .subject import Subject
 
 # Loose enough for an epsilon inside a logarithm, which backprop by hand rightly ignores.
 TOLERANCE = 1e-4
-Pair = tuple[Reading, Reading]  # what the user got, and what we expect
 _USE_GRADIENTS = "For anything but plain gradient descent, pass gradients= in place of step=."
+
+
+class Pair(NamedTuple):
+    got: Reading  # from the user's code
+    expected: Reading
 
 
 class Finding(NamedTuple):
     verdict: str
     reason: str = ""
+
+
+class _Suspects(NamedTuple):
+    """The mistakes to try, by the learning rates at which they show."""
+
+    at_any_rate: list[Mistake]
+    at_a_large_rate: list[Mistake]
 
 
 def _misfit(pair: Pair, factor: float) -> float:
@@ -55,7 +66,7 @@ class Judge:
         self.remarks: list[str] = []
         self.telling = {name: [p for p in probes if p.tells(name)] for name in subject.updated}
         self.pairs = {
-            name: [(probe.claimed[name], probe.true[name]) for probe in telling]
+            name: [Pair(probe.claimed[name], probe.true[name]) for probe in telling]
             for name, telling in self.telling.items()
         }
 
@@ -79,14 +90,14 @@ class Judge:
         """The last layer first, and in a layer the matrix before its bias."""
         names = [name for name in self.subject.own if name in findings][::-1]
         numbers = {name: [int(digits) for digits in re.findall(r"\d+", name)] for name in names}
-        if all(numbers.values()):  # the best guess, where there is no graph
+        if all(numbers.values()):  # the best guess, where there is no tape
             names.sort(key=lambda n: (numbers[n], self.subject.own[n].squeeze().ndim), reverse=True)
         if not self.probes:
             return names
         faulty = any(finding.verdict != "ok" for finding in findings.values())
-        graph = self.probes[0].graph if faulty else self.probes[0].exact
-        if graph is not None:
-            names.sort(key=lambda n: (-graph.distance_from_input(n), not graph.multiplies(n)))
+        tape = self.probes[0].tape if faulty else self.probes[0].exact
+        if tape is not None:
+            names.sort(key=lambda n: (-tape.distance_from_input(n), not tape.multiplies(n)))
         return names
 
     @functools.cached_property
@@ -99,7 +110,8 @@ class Judge:
         order = self.backward_order(dict.fromkeys(seen, Finding("ok")))
         ratios = [_ratio(seen[name]) for name in order]
         support = {r: sum(_fits(pairs, r) for pairs in seen.values()) for r in ratios if r > 0}
-        return max(filter(support.__getitem__, support), key=support.__getitem__, default=1.0)
+        supported = [ratio for ratio, count in support.items() if count > 0]
+        return max(supported, key=lambda ratio: support[ratio], default=1.0)
 
     def _obstacle(self) -> str | None:
         """Why the step cannot be read as plain gradient descent, if it cannot."""
@@ -118,6 +130,7 @@ class Judge:
             return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
         sizes = sizes[sizes > 0]
+        # Most elements move within 1% of the median distance.
         if len(sizes) and np.mean(np.abs(sizes / np.median(sizes) - 1) < 0.01) > 0.6:
             return f"The step moves all weights equally far, as Adam does. {_USE_GRADIENTS}"
         return None
@@ -169,19 +182,20 @@ class Judge:
             return " Its sign is wrong as well."
         # Unless some weight is right, there is no convention for this one to differ from.
         compared = any(pairs and _fits(pairs, self.factor) for pairs in self.pairs.values())
-        return f" It is also scaled by {ratio:.4g}." * (compared and abs(ratio - 1) > 1e-3)
+        if compared and abs(ratio - 1) > 1e-3:
+            return f" It is also scaled by {ratio:.4g}."
+        return ""
 
     @functools.cached_property
-    def _mistakes(self) -> tuple[list[Mistake], list[Mistake]]:
-        """Those that show at any rate, and those that show at a large one."""
-        graph = next(filter(None, (probe.graph for probe in self.probes[:POINTS])), None)
-        if graph is None:
-            return [], []
-        return list(gradient_mistakes(graph)), list(order_mistakes(graph, self.pairs))
+    def _mistakes(self) -> _Suspects:
+        tape = next(filter(None, (probe.tape for probe in self.probes[:POINTS])), None)
+        if tape is None:
+            return _Suspects([], [])
+        return _Suspects(list(gradient_mistakes(tape)), list(order_mistakes(tape, self.pairs)))
 
     def _explain(self, name: str) -> Finding | None:
         readings = {probe: probe.claimed[name] for probe in self.telling[name]}
-        for mistake in self._mistakes[0]:
+        for mistake in self._mistakes.at_any_rate:
             if ratio := self._reproduces(mistake, name, readings):
                 return Finding(mistake.verdict, mistake.words + self._also(ratio))
         return None
@@ -190,13 +204,13 @@ class Judge:
         """The factor by which the mistake gives the user's numbers at every point, or else 0."""
         pairs: list[Pair] = []
         for probe, got in readings.items():
-            if probe.graph is None:
+            if probe.tape is None:
                 continue
             try:
                 expected = probe.along(name, mistake.gradient(probe, name))
             except (LookupError, ValueError):  # it does not fit this weight's shape
                 return 0
-            pairs.append((got, Reading(expected)))
+            pairs.append(Pair(got, Reading(expected)))
             if not _parallel(pairs):
                 return 0
         return _ratio(pairs) if len(pairs) >= min(len(readings), 2) else 0
@@ -205,7 +219,7 @@ class Judge:
         drifts = {probe: probe.drift[name] for probe in self.probes if name in probe.drift}
         if not drifts:
             return Finding("ok")
-        for mistake in self._mistakes[1]:
+        for mistake in self._mistakes.at_a_large_rate:
             if abs(self._reproduces(mistake, name, drifts) / self.factor - 1) < 0.01:
                 return Finding(mistake.verdict, mistake.words)
         return Finding(
@@ -266,7 +280,7 @@ class Judge:
         terms = np.stack([np.concatenate([e.value for _, e in pairs]), np.concatenate(sizes)], 1)
         factor, decay = np.linalg.lstsq(terms, np.concatenate([g.value for g, _ in pairs]))[0]
         rest = [
-            (Reading(g.value - decay * w, g.noise), e)
+            Pair(Reading(g.value - decay * w, g.noise), e)
             for (g, e), w in zip(pairs, sizes, strict=True)
         ]
         return decay if factor > 0 and _fits(rest, factor) else 0

@@ -1,16 +1,16 @@
 """gradcheck: compare the derivatives that backward gives with finite differences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import Shape, Tensor, as_tensor, enable_grad
 from ..core.tape import ancestors
 from ..core.tensor import gradients
-from ..core.trees import leaves, rebuild, tree_map
+from ..core.trees import leaves, named_leaves, rebuild, tree_map
 from ..transforms import vjp
 from .differences import Slope, measure, measure_carefully
 
@@ -50,7 +50,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float =
     chosen = _positions(flat, "f") or _positions(flat, "iu")
     if not chosen:
         raise TypeError("gradcheck needs an input that is a number or an array of numbers")
-    paths = [path for i, x in enumerate(given) for path in _paths(x, f"input {i}")]
+    paths = [path for i, x in enumerate(given) for path, _ in named_leaves(x, f"input {i}")]
     names = [
         f"{paths[i]} ({flat[i].name})" if isinstance(flat[i], Tensor) and flat[i].name else paths[i]
         for i in chosen
@@ -81,6 +81,15 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float =
         return failure
     count = sum(x.size for x in point)
     return GradCheck(True, f"gradcheck passed to order {order} at all {count} elements", order)
+
+
+class _Mismatch(NamedTuple):
+    """The greater is the worse. Smoothness comes first, since a kink excuses any gap."""
+
+    is_smooth: bool
+    gap: float
+    which: int  # of the inputs
+    element: Shape
 
 
 class _Check:
@@ -137,21 +146,22 @@ class _Check:
         return measure(change, 2.0**-12 * max(abs(at), 1), self.noise)
 
     def failure(self, names: list[str], order: int, rtol: float) -> GradCheck | None:
-        gaps = []
+        mismatches = []
         for which, gradient in enumerate(self.analytic(self.weights)):
             for index in np.ndindex(gradient.shape):
                 for careful in (False, True):
                     slope = self.numeric(which, index, self.weights, careful)
                     gap = abs(gradient[index] - slope.value)
-                    if gap <= rtol * abs(slope.value) + slope.rounding < np.inf:
+                    allowed = rtol * abs(slope.value) + slope.rounding
+                    if np.isfinite(allowed) and gap <= allowed:
                         break
                 else:
-                    # A kink excuses a mismatch, so any other one is the worse.
-                    gaps.append((not slope.is_kink, np.nan_to_num(gap, nan=np.inf), which, index))
-        if not gaps:
+                    gap = np.nan_to_num(gap, nan=np.inf)
+                    mismatches.append(_Mismatch(not slope.is_kink, gap, which, index))
+        if not mismatches:
             return None
-        *_, which, index = max(gaps)
-        return self._describe(names, order, which, index)
+        worst = max(mismatches)
+        return self._describe(names, order, worst.which, worst.element)
 
     def _worst_output(self, which: int, index: Shape) -> int:
         """Halve the outputs, keeping the half that disagrees more, until one is left."""
@@ -175,13 +185,17 @@ class _Check:
 
         part, place = [(i, at) for i, s in enumerate(self.shapes) for at in np.ndindex(s)][output]
         what = f"the gradient of {names[part]}" if order == 2 else "the result"
-        what += f" [{part}]" * (order == 1 < len(self.shapes)) + f" at index {place}" * bool(place)
+        if order == 1 and len(self.shapes) > 1:
+            what += f" [{part}]"
+        if place:
+            what += f" at index {place}"
         message = (
             f"gradcheck failed at order {order} for {names[which]}, worst at index {index}, where "
             f"it is {self.point[which][index]:.10g}. For the slope of {what}, backward gives "
             f"{analytic:.10g} and finite differences give {slope.value:.10g}."
         )
         if slope.is_kink:
+            # Adding 0 turns -0.0 into 0.0.
             left, right = (round(slope.value + side * slope.jump, 6) + 0 for side in (-0.5, 0.5))
             message += (
                 f" This point is a kink or a jump, with slope {left:g} on its left and {right:g} "
@@ -189,8 +203,16 @@ class _Check:
             )
         elif not np.isfinite(slope.value):
             message += " The function is not finite on both sides of this point."
-        found = (names[which], index, analytic, slope.value, slope.is_kink)
-        return GradCheck(False, message, order, *found)
+        return GradCheck(
+            ok=False,
+            message=message,
+            order=order,
+            input=names[which],
+            index=index,
+            analytic=analytic,
+            numeric=slope.value,
+            kink=slope.is_kink,
+        )
 
 
 def _random(shape: Shape) -> np.ndarray:
@@ -213,11 +235,3 @@ def _positions(values: list, kinds: str) -> list[int]:
 
 def _bare(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
-
-
-def _paths(tree: Any, path: str) -> Iterator[str]:
-    if isinstance(tree, dict | list | tuple):
-        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _paths(branch, f"{path}[{key!r}]")
-    else:
-        yield path
