@@ -130,3 +130,20 @@ def test_a_twin_keeps_cycles_and_closes_nothing():
     twin = Twin(lambda value: 3 if value is math.pi else value)(holder)
     assert twin.parts == {"self": twin, "pi": [3]} and holder.parts["pi"] == [math.pi]
     assert not hasattr(twin, "__del__") and not closed
+
+
+def test_a_built_in_is_not_taken_for_the_op_of_the_same_name():
+    remember = set().add
+
+    def activation(z):
+        remember(z.shape)
+        return with_local_import(z)
+
+    audit_without_slope(activation)
+
+
+@pytest.mark.parametrize("name", ["relu", "subtract", "exp"])
+def test_a_primitive_is_not_taken_for_the_op_of_the_same_name(name):
+    audit_without_slope(
+        tb.primitive(np.tanh, lambda g, a, z: g * (1 - a * a), name=name, elementwise=True)
+    )

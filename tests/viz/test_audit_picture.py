@@ -10,6 +10,8 @@ from tests.viz.svg import Picture
 from tinygrad_bp.auditing.report import AuditReport
 from tinygrad_bp.viz.diagram import VERMILION
 
+own_add = tb.primitive(np.hypot, lambda g, c, a, b: g * a / c, name="add")
+
 
 def first_fault(picture):
     return [node.texts[1] for node in picture.nodes if "FIRST FAULT" in node.texts]
@@ -75,6 +77,9 @@ def test_folding_keeps_the_faults_and_counts_the_rest():
         (lambda z: 3 * (1 - z.tanh()), "3 × (1 − tanh(z))"),
         (lambda z: np.maximum(z + 1, 0), "maximum(z + 1, 0)"),
         (lambda z: (z.exp() + 1).log() / 2, "log(exp(z) + 1) / 2"),
+        # A user's function may have the name of an operator, and another meaning.
+        (lambda z: tb.composite(np.tanh, "negative")(z) ** 2, "negative(z) ** 2"),
+        (lambda z: own_add(z.exp(), 1) / 2, "add(exp(z), 1) / 2"),
     ],
 )
 def test_a_run_of_steps_reads_as_the_formula_that_it_computes(function, formula):

@@ -178,3 +178,25 @@ def test_a_long_graph_runs_down_the_page_unless_told():
         h = h.tanh()
     assert "rankdir=TB" in tb.draw(h).source
     assert "rankdir=LR" in tb.draw(h, direction="right").source
+
+
+@pytest.mark.parametrize(
+    "hypotenuse",
+    [
+        tb.primitive(
+            np.hypot, lambda g, c, a, b: g * a / c, lambda g, c, a, b: g * b / c, name="subtract"
+        ),
+        tb.composite(lambda a, b: np.sqrt(a * a + b * b), "subtract"),
+    ],
+)
+def test_only_a_real_subtraction_is_drawn_as_one(hypotenuse):
+    a, b = leaf(name="a"), leaf(name="b")
+    assert "a − b" in see(a - b).texts and "empty" in tb.draw(a - b).source
+    assert "a − b" not in see(hypotenuse(a, b)).texts
+    assert "empty" not in tb.draw(hypotenuse(a, b)).source
+
+
+@pytest.mark.parametrize("name", ["stack", "unpack"])
+def test_a_function_hides_its_own_constants_whatever_its_name(name):
+    padded = tb.composite(lambda x: np.concatenate([x, np.ones(2)]), name)
+    assert len(see(padded(leaf([1.0, 2.0]))).edges) == 1

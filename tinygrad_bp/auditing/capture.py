@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -91,8 +92,26 @@ class _Dotting(np.ndarray):
         return np.dot(self, other)
 
 
-_OPS = {op.name: op for op in NUMPY.values() if isinstance(op, Op) and op.rules}
-_OPS |= {"expit": ops.sigmoid, "pow": ops.power, "fabs": ops.absolute, "atan": ops.arctan}
+# By the functions themselves, since a name says too little: a set has an `add` too.
+_OPS = {function: op for function, op in NUMPY.items() if isinstance(op, Op) and op.rules}
+_OPS |= {np.fabs: ops.absolute, math.fabs: ops.absolute, math.pow: ops.power, math.atan: ops.arctan}
+_OPS |= {
+    getattr(math, name): _OPS[getattr(np, name)]
+    for name in (
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+    )
+}
+_SCIPY_OPS = {"expit": ops.sigmoid, "expm1": ops.expm1, "log1p": ops.log1p}
 _MAKERS = (np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like)
 _TESTS = (np.isnan, np.isinf, np.isfinite, np.round)  # no gradient, and no loop for objects
 
@@ -103,7 +122,9 @@ def _for_tensors(value: Any) -> Any:
         return _TensorFloat
     if type(value) is np.ndarray:
         return value.view(_Dotting)
-    return ops.sigmoid if _builtin_name(value) == "expit" else _scipy(value, np.exp, np.log)
+    if _is_scipys(value, "expit"):
+        return ops.sigmoid
+    return _for_softmax(value, np.exp, np.log)
 
 
 def _for_scalars(value: Any) -> Any:
@@ -119,9 +140,9 @@ def _for_scalars(value: Any) -> Any:
     if isinstance(value, np.ndarray):  # one that is too large to fill with Scalars is data
         fillable = value.dtype.kind == "f" and value.size <= MOST_OPERATIONS
         return value.astype(object) if fillable else value
-    if op := _OPS.get(_builtin_name(value)):
+    if op := _op_for(value):
         return _on_scalars(op)
-    return _scipy(value, _on_scalars(ops.exp), _on_scalars(ops.log))
+    return _for_softmax(value, _on_scalars(ops.exp), _on_scalars(ops.log))
 
 
 @functools.cache
@@ -129,16 +150,26 @@ def _on_scalars(op: Op) -> np.ufunc:
     return np.frompyfunc(functools.partial(apply, op), len(op.rules), 1)
 
 
-def _builtin_name(value: Any) -> str:
-    return value.__name__ if isinstance(value, np.ufunc) or inspect.isbuiltin(value) else ""
+def _op_for(value: Any) -> Op | None:
+    """The primitive that computes what this very function of NumPy, SciPy or `math` does."""
+    for name, op in _SCIPY_OPS.items():
+        if _is_scipys(value, name):
+            return op
+    is_compiled = isinstance(value, np.ufunc) or inspect.isbuiltin(value)  # and so hashable
+    return _OPS.get(value) if is_compiled else None
 
 
-def _scipy(value: Any, exp: Any, log: Any) -> Any:
+def _is_scipys(value: Any, name: str) -> bool:
+    special = sys.modules.get("scipy.special")  # if the user has not loaded it, nor need we
+    return special is not None and value is getattr(special, name)
+
+
+def _for_softmax(value: Any, exp: Any, log: Any) -> Any:
     """SciPy's softmax family takes only plain arrays. At unsaturated points it needs no shift."""
-    if not inspect.isfunction(value) or not str(value.__module__).startswith("scipy.special"):
-        return value
-    return {
-        "softmax": lambda z, axis=None: exp(z) / np.sum(exp(z), axis, keepdims=True),
-        "log_softmax": lambda z, axis=None: z - log(np.sum(exp(z), axis, keepdims=True)),
-        "logsumexp": lambda z, axis=None, **options: log(np.sum(exp(z), axis, **options)),
-    }.get(value.__name__, value)
+    if _is_scipys(value, "softmax"):
+        return lambda z, axis=None: exp(z) / np.sum(exp(z), axis, keepdims=True)
+    if _is_scipys(value, "log_softmax"):
+        return lambda z, axis=None: z - log(np.sum(exp(z), axis, keepdims=True))
+    if _is_scipys(value, "logsumexp"):
+        return lambda z, axis=None, **options: log(np.sum(exp(z), axis, **options))
+    return value

@@ -5,6 +5,8 @@ from collections import Counter
 
 import numpy as np
 
+from ..core import Op
+from ..core import primitives as ops
 from ..core.modes import Scope
 from .arrange import Arrangement
 from .diagram import BLUE, GREY, INK, WHITE, Diagram, cell, label, table, text
@@ -21,7 +23,7 @@ _LOOKS: dict[Kind, Look] = {
     "fold": {"style": "filled,rounded,dashed", "fillcolor": "#eef1f4", "color": GREY},
 }
 # Where the order of two arguments matters and their shapes do not tell it.
-ORDERED = {"subtract": "−", "divide": "/", "power": "**"}
+ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_ROW = 11  # a longer chain runs down the page instead
 
@@ -84,7 +86,7 @@ class GraphPicture:
             lines.append(_heading(step.module_name, step.title, 12, INK))
         if _is_ordered(step) and any(source.name for source in step.sources):
             words = (source.name or "·" for source in step.sources)
-            lines.append(text(f" {ORDERED[step.title]} ".join(words), 10))
+            lines.append(text(f" {ORDERED[step.op]} ".join(words), 10))
 
         shapes = [str(node.shape) for node in step.results]
         facts = [", ".join(shapes if len(shapes) <= 3 else [*shapes[:2], "…"])]
@@ -127,7 +129,7 @@ def parameters_in(step: Step) -> list[Step]:
 
 
 def _is_ordered(step: Step) -> bool:
-    return step.kind == "op" and step.title in ORDERED and len(step.sources) == 2
+    return step.op in ORDERED and len(step.sources) == 2
 
 
 def _heading(name: str, kind: str, size: int, colour: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import nn
-from ..core import Shape
+from ..core import Op, Shape
+from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node, ancestors
 from ..nn import Linear, Module, Parameter, Sequential
@@ -29,6 +30,7 @@ class Step:
     name: str | None = None  # of the Tensor
     module_name: str = ""  # of a closed Module, within the model
     parts: "tuple[Step, ...]" = ()  # what a collapsed Module or a fold stands for
+    op: Op | None = None  # if it is one primitive; the title may be any name of the user's
 
     @property
     def is_leaf(self) -> bool:
@@ -95,7 +97,8 @@ class Outline:
         within = self._places[last.scope][0]
         if within[-1:] == (call,) and not self._parameters_of(within[-1].owner):
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
-        step = Step("op", title, [last], sources, within, self._name(last))
+        op = call.op if isinstance(call, Node) else None
+        step = Step("op", title, [last], sources, within, self._name(last), op=op)
         self._home.update(dict.fromkeys(members, step))
         self.steps.append(step)
 
@@ -121,7 +124,8 @@ class Outline:
         if isinstance(call.owner, Module):
             given += self._parameters_of(call.owner)
         seen = {*members, *given}
-        takes_list = called(call).endswith(("concatenate", "stack"))
+        # A scope does not note the arrays inside a list, so the constants that it joins were given.
+        takes_list = not call.operands and members[-1].op is ops.concatenate
         for node in members:
             for parent in node.parents:
                 if parent is not None and parent not in seen:
