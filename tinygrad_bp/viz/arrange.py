@@ -14,7 +14,7 @@ class Arrangement:
         self._uses = Counter(source for step in steps for source in step.sources)
         self._main: dict[Step, Step] = {}  # the source that a step is in line with
         self._beside: set[Step] = set()  # steps that stand level with their only user
-        # Graphviz chooses a level step's side by its edge's direction, so these need theirs turned.
+        # Graphviz chooses a level step's side by its edge's direction, so theirs are reversed.
         self.opposite: set[Step] = set()
         self._rows: dict[Step, list[int]] = {}  # a step's row in the picture, then in each frame
         carries_data = {step for step in steps if step.kind == "input" and not step.within}
@@ -27,12 +27,14 @@ class Arrangement:
                 branches = (self._branch(s, step) for s in step.sources if s is not main)
                 for side, branch in enumerate(islice(filter(None, branches), 2)):
                     self._beside.update(branch)
-                    self.opposite.update(branch if side else ())
-            self._rows[step] = rows = [1] * (1 + len(step.within))
+                    if side == 1:
+                        self.opposite.update(branch)
+            rows = [1] * (1 + len(step.within))
             for source in step.sources:
                 if source not in self._beside:
                     for level in range(1 + len(shared([source.within, step.within]))):
                         rows[level] = max(rows[level], self._rows[source][level] + 1)
+            self._rows[step] = rows
         self.length = max(rows[0] for rows in self._rows.values())
 
     def hints(self, source: Step, step: Step) -> dict[str, str]:

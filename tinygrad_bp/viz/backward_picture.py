@@ -1,4 +1,4 @@
-"""The backward pass: the graph with its arrows turned round, coloured by gradient size."""
+"""The backward pass: the graph with its arrows reversed, coloured by gradient size."""
 
 import math
 
@@ -42,10 +42,10 @@ class BackwardPicture(GraphPicture):
         lines = self.lines(step, faint=INK)
         # A closed Module is judged by its weights, which needs saying beside its own gradient.
         shows_numbers = step.kind != "fold" and self.shows_numbers(step)
-        whose = "weight " * (shows_numbers and _measured(step) != step.results)
+        whose = "weight " if shows_numbers and _measured(step) != step.results else ""
         if size == 0 or not math.isfinite(size):
             lines.append(text(f"{whose}grad is {size or 'zero'}", 10, bold=True))
-            fill = _BROKEN if size else _DEAD
+            fill = _DEAD if size == 0 else _BROKEN
             return lines, look | {"fillcolor": fill, "color": INK, "penwidth": "2.5"}
         if whose or not shows_numbers:
             lines.append(text(f"max |{whose}grad| {size:.2g}", 10, bold=True))

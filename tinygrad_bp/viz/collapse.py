@@ -67,7 +67,16 @@ def _close_modules(outline: Outline, depth: int) -> list[Step]:
     merged = []
     for call, parts in groups.items():
         within, name = parts[-1].within[:depth], outline.module_name(parts[-1].within[: depth + 1])
-        whole = Step("module", called(call), [], [], within, parts[-1].name, name, tuple(parts))
+        whole = Step(
+            "module",
+            called(call),
+            results=[],
+            sources=[],
+            within=within,
+            name=parts[-1].name,
+            module_name=name,
+            parts=tuple(parts),
+        )
         merged.append(whole)
     return substitute(outline.steps, merged)
 
@@ -93,7 +102,8 @@ def _fold(steps: list[Step], most: int, keep: list[Node]) -> list[Step]:
     in_view = (s for step in ops if step in kept for s in step.sources if s.is_leaf)
     others = list(dict.fromkeys(leaves.values() if len(leaves) <= share else in_view))
     spared = dict.fromkeys([*(leaves[n] for n in keep if n in leaves), *others[: 3 * share]])
-    kept.update(list(spared)[: most - len(kept) - len(runs) - 1])
+    room = most - len(kept) - len(runs) - 1  # each run takes a step, and so do the other leaves
+    kept.update(list(spared)[:room])
     rest = [leaf for leaf in leaves.values() if leaf not in kept]
 
     folds = [

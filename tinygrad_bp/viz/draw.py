@@ -67,9 +67,8 @@ def draw(
         raise TypeError(f"model must be a Module, not a {type(model).__name__}")
     if backward and not isinstance(subject, Tensor):
         raise TypeError("backward=True needs a loss: tb.draw(loss, backward=True)")
-    if not isinstance(subject, Module) and any(
-        o is not None for o in (inputs, outputs, input_shape)
-    ):
+    has_module_options = any(option is not None for option in (inputs, outputs, input_shape))
+    if has_module_options and not isinstance(subject, Module):
         raise TypeError("inputs, outputs and input_shape are for a Module; give a Tensor a name")
 
     layers = []

@@ -96,13 +96,15 @@ class GraphPicture:
         if self.shows_numbers(step):
             arrays = {"value": self.outline.value(step.results[0]), "grad": self.gradient(step)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
-                lines.append(table(*rows, padding=1 + (len(step.results[0].shape) == 2) * 2))
+                is_matrix = len(step.results[0].shape) == 2
+                lines.append(table(*rows, padding=3 if is_matrix else 1))
         return lines
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
         inner: dict[Scope | Step, list[Step]] = {}
         for step in steps:
-            inner.setdefault(step.within[level] if step.within[level:] else step, []).append(step)
+            owner = step.within[level] if len(step.within) > level else step
+            inner.setdefault(owner, []).append(step)
         for call, members in inner.items():
             if isinstance(call, Step):
                 lines, look = self.box(call)
@@ -142,11 +144,13 @@ def _summary(fold: Step) -> list[str]:
     if fold.parts[0].is_leaf:
         return [", ".join(_counted(count, title) for title, count in counts.items())]
     commonest = [f"{count:,} × {title}" for title, count in counts.most_common(4)]
-    return [_counted(len(fold.parts), "step"), *commonest, *["…"] * (len(counts) > 4)]
+    if len(counts) > len(commonest):
+        commonest.append("…")
+    return [_counted(len(fold.parts), "step"), *commonest]
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _numbers(tag: str, array: np.ndarray, faint: str) -> str:
@@ -156,6 +160,5 @@ def _numbers(tag: str, array: np.ndarray, faint: str) -> str:
         "".join(cell(width=6) + cell(text(number(x, digits), 10), align="right") for x in row)
         for row in np.atleast_2d(array)
     ]
-    return cell(text(tag, 9, faint), align="left", valign="top") + cell(
-        table(*rows, padding=0), align="right"
-    )
+    heading = cell(text(tag, 9, faint), align="left", valign="top")
+    return heading + cell(table(*rows, padding=0), align="right")

@@ -34,7 +34,7 @@ def draw_network(
     labelled = {0: inputs is not None, last: outputs is not None}
     rows = [_rows(n, _MOST_NEURONS * (2 if labelled.get(i) else 1)) for i, n in enumerate(sizes)]
     has_bias = [layer.bias is not None for layer in layers] + [False]
-    heights = [len(column) + bias for column, bias in zip(rows, has_bias, strict=True)]
+    heights = [len(column) + int(bias) for column, bias in zip(rows, has_bias, strict=True)]
     top = (max(heights) - 1) * _ROW / 2
     spacing = max(_COLUMN, top * 0.75)  # steep lines are hard to follow
 
@@ -119,7 +119,7 @@ def _title(column: int, sizes: list[int], layers: list[Layer]) -> str:
 def _circle(fill: str, markup: str = "", shape: str = "circle") -> dict[str, str]:
     width = _RADIUS * (2 if shape == "circle" else 1.6) / 72
     look = {"shape": shape, "fixedsize": "shape", "width": f"{width:.3f}", "style": "filled"}
-    return {**look, "label": markup and f"<{markup}>", "color": INK, "fillcolor": fill}
+    return {**look, "label": f"<{markup}>" if markup else "", "color": INK, "fillcolor": fill}
 
 
 def _line(share: float) -> dict[str, str]:
@@ -133,7 +133,10 @@ def _line(share: float) -> dict[str, str]:
 
 def _ink(share: float) -> tuple[str, float]:
     """A colour and an opacity, which rises fast because a trained layer has few large weights."""
-    return BLUE if share > 0 else VERMILION if share < 0 else GREY, 0.15 + 0.8 * abs(share) ** 0.6
+    opacity = 0.15 + 0.8 * abs(share) ** 0.6
+    if share == 0:
+        return GREY, opacity
+    return (BLUE if share > 0 else VERMILION), opacity
 
 
 def _key(largest: float, broken: bool) -> str:

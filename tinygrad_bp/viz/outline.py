@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,13 @@ class Step:
         return self.kind == "input" or self.kind == "parameter"
 
 
+class _Place(NamedTuple):
+    """Where a primitive ran."""
+
+    within: Calls  # the Module calls round it
+    part_of: Scope | None  # the function or layer that is drawn in its stead
+
+
 class Outline:
     """The graph behind a node. A function made of primitives is one step."""
 
@@ -62,7 +69,7 @@ class Outline:
         calls: dict[Scope | Node, list[Node]] = {}
         for node in nodes:
             if node.op is not None:
-                calls.setdefault(self._places[node.scope][1] or node, []).append(node)
+                calls.setdefault(self._places[node.scope].part_of or node, []).append(node)
         for call, members in calls.items():
             self._add_op(call, members)
         if root.op is None:
@@ -94,8 +101,8 @@ class Outline:
             title, operands = op_name(call), self._operands(call, members)
         sources = [self._step_of(operand) for operand in operands]
         last = members[-1]
-        within = self._places[last.scope][0]
-        if within[-1:] == (call,) and not self._parameters_of(within[-1].owner):
+        within = self._places[last.scope].within
+        if within and within[-1] is call and not self._parameters_of(within[-1].owner):
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
         op = call.op if isinstance(call, Node) else None
         step = Step("op", title, [last], sources, within, self._name(last), op=op)
@@ -115,7 +122,9 @@ class Outline:
             else:
                 words.append("·")
                 operands.append(parent)
-        return f"{node.op}" + f"({', '.join(words)})" * (len(words) > len(operands)), operands
+        has_constants = len(words) > len(operands)
+        title = f"{node.op}({', '.join(words)})" if has_constants else str(node.op)
+        return title, operands
 
     def _operands(self, call: Scope, members: list[Node]) -> list[Node]:
         """What went into a function, without the constants that it made for itself."""
@@ -140,7 +149,8 @@ class Outline:
             # Beside a model's Parameters, another Tensor that requires grad is an input.
             trained = node.requires_grad and not self._tensor_names
             kind: Kind = "parameter" if trained or isinstance(node.tensor(), Parameter) else "input"
-            self._home[node] = step = Step(kind, kind, [node], [], name=self._name(node))
+            step = Step(kind, kind, [node], [], name=self._name(node))
+            self._home[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
             step.results.insert(-1, node)
@@ -204,17 +214,17 @@ def shared(chains: Iterable[Calls]) -> Calls:
 
 def number(value: Any, digits: int = 4) -> str:
     value = np.asarray(value).item()
+    # Adding 0.0 turns -0.0 into 0.0.
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
 
 
-def _place(calls: Calls) -> tuple[Calls, Scope | None]:
-    """The Module calls round a primitive, and the function or layer that it is a part of."""
+def _place(calls: Calls) -> _Place:
     for level, call in enumerate(calls):
         if isinstance(call.owner, str):
-            return calls[:level], call
+            return _Place(calls[:level], call)
         if _is_sealed(call.owner):
-            return calls[: level + 1], call
-    return calls, None
+            return _Place(calls[: level + 1], call)
+    return _Place(calls, None)
 
 
 def _is_sealed(module: Module) -> bool:
