@@ -50,7 +50,10 @@ class _Estimator(BaseEstimator):
             raise ValueError(
                 f"early_stopping is 'auto', True or False, not {self.early_stopping!r}"
             )
-        is_settled = hidden is not None and self.max_iter is not None
+        if self.early_stopping == "auto":
+            validate = hidden is None or self.max_iter is None
+        else:
+            validate = bool(self.early_stopping)
         recipe = Recipe(
             hidden=None if hidden is None else tuple(np.ravel(hidden).tolist()),
             activation="sigmoid" if self.activation == "logistic" else self.activation,
@@ -59,15 +62,14 @@ class _Estimator(BaseEstimator):
             lr=self.learning_rate_init,
             batch_size=batch_size,
             weight_decay=self.alpha,
-            validate=not is_settled if self.early_stopping == "auto" else bool(self.early_stopping),
+            validate=validate,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
         if recipe.weight_decay:
             # scikit-learn divides alpha by a batch's rows, and halves its squared error.
             rows = min(recipe.batch_size or len(x), len(x))
-            recipe = replace(
-                recipe, weight_decay=recipe.weight_decay / rows * (1 if classes else 2)
-            )
+            factor = 1 if classes else 2
+            recipe = replace(recipe, weight_decay=recipe.weight_decay / rows * factor)
         scaler = _scaler(x)
         trained = train_network(scaler.transform(x), y, classes, recipe, progress=self.verbose)
         self.scaler_, self.model_, self.description_ = scaler, trained.model, trained.description

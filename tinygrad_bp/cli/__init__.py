@@ -16,6 +16,10 @@ from .terminal import say
 from .train import train
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}", err=True)
+
+
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """Run a command. Bad input ends it with one plain message and exit code 2."""
@@ -24,7 +28,7 @@ class _Commands(click.Group):
                 stream.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", True)
+                warnings.showwarning = _show_warning
                 return super().invoke(context)
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough

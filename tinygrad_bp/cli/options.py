@@ -27,8 +27,12 @@ def command_line() -> str:
         if isinstance(value, dict):
             value = [f"{column}={gap}" for column, gaps in value.items() for gap in gaps]
         for item in value if param.multiple else [value]:
-            text = ",".join(map(str, item)) if isinstance(item, tuple) else str(item)
-            words += param.opts[:1] * isinstance(param, click.Option) + [text] * (item is not True)
+            if isinstance(param, click.Option):
+                words.append(param.opts[0])
+            if isinstance(item, tuple):
+                words.append(",".join(map(str, item)))
+            elif item is not True:  # a flag takes no value
+                words.append(str(item))
     return shlex.join(words)
 
 
@@ -114,7 +118,13 @@ def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]
         option("--force", is_flag=True, help="Overwrite a different run's output."),
         option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
     ]
-    return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for add in reversed(options):
+            command = add(command)
+        return command
+
+    return decorate
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -111,7 +111,8 @@ def search(
         )
     except BaseException:
         bar.stop()
-        if 0 < (done := bar.tasks[task].completed) < (bar.tasks[task].total or 0):
+        done, total = bar.tasks[task].completed, bar.tasks[task].total or 0
+        if 0 < done < total:
             say(f"{done:,} finished trials are in {journal}; run again to resume.", err=True)
         raise
 

@@ -25,7 +25,8 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        say("  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+        flush_right = [pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True)]
+        say("  ".join([row[0] + pads[0], *flush_right]))
 
 
 def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:

@@ -26,7 +26,9 @@ def key(cell: Any) -> str:
     """What all the spellings of one label or column name have in common."""
     text = unicodedata.normalize("NFKC", as_text(cell)).casefold()
     whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text.removesuffix(".") or text
+    if whole:
+        return whole[1]
+    return text if text == "." else text.removesuffix(".")
 
 
 def printable(text: str) -> str:

@@ -29,7 +29,8 @@ def export_predictor(
         if error.name != "onnx":
             raise
         raise ValueError("ONNX export needs an extra: pip install 'tinygrad-bp[onnx]'") from error
-    if not force and path.is_file() and (old := path.read_bytes()) and not writer.wrote(old):
+    old = path.read_bytes() if not force and path.is_file() else b""
+    if old and not writer.wrote(old):
         raise FileExistsError(
             f"{path} exists, and is not an export as it was written; choose another --out, "
             "or give --force to overwrite it"

@@ -50,7 +50,9 @@ def _inputs(predictor: Predictor) -> Iterator[str]:
         if isinstance(column, Categorical):
             labels.append([f"`x_{place}`", _literal(column.name), _literal(column.labels[k])])
             continue
-        name = _literal(column.name) + ", in days since 1970-01-01" * column.date
+        name = _literal(column.name)
+        if column.date:
+            name += ", in days since 1970-01-01"
         marks = "".join(f", also in place of {number(m)}" for m in gap_numbers(predictor, column))
         numbers.append([f"`u_{place}`", name, training_range(column), number(column.fill) + marks])
         shift = _signed(-column.mean)
@@ -116,7 +118,9 @@ def _sum(terms: list[str]) -> str:
     # Python's compiler recurses once for each term, so a long sum goes in groups.
     if len(terms) > 500:
         terms = [f"+ ({_sum(terms[k : k + 500])})" for k in range(0, len(terms), 500)]
-    text = _folded([terms[0].removeprefix("+ ").replace("- ", "-", terms[0][0] == "-"), *terms[1:]])
+    first, *rest = terms
+    first = "-" + first.removeprefix("- ") if first.startswith("- ") else first.removeprefix("+ ")
+    text = _folded([first, *rest])
     return f"({text})" if "\n" in text else text
 
 
@@ -147,5 +151,5 @@ def _literal(text: str) -> str:
     """A user's text as a code span, where nothing is markup, a link or mathematics."""
     text = as_text(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    pad = " " * ("`" in text or not text)
+    pad = " " if "`" in text or not text else ""
     return f"{fence}{pad}{text}{pad}{fence}"

@@ -19,7 +19,7 @@ _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
 _DOUBLE, _INT, _BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
 
 
-class _Graph:
+class _OnnxGraph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -52,7 +52,7 @@ class _Graph:
 
 
 def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
-    graph = _Graph()
+    graph = _OnnxGraph()
     numeric = [column for column in predictor.inputs if isinstance(column, Numeric)]
     text = [column for column in predictor.inputs if isinstance(column, Categorical)]
     parts = [_scaled(graph, numeric, predictor)] if numeric else []
@@ -65,9 +65,8 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     x = graph("Concat", *encoded, axis=1)
     if numeric and text:  # back into the network's order
         places = {column.name: place for place, column in enumerate(predictor.inputs)}
-        owners = [places[c.name] for c in numeric] + [
-            places[c.name] for c in text for _ in c.labels
-        ]
+        owners = [places[column.name] for column in numeric]
+        owners += [places[column.name] for column in text for _ in column.labels]
         x = graph("Gather", x, np.argsort(owners, kind="stable"), axis=1)
     _answers(graph, _network(graph, steps, x), predictor)
     flagged = graph("Greater", graph.count(graph("Concat", *doubts, axis=1)), 0.0)
@@ -99,7 +98,7 @@ def wrote(content: bytes) -> bool:
     return PRODUCER.encode() in content[:32]  # the producer's name follows the version
 
 
-def _scaled(graph: _Graph, columns: Sequence[Numeric], predictor: Predictor) -> tuple[str, str]:
+def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor) -> tuple[str, str]:
     """The scaled numbers, and which of them are gaps or outside the training range."""
     mean, scale, fill, low, high = np.array(
         [(c.mean, c.scale, c.fill, c.low, c.high) for c in columns], float
@@ -115,7 +114,7 @@ def _scaled(graph: _Graph, columns: Sequence[Numeric], predictor: Predictor) -> 
     return graph("Div", graph("Sub", filled, mean), scale), graph("Or", gap, outside)
 
 
-def _one_hot(graph: _Graph, cells: str, column: Categorical) -> tuple[str, str]:
+def _one_hot(graph: _OnnxGraph, cells: str, column: Categorical) -> tuple[str, str]:
     """A text column's ones and zeros, and whether its label is unknown."""
     # ONNX cannot fold case without a system locale, so each label's usual spellings are listed.
     codes = {
@@ -130,7 +129,7 @@ def _one_hot(graph: _Graph, cells: str, column: Categorical) -> tuple[str, str]:
     return graph("Cast", hot, to=_DOUBLE), graph("Less", code, 0)
 
 
-def _network(graph: _Graph, steps: Sequence[Step], x: str) -> str:
+def _network(graph: _OnnxGraph, steps: Sequence[Step], x: str) -> str:
     values = {steps[0]: x}
 
     def value(term: Term) -> Any:
@@ -155,7 +154,7 @@ def _network(graph: _Graph, steps: Sequence[Step], x: str) -> str:
     return values[steps[-1]]
 
 
-def _answers(graph: _Graph, outputs: str, predictor: Predictor) -> None:
+def _answers(graph: _OnnxGraph, outputs: str, predictor: Predictor) -> None:
     for target, places in outputs_by_target(predictor):
         prediction = answer_name(predictor, "prediction", target)
         if isinstance(target, Categorical):

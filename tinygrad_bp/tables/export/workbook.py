@@ -80,8 +80,11 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     for (cell,) in form.iter_rows(min_col=3, max_col=3):
         cell.alignment = Alignment("left", indent=1)
     form.sheet_view.showGridLines = False
-    form.sheet_view.selection[0].activeCell = form.sheet_view.selection[0].sqref = "B2"
-    form.sheet_properties.pageSetUpPr.fitToPage, form.page_setup.fitToHeight = True, 0
+    selection = form.sheet_view.selection[0]
+    selection.activeCell = "B2"
+    selection.sqref = "B2"
+    form.sheet_properties.pageSetUpPr.fitToPage = True
+    form.page_setup.fitToHeight = 0
     book.properties.creator = PRODUCER
     content = io.BytesIO()
     book.save(content)
@@ -100,7 +103,9 @@ def _put(sheet: Any, row: int, values: Sequence[Any], column: int = 1) -> None:
         cell = sheet.cell(row, place)
         if isinstance(value, _Formula):
             cell.value = f"={value}"
-        elif isinstance(value := sheet_cell(sheet, value), openpyxl.cell.Cell):
+            continue
+        value = sheet_cell(sheet, value)
+        if isinstance(value, openpyxl.cell.Cell):
             cell.value, cell.data_type, cell.quotePrefix = value.value, "s", True
         else:
             cell.value = value
@@ -234,7 +239,8 @@ def _answers(form: Any, sheet: Any, predictor: Predictor, start: int) -> None:
             _put(form, row, [title, _Formula(formula)], 6)
             _style(form.cell(row, 7), _ANSWER)
             if place == 0:
-                form.cell(row, 6).font = form.cell(row, 7).font = _BOLD
+                form.cell(row, 6).font = _BOLD
+                form.cell(row, 7).font = _BOLD
             elif isinstance(target, Categorical):
                 form.cell(row, 7).number_format = "0.0000"
             row += 1

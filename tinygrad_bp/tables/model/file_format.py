@@ -69,7 +69,7 @@ def load_predictor(
         network = None if custom else _build_mlp(metadata["architecture"], state, widths)
         probe = np.array(metadata["probe"], float).reshape(-1, widths[1])
         missing = {name: list(values) for name, values in metadata["missing"].items()}
-        rest = list(metadata["columns"]), missing, [float(cut) for cut in metadata["bands"]]
+        columns, bands = list(metadata["columns"]), [float(cut) for cut in metadata["bands"]]
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
@@ -83,7 +83,7 @@ def load_predictor(
         network.load_state_dict(state)
     except ValueError as error:
         raise ValueError(f"{fault}: {error}") from error
-    predictor = Predictor(network, inputs, targets, *rest)
+    predictor = Predictor(network, inputs, targets, columns, missing, bands)
     outputs = _probe(predictor)
     if outputs.shape != probe.shape or not np.allclose(outputs, probe, rtol=1e-4, atol=1e-4):
         raise ValueError(f"{fault}: its outputs are not those that were recorded")
@@ -113,9 +113,9 @@ def _is_plain_mlp(network: nn.Module) -> bool:
     """Whether sizes, activation and dtype say all that there is to say about a network."""
     if type(network) is not nn.MLP:
         return False
-    twin = nn.MLP(network.sizes, network.activation)
-    same_layers = list(map(type, network)) == list(map(type, twin))
-    return same_layers and _shapes(network.state_dict()) == _shapes(twin.state_dict())
+    plain = nn.MLP(network.sizes, network.activation)
+    same_layers = list(map(type, network)) == list(map(type, plain))
+    return same_layers and _shapes(network.state_dict()) == _shapes(plain.state_dict())
 
 
 def _shapes(state: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
@@ -145,6 +145,7 @@ def _column(kind: str, **fields: Any) -> Column:
         numbers = [column.mean, column.scale, column.fill, column.low, column.high]
         sound = np.isfinite(numbers).all() and column.scale > 0
     else:
+        # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))
     if not (sound and isinstance(column.name, str)):
         raise ValueError(f"the encoding of {quoted(column.name)} is impossible")

@@ -100,9 +100,11 @@ class Predictor:
                 )
             return {name: table.find(name) for name in wanted}
         targets = {target.name for target in self.targets}
-        orders = [self.columns, [name for name in self.columns if name not in targets]]
-        orders.append([name for name in self.columns if name in wanted])
-        for order in orders[:1] if table.holes else orders:
+        orders = [self.columns]
+        if not table.holes:
+            orders.append([name for name in self.columns if name not in targets])
+            orders.append([name for name in self.columns if name in wanted])
+        for order in orders:
             if len(order) == len(table.names) and set(wanted) <= set(order):
                 table.note(f"Took the columns to be {listed(order, 12)}.")
                 return dict(zip(order, table.names, strict=True))
@@ -119,7 +121,8 @@ class Predictor:
             new = "outside the training range" if isinstance(column, Numeric) else "unseen category"
             for rows, what in ((column.unfamiliar(values), new), (values.isna(), "missing")):
                 rows = np.flatnonzero(rows)
-                warnings[rows[warnings[rows] != ""]] += "; "
+                already_warned = rows[warnings[rows] != ""]
+                warnings[already_warned] += "; "
                 warnings[rows] += f"{column.name}: {what}"
         return warnings
 
@@ -195,4 +198,6 @@ def _curves(targets: Sequence[Column], bands: Sequence[float]) -> dict[str, Call
         (target,) = (t for t in targets if isinstance(t, Numeric))
         return band_accuracy(output, y, [(cut - target.mean) / target.scale for cut in bands])
 
-    return {"accuracy": mean_accuracy} if blocks else {"band accuracy": same_band} if bands else {}
+    if blocks:
+        return {"accuracy": mean_accuracy}
+    return {"band accuracy": same_band} if bands else {}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from ...training.metrics import parse_cuts
 from ..prepare.dataset import Dataset, prepare, with_targets
-from ..prepare.encoding import Categorical
+from ..prepare.encoding import Categorical, Column
 from ..read.table import Table
 from ..select.choose import Trained
 from ..select.settings import Recipe
@@ -23,6 +23,14 @@ from .predictor import Predictor, fit_predictor
 from .scoring import Result
 
 _SCORE_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "macro F1"}
+
+
+class Outcome(NamedTuple):
+    """One target on the held-out rows, in the table's own terms."""
+
+    target: Column
+    actual: np.ndarray
+    predicted: np.ndarray
 
 
 @dataclass
@@ -60,27 +68,25 @@ class Run:
     def score_table(self) -> list[list[str]]:
         """A header, then the network's and the baseline's scores on each set of rows."""
         titles = {"test": "held out", "cv": "cross-validation", "last_rows": "last rows"}
-        results = [(titles[name], result) for name, result in self.results.items()]
-        results[1:1] = [(f"held out: {name}", result) for name, result in self.by_target.items()]
-        names = list(results[0][1].network)
+        overall, *others = [(titles[name], result) for name, result in self.results.items()]
+        by_target = [(f"held out: {name}", result) for name, result in self.by_target.items()]
+        names = list(self.results["test"].network)
         table = [["rows", "model", *(_SCORE_NAMES.get(n, n.replace("_", " ")) for n in names)]]
-        for title, result in results:
-            for model, scores in (("network", result.network), ("linear", result.baseline)):
-                cells = [_shown(scores, name) for name in names]
-                table.append([f"{title} ({result.rows:,})" * (model == "network"), model, *cells])
+        for title, result in [overall, *by_target, *others]:
+            network = [_shown(result.network, name) for name in names]
+            baseline = [_shown(result.baseline, name) for name in names]
+            table.append([f"{title} ({result.rows:,})", "network", *network])
+            table.append(["", "linear", *baseline])
         return table
 
-    def outcomes(self) -> list[tuple[Any, np.ndarray, np.ndarray]]:
-        """Each target's encoding, and its actual and predicted values on the held-out rows."""
+    def outcomes(self) -> list[Outcome]:
         answers = scoring.network_answers(self.predictor, self.test).T
-        return [
-            (
-                target,
-                np.asarray(self.test[target.name]),
-                np.array(target.labels, object)[a] if isinstance(target, Categorical) else a,
-            )
-            for target, a in zip(self.predictor.targets, answers, strict=True)
-        ]
+        outcomes = []
+        for target, predicted in zip(self.predictor.targets, answers, strict=True):
+            if isinstance(target, Categorical):
+                predicted = np.array(target.labels, object)[predicted]
+            outcomes.append(Outcome(target, np.asarray(self.test[target.name]), predicted))
+        return outcomes
 
     def class_tables(self) -> list[list[list[str]]]:
         """For each target that has classes, its classification report on the held-out rows."""
@@ -107,7 +113,7 @@ def class_codes(target: Categorical, *columns: np.ndarray) -> tuple[list[str], l
 
 def _shown(scores: scoring.Scores, name: str) -> str:
     spread = scores.get(f"{name}_std")
-    text = f"{scores[name]:{'.5g' if name in ('rmse', 'mae') else '.3f'}}"
+    text = format(scores[name], ".5g" if name in ("rmse", "mae") else ".3f")
     return text if spread is None else f"{text} ± {spread:.3f}"
 
 
@@ -157,8 +163,9 @@ def train_table(
     folds = scoring.folds(data, cv, split_seed) if cv is not None else []
     if test is not None:
         test = Table.of(test, **(reading or {}))
-        for name in [*data.features, *data.targets] if test.named else []:
-            test.find(name)  # to fail before training and not after
+        if test.named:
+            for name in [*data.features, *data.targets]:
+                test.find(name)  # to fail before training and not after
         train = np.arange(len(data))
     elif in_order:
         train, held = scoring.last_rows(data, test_size)
@@ -173,9 +180,10 @@ def train_table(
         known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, unseen))
         if shared := int(new.isin(known).sum()):
             note(f"{shared:,} of the {len(new):,} test rows equal a training row, and may flatter.")
+        which = f"of {test.source}"
     else:
         unseen = data.frame.iloc[held]
-    which = f"of {test.source}" if test is not None else "at the end" if in_order else "at random"
+        which = "at the end" if in_order else "at random"
     note(f"Trained on {counted(len(train), 'row')}, and held out {len(unseen):,} {which}.")
     if len(unseen) < 20 and not folds:
         note("So few rows give only a rough score; --cv 5 scores every row.")
@@ -183,8 +191,8 @@ def train_table(
     overall, *each = scoring.evaluate(predictor, data.frame.iloc[train], unseen)
 
     def retrained(split: scoring.Split) -> Result:
-        rival, _ = fit_predictor(data, split[0], recipe, bands, progress)
-        return scoring.evaluate(rival, *(data.frame.iloc[rows] for rows in split))[0]
+        rival, _ = fit_predictor(data, split.train, recipe, bands, progress)
+        return scoring.evaluate(rival, data.frame.iloc[split.train], data.frame.iloc[split.test])[0]
 
     results = {"test": overall}
     if folds:
@@ -192,10 +200,10 @@ def train_table(
         results["cv"] = _averaged([retrained(fold) for fold in folds])
     if not in_order and (test is None or folds) and scoring.has_near_copies(data):
         by_class = scoring.is_sorted_by_class(data)
+        left_out = "the last rows of each class" if by_class else "the last rows"
         note(
             "Neighbouring rows are alike, as in a time series, so a shuffled score may flatter. "
-            f"A second network was trained without the last rows{' of each class' * by_class}, "
-            "and scored on them."
+            f"A second network was trained without {left_out}, and scored on them."
         )
         results["last_rows"] = retrained(scoring.last_rows(data, test_size, by_class))
     by_target = dict(zip(data.targets, each, strict=False))

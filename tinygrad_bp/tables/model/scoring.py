@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,15 @@ from ..prepare.encoding import encode
 from ..prepare.screening import is_text
 from .predictor import Predictor, encode_targets, truth, unscaled
 
-Split = tuple[np.ndarray, np.ndarray]  # the places of the training rows, and of the test rows
 Scores = dict[str, float]
 MAX_RANKED = 500  # inputs; ranking them takes time in the square of their number
+
+
+class Split(NamedTuple):
+    """The places of the rows on each side."""
+
+    train: np.ndarray
+    test: np.ndarray
 
 
 @dataclass
@@ -66,7 +73,7 @@ def folds(data: Dataset, count: int, seed: int) -> list[Split]:
 
 def _with_copies(data: Dataset, test: np.ndarray) -> Split:
     held = np.isin(data.originals, test)
-    return np.flatnonzero(~held), np.flatnonzero(held)
+    return Split(np.flatnonzero(~held), np.flatnonzero(held))
 
 
 def _test_size(rows: int, share: float) -> int:
@@ -89,14 +96,17 @@ def _strata(
         return None
     codes = data.frame[data.targets[0]].cat.codes.to_numpy()[rows]
     counts = np.bincount(codes)
-    return (
-        np.where(counts[codes] < least, counts.argmax(), codes) if counts.max() >= least else None
-    )
+    if counts.max() < least:
+        return None
+    return np.where(counts[codes] < least, counts.argmax(), codes)
 
 
 def is_sorted_by_class(data: Dataset) -> bool:
     codes = _strata(data)
-    return codes is not None and len(np.flatnonzero(np.diff(codes))) < 2 * len(np.unique(codes))
+    if codes is None:
+        return False
+    changes = len(np.flatnonzero(np.diff(codes)))
+    return changes < 2 * len(np.unique(codes))
 
 
 def has_near_copies(data: Dataset) -> bool:
@@ -107,6 +117,7 @@ def has_near_copies(data: Dataset) -> bool:
     numbers = frame[[name for name, column in frame.items() if not is_text(column)]]
     if classes is not None:  # so that a table which is merely sorted by class does not count
         numbers = numbers - numbers.groupby(classes[: len(frame)]).transform("mean")
+    # Each column's correlation with itself one row earlier.
     likeness = (1 - numbers.diff().pow(2).mean() / (2 * numbers.var())).dropna()
     inputs = likeness[likeness.index.isin(data.features)]
     alike = (likeness.drop(inputs.index) > 0.5).any() or (inputs > 0.5).mean() >= 0.5
@@ -150,16 +161,16 @@ def baseline_answers(predictor: Predictor, train: pd.DataFrame, test: pd.DataFra
 def evaluate(predictor: Predictor, train: pd.DataFrame, test: pd.DataFrame) -> list[Result]:
     """The result for all targets together, then for each if there are several."""
     actual = truth(predictor.targets, test)
-    answers = network_answers(predictor, test), baseline_answers(predictor, train, test)
-    count = actual.shape[1]
-    parts = [slice(None), *(slice(k, k + 1) for k in range(count) if count > 1)]
-    return [
-        Result(
-            len(test),
-            *(score(predictor.task, actual[:, p], a[:, p], predictor.bands) for a in answers),
-        )
-        for p in parts
-    ]
+    network = network_answers(predictor, test)
+    baseline = baseline_answers(predictor, train, test)
+    parts = [slice(None)]
+    if actual.shape[1] > 1:
+        parts += [slice(k, k + 1) for k in range(actual.shape[1])]
+
+    def scored(answers: np.ndarray, part: slice) -> Scores:
+        return score(predictor.task, actual[:, part], answers[:, part], predictor.bands)
+
+    return [Result(len(test), scored(network, part), scored(baseline, part)) for part in parts]
 
 
 def importance(predictor: Predictor, test: pd.DataFrame, seed: int) -> pd.Series:

@@ -1,5 +1,6 @@
 """Deciding what a table's columns are for: the targets, the task, and the inputs worth using."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,7 +55,8 @@ def prepare(
     asked = [target] if isinstance(target, str) else target
     targets = list(dict.fromkeys(map(table.find, asked))) or others[-1:]
     named = find_all(table, features)
-    if twice := [n for n in table.names if (n in targets) + (n in named) + (n in ignored) > 1]:
+    roles = Counter([*targets, *named, *ignored])
+    if twice := [name for name in table.names if roles[name] > 1]:
         raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
     candidates = named or [name for name in others if name not in targets]
     if not candidates:
@@ -122,7 +124,9 @@ def find_all(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _amounts(table: Table, name: str) -> np.ndarray:
-    if (code := gap_code(values := table.numbers(name))) is None:
+    values = table.numbers(name)
+    code = gap_code(values)
+    if code is None:
         return values
     table.note(f"In {quoted(name)}, {as_text(code)} counts as a gap: it is far below the rest.")
     table.mark_missing({name: code})
@@ -149,7 +153,8 @@ def _read_targets(table: Table, names: list[str], task: str | None) -> tuple[str
         if table.kind(name) == "text" and task != "regression":
             columns[name], reasons[name] = table.labels(name), "is text"
             continue
-        columns[name] = values = _amounts(table, name)
+        values = _amounts(table, name)
+        columns[name] = values
         distinct = np.unique(values[~np.isnan(values)])
         if len(distinct) == 2:
             reasons[name] = "has two values"
@@ -191,7 +196,8 @@ def _check_target(table: Table, name: str, column: pd.Series) -> None:
             f"the target {quoted(name)} has {len(counts):,} classes in {len(column):,} rows; the "
             f"limit is {MAX_CATEGORIES:,}, and half the rows. Check --target and --task"
         )
-    if len(rare := counts.index[counts == 1]):
+    rare = counts.index[counts == 1]
+    if len(rare):
         table.note(f"In {quoted(name)}, these classes have one row each: {listed(rare)}.")
 
 
@@ -211,7 +217,9 @@ def _review_inputs(table: Table, inputs: dict[str, pd.Series], answers: pd.DataF
             f"Filled {counted(sum(gaps.values()), 'gap')}, with the training median or with no "
             f"label, in {listed(gappy)}."
         )
-    for target, answer in answers.items() if len(inputs) > 1 else []:
+    if len(inputs) == 1:  # a lone input is meant to determine the target
+        return
+    for target, answer in answers.items():
         strong = [
             name
             for name, column in inputs.items()

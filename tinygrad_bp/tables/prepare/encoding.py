@@ -81,7 +81,8 @@ def fit_column(column: pd.Series, kind: str) -> Column:
     if max(-low, high) > 1e150:
         raise ValueError(f"{quoted(name)} holds numbers too large to scale, up to {high:g}")
     # Rounding gives a constant column a tiny spread, which must not become its scale.
-    scale = (float(values.std()) if low < high else 0) or 1.0
+    spread = float(values.std()) if low < high else 0.0
+    scale = spread or 1.0
     mean, median = float(values.mean()), float(np.median(values))
     return Numeric(name, mean, scale, median, low, high, date=kind == "date")
 

@@ -41,7 +41,9 @@ def _unfit(table: Table, name: str) -> str | None:
     if table.kind(name) != "number":
         return "not numbers"
     values = table.numbers(name)
-    return "empty" if np.isnan(values).all() else "IDs" if is_id(name, values) else None
+    if np.isnan(values).all():
+        return "empty"
+    return "IDs" if is_id(name, values) else None
 
 
 def _earlier_result(columns: dict[str, np.ndarray]) -> list[str]:

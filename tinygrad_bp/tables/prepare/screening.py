@@ -32,10 +32,11 @@ def unfit_inputs(
             unfit[name] = reason
     # A lone input is wanted even if it counts rows or tracks the target, as x does in y = 2x.
     others = [name for name in inputs if name not in unfit]
-    for name in others if len(others) > 1 else []:
-        if not is_text(inputs[name]) and is_id(
-            "index" if name == nameless else name, inputs[name].to_numpy()
-        ):
+    if len(others) < 2:
+        return unfit
+    for name in others:
+        title = "index" if name == nameless else name
+        if not is_text(inputs[name]) and is_id(title, inputs[name].to_numpy()):
             unfit[name] = "IDs"
         elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
             unfit[name] = "the target recoded"
@@ -82,7 +83,8 @@ def is_id(name: str, values: np.ndarray) -> bool:
     if unique and _SERIAL_NAME.search(name):
         return True
     counting = np.mean(np.abs(np.diff(values)) == 1) > 0.8 and (unique or distinct > 60)
-    dense = distinct == len(values) > 20 and np.ptp(values) < 1.2 * len(values)
+    # Row numbers in any order: all distinct, with few of their range left out.
+    dense = distinct == len(values) and distinct > 20 and np.ptp(values) < 1.2 * len(values)
     return bool(len(values) >= 8 and (counting or dense))
 
 
@@ -105,7 +107,9 @@ def _is_recoded(column: pd.Series, answer: pd.Series) -> bool:
         return False
     if not is_text(column) and not is_text(answer) and abs(np.corrcoef(x, y)[0, 1]) > 0.999999:
         return True
-    if len(np.unique(x + 1j * y)) != values or levels * 4 > len(x):
+    pairs = len(np.unique(x + 1j * y))  # a complex number holds both
+    follows_target = pairs == values  # each value of the target has one level of the input
+    if not follows_target or len(x) < 4 * levels:
         return False
     if levels == values or is_text(answer):
         return levels == values
@@ -121,9 +125,13 @@ def determines(column: pd.Series, answer: pd.Series, as_id: bool = False) -> boo
     """Whether neighbours in this input, or rows with the same ID, agree on the target."""
     x, y = _sample(column, answer)
     order = np.argsort(x, kind="stable")
-    steps = np.diff(y[order])[np.diff(x[order]) == 0 if as_id else ...]
+    steps = np.diff(y[order])
+    if as_id:
+        steps = steps[np.diff(x[order]) == 0]
     if len(steps) < 29:
         return False
+    # Neighbours must differ far less than two random rows, whose chance of unequal classes is the
+    # Gini impurity, and whose mean squared difference is twice the variance.
     share = 0.2 if as_id else 0.03
     if is_text(answer):
         shares = np.unique(y, return_counts=True)[1] / len(y)
@@ -154,7 +162,10 @@ def gap_code(values: np.ndarray) -> float | None:
     if not _NINES.fullmatch(f"{low:.12g}"):
         return None
     rest = values[values > low]
-    far = len(rest) > 4 and rest.min() - low > (0 if rest.min() >= 0 else 3) * np.ptp(rest)
+    if len(rest) <= 4:
+        return None
+    # It is a code if no other value is negative, or if it lies three ranges below them.
+    far = rest.min() >= 0 or rest.min() - low > 3 * np.ptp(rest)
     return low if far else None
 
 
@@ -170,6 +181,7 @@ def originals(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:
     shares = (frame[name].value_counts(normalize=True, dropna=False) for name in inputs)
     chance = np.prod([share @ share for share in shares]) * len(frame) ** 2
     sizes = np.bincount(groups)
-    if sizes @ (sizes - 1) < 10 * chance:
+    equal_pairs = sizes @ (sizes - 1)
+    if equal_pairs < 10 * chance:
         return rows
     return np.unique(groups, return_index=True)[1][groups]

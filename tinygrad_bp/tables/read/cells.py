@@ -180,7 +180,8 @@ def _read_workbook(data: bytes, wanted: str | None) -> Grid:
     cells = np.array(sheet.to_python(skip_empty_area=False) or [[]], dtype=object)
     if unsaved:
         _refuse_unsaved_formulas(data, sheet.name, cells)
-    for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or []:
+    merged_ranges = sheet.merged_cell_ranges if merges else None
+    for (top, left), (bottom, _) in merged_ranges or []:
         if top < len(cells) and left < cells.shape[1]:
             cells[top : bottom + 1, left] = cells[top, left]
     others = [name for name in book.sheet_names if name != sheet.name]
@@ -210,7 +211,7 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
             sizes[about.name] = (rows + 1) * sheet.height * sheet.width
     if not sizes:
         raise ValueError("the workbook has no visible sheet")
-    return max(sizes, key=sizes.__getitem__)
+    return max(sizes, key=lambda name: sizes[name])
 
 
 def _inspect_archive(data: bytes) -> set[bytes]:
@@ -240,6 +241,7 @@ def _refuse_unsaved_formulas(data: bytes, sheet: str, cells: np.ndarray) -> None
     book = openpyxl.load_workbook(io.BytesIO(data), read_only=True)
     for cell in itertools.chain.from_iterable(book[sheet].iter_rows()):
         if cell.data_type == "f":
+            # Slices, since a cell past the last filled one is not in the array at all.
             value = cells[cell.row - 1 : cell.row, cell.column - 1 : cell.column]
             if (value == "").all():
                 raise ValueError(

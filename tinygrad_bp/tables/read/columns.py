@@ -49,7 +49,8 @@ def parse(cells: np.ndarray, gaps: Collection[str]) -> Parsed:
     units = np.full(len(readings), "", object)
     for code, cell in enumerate(distinct):
         if number := read_amount(cell):
-            readings[code], units[code] = number[:2], number.unit
+            readings[code] = number.point, number.comma
+            units[code] = number.unit
         else:
             text[code] = key(cell) not in gaps
     unit = ""
@@ -69,10 +70,17 @@ def _shared_unit(
     same = folded == counts.index[0]
     unit = units[same.argmax()]
     # Beside 12 kg or 12%, a bare 500 could be anything.
-    same |= (units == "") & (sizes <= (np.inf if is_money(unit) else 1 if unit == "%" else 0))
+    if is_money(unit):
+        largest_bare = np.inf
+    elif unit == "%":
+        largest_bare = 1
+    else:
+        largest_bare = 0
+    same |= (units == "") & (sizes <= largest_bare)
     filled = text | ~np.isnan(sizes)
     votes = same[codes].sum() if is_symbol(unit) else counts.iloc[0]
-    if votes * 2 <= (filled & (sizes != 0))[codes].sum():
+    voters = (filled & (sizes != 0))[codes].sum()  # a zero needs no unit
+    if votes <= voters / 2:
         return "", units != ""
     return unit, filled & ~text & ~same
 
@@ -91,7 +99,9 @@ def _parse_plain(cells: np.ndarray) -> Parsed | None:
         return None
     if len(values) != len(cells):
         return None
-    point, comma = (np.broadcast_to(np.nan, len(cells)) if m in marks else values for m in ",.")
+    unreadable = np.broadcast_to(np.nan, len(cells))
+    point = unreadable if "," in marks else values
+    comma = unreadable if "." in marks else values
     return Parsed(point, comma, np.zeros(len(cells), bool))
 
 

@@ -41,7 +41,8 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     top = _Top(grid.cells[np.ix_(used[:depth], columns)].astype(object), grid.rows[used[:depth]])
     head, start = top.find_header() if header is None else top.given_header(header)
     body, notes = used[start:], []
-    if len(body) and (empty := int(len(filled) - body[0] - len(body))):
+    empty = int(len(filled) - body[0] - len(body)) if len(body) else 0
+    if empty:
         notes.append(f"Skipped {counted(empty, 'empty row')}.")
     if skipped := [row for row in range(start) if row != head]:
         notes.append(f"Skipped as titles or units: {_rows(grid.rows[used[skipped]])}.")
@@ -69,9 +70,11 @@ def find_table(grid: Grid, header: int | None = None) -> Layout:
     if head is not None:
         columns = _without_margins(grid, body, columns, filled, names, notes)
     labels = distinct_names([names[c] or str(place) for place, c in enumerate(columns, 1)], notes)
-    rows = slice(body[0], body[-1] + 1) if body[-1] - body[0] < len(body) else body  # spares a copy
+    is_contiguous = body[-1] - body[0] + 1 == len(body)
+    rows = slice(body[0], body[-1] + 1) if is_contiguous else body  # a slice spares a copy
     data = {label: grid.cells[:, c][rows] for label, c in zip(labels, columns, strict=True)}
-    return Layout(data, grid.rows[body], head is not None, bool(columns[-1] >= len(columns)), notes)
+    holes = bool(columns[-1] >= len(columns))
+    return Layout(data, grid.rows[body], named=head is not None, holes=holes, notes=notes)
 
 
 def _filled(cells: np.ndarray) -> np.ndarray:
@@ -86,7 +89,8 @@ def _filled(cells: np.ndarray) -> np.ndarray:
 
 def _rows(numbers: np.ndarray) -> str:
     more = f" and {len(numbers) - 6} more" if len(numbers) > 6 else ""
-    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:6]))}{more}"
+    noun = "rows" if len(numbers) > 1 else "row"
+    return f"{noun} {', '.join(map(str, numbers[:6]))}{more}"
 
 
 class _Top:
@@ -124,9 +128,11 @@ class _Top:
         if best is None or not self._spans(best, len(above)):
             return None, next(filter(self._is_sparse_data, above), len(above))
         # Of two full rows of names the first is the header, even if it has a blank or two.
-        if best and sizes[best - 1] >= self.width:
-            best -= self._name_count(best - 1) >= 0.8 * self._name_count(best)
-        if (self.value[best] & self.numeric).sum() * 2 > self.width and not self._counts_up(best):
+        follows_full_row = best > 0 and sizes[best - 1] >= self.width
+        if follows_full_row and self._name_count(best - 1) >= 0.8 * self._name_count(best):
+            best -= 1
+        mostly_numbers = (self.value[best] & self.numeric).sum() > self.width / 2
+        if mostly_numbers and not self._counts_up(best):
             column = int((self.text[best] & self.numeric).argmax())
             raise ValueError(
                 f"cannot tell whether row {self.numbers[best]} is a header: it holds numbers, but "
@@ -136,17 +142,18 @@ class _Top:
         return best, self._after_units(best)
 
     def names(self, head: int, start: int) -> list[str]:
-        """The header's names. The rows beside it fill its blanks, and tell its twins apart."""
+        """The header's names. The rows beside it fill its blanks, and tell its repeats apart."""
         names = [as_text(cell) for cell in self.cells[head]]
         for row in (head - 1, head + 1):
             if 0 <= row < start and self._name_count(row) > 1:
                 other = [as_text(cell) for cell in self.cells[row]]
                 groups = pd.Series([name or None for name in other]).ffill().fillna("")
                 uses = Counter(names)
-                names = [
-                    f"{group} {name}".strip() if name and uses[name] > 1 else name or beside
-                    for name, beside, group in zip(names, other, groups, strict=True)
-                ]
+                for column, (name, group) in enumerate(zip(names, groups, strict=True)):
+                    if not name:
+                        names[column] = other[column]
+                    elif uses[name] > 1:
+                        names[column] = f"{group} {name}".strip()
         return names
 
     def _name_count(self, row: int) -> int:
@@ -157,7 +164,8 @@ class _Top:
         names = self.keys[row : min(row + 2, end)] != ""
         if self._is_sparse_data(row) and not self._counts_up(row):
             return False
-        return self.width <= 2 or (names[0].sum() > 1 and names.any(axis=0).sum() * 2 > self.width)
+        names_most = names.any(axis=0).sum() > self.width / 2
+        return self.width <= 2 or (names[0].sum() > 1 and names_most)
 
     def _is_sparse_data(self, row: int) -> bool:
         """Whether a row too empty to judge alone is data, if no header comes after it."""
@@ -270,8 +278,11 @@ def _totals(cells: np.ndarray, body: np.ndarray, columns: np.ndarray, top: _Top)
     for column in np.unique(labelled):
         codes, labels = pd.factorize(cells[:, column][body].astype(object))
         totals = np.array([bool(_TOTAL.fullmatch(str(label))) for label in labels])[codes]
-        if totals.sum() == 1 and totals[1:-1].any() and key(labels[codes[totals][0]]) == "total":
-            totals &= (cells[np.ix_(body[totals], columns)] == "").any()  # else it is a name
+        is_lone_inner_row = totals.sum() == 1 and not (totals[0] or totals[-1])
+        if is_lone_inner_row and key(labels[codes[totals][0]]) == "total":
+            has_gap = (cells[np.ix_(body[totals], columns)] == "").any()
+            if not has_gap:  # then it is a name
+                totals[:] = False
         if totals.sum() <= max(1, len(body) / 5):  # more are a category, like Male and Female
             found |= totals
         foot, uses = len(body), np.bincount(codes)
@@ -279,7 +290,10 @@ def _totals(cells: np.ndarray, body: np.ndarray, columns: np.ndarray, top: _Top)
             if not (found[foot - 1] or _STATISTIC.fullmatch(key(labels[codes[foot - 1]]))):
                 break
             foot -= 1
-        found[foot:] |= foot < len(body) - 1 or key(labels[codes[-1]]) not in ("max", "min", "sd")
+        # Alone, one of these words is as likely a name.
+        is_ambiguous = key(labels[codes[-1]]) in ("max", "min", "sd")
+        if len(body) - foot > 1 or not is_ambiguous:
+            found[foot:] = True
     if len(body) > 5 and not found.any():
         summed = [c for c in columns[top.numeric] if read_number(cells[body[-1], c])]
         found[-1] = len(summed) > 1 and all(_ends_in_sum(cells[:, c][body]) for c in summed)

@@ -86,8 +86,8 @@ class Table:
         frame = pd.DataFrame(source)
         named = not isinstance(frame.columns, pd.RangeIndex)
         names = [as_text(name if named else name + 1) for name in frame.columns]
-        if twins := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"the table has more than one column named {listed(twins)}")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"the table has more than one column named {listed(repeated)}")
         if frame.empty:
             raise ValueError("the table is empty")
         cells = dict(zip(names, (column.to_numpy() for _, column in frame.items()), strict=True))
@@ -146,16 +146,18 @@ class Table:
         """A column as float64, with NaN for its gaps."""
         parsed = self._parse(name)
         unit = f" in {quoted(parsed.unit)}" if parsed.unit else ""
+        remedy = "--ignore the column" if self.named else "--header ROW if the table has a header"
         self.refuse(
             name,
             parsed.text,
             f"is not a number{unit}; correct it, give --missing COLUMN=VALUE if it marks a gap, or "
-            + ("--ignore the column" if self.named else "--header ROW if the table has a header"),
+            f"{remedy}",
         )
         if parsed.unit not in ("", "%"):
             self.note(f"Read {quoted(name)} as numbers{unit}.")
         values = parsed.likely
         # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
+        # Not `!=`, which is true of NaN.
         doubtful = np.abs(parsed.point) < np.abs(parsed.comma)
         doubtful |= np.abs(parsed.point) > np.abs(parsed.comma)
         if doubtful.any() and self._decimal_mark(name, doubtful) == "comma":
@@ -170,7 +172,8 @@ class Table:
         codes, distinct = pd.factorize(self._column(name))
         counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
         keys, texts = [key(cell) for cell in distinct], [as_text(cell) for cell in distinct]
-        spelling = {keys[code]: texts[code] for code in np.argsort(-counts, kind="stable")[::-1]}
+        rarest_first = np.argsort(-counts, kind="stable")[::-1]  # so the commonest overwrites
+        spelling = {keys[code]: texts[code] for code in rarest_first}
         spelling |= {key(label): label for label in known}
         gaps = GAPS - _labels_like_gaps(spelling) - set(map(key, known))
         gaps |= set(map(key, self.missing.get(name, [])))
@@ -260,7 +263,8 @@ class Table:
     def _decimal_mark(self, name: str, doubtful: np.ndarray) -> str:
         """The mark that the column shows; else the one given; else the one that the table shows."""
         parsed, example = self._parse(name), self._column(name)[doubtful.argmax()]
-        if len(own := parsed.marks()) == 1:
+        own = parsed.marks()
+        if len(own) == 1:
             return own.pop()
         if self.decimal:
             return self.decimal
@@ -270,7 +274,9 @@ class Table:
             if is_money(parsed.unit) and self.separator == "semicolon":
                 marks = marks | {"comma"}
             elif marks != {"comma"}:
-                if marks or not (sizes[~doubtful] >= 100).any() or sizes[doubtful].max() >= 100:
+                # As decimals, would they be small numbers beside others in the hundreds?
+                too_small = (sizes[~doubtful] >= 100).any() and sizes[doubtful].max() < 100
+                if marks or not too_small:
                     return "point"
             elif self.separator == "comma":  # programs that group with points use semicolons
                 marks = {"point"}

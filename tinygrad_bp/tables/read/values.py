@@ -84,7 +84,9 @@ def read_amount(cell: Any) -> Number | None:
         return Number(infinity, infinity)
     if not (found := _AMOUNT.fullmatch(text)):
         return None
-    text = found["sign"] + found["digits"].rstrip() + "e-2" * (found["after"] == "%")
+    text = found["sign"] + found["digits"].rstrip()
+    if found["after"] == "%":
+        text += "e-2"
     unit = (found["before"] or "") + (found["after"] or "")
     point = comma = math.nan
     if _WITH_POINT.fullmatch(text):
@@ -104,4 +106,6 @@ def kind_of(cell: Any) -> str:
     """One of "gap", "number", "date" and "text"."""
     if key(cell) in NUMBER_GAPS:
         return "gap"
-    return "number" if read_number(cell) else "date" if is_date(cell) else "text"
+    if read_number(cell):
+        return "number"
+    return "date" if is_date(cell) else "text"

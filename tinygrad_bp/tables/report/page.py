@@ -107,7 +107,7 @@ def _outcomes(run: Run) -> Iterator[str]:
         sizes = np.bincount(codes[0], minlength=len(labels))
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
         chart = charts.confusion(confusion_matrix(*codes, labels=shown), [labels[k] for k in shown])
-        part = f" of the {_MOST_CLASSES} largest classes" * (len(labels) > _MOST_CLASSES)
+        part = f" of the {_MOST_CLASSES} largest classes" if len(labels) > _MOST_CLASSES else ""
         yield _figure(f"{target.name}: confusion matrix{part}", chart)
 
 
@@ -144,6 +144,7 @@ def _weights(run: Run) -> Iterator[str]:
         yield _folded("Scaling", _table([["column", "mean", "scale"], *scaling]))
     state, room = predictor.network.state_dict(), _MOST_WEIGHTS
     dense = isinstance(predictor.network, nn.MLP)
+    last_layer = len(predictor.network.modules()) - 2  # an MLP is one of its own modules
     for index, (name, array) in enumerate(state.items()):
         title = f"{name}, of shape {array.shape}"
         if array.size > room:
@@ -154,7 +155,7 @@ def _weights(run: Run) -> Iterator[str]:
         down, across = ([str(k + 1) for k in range(size)] for size in matrix.shape)
         if dense and index == 0:
             across = predictor.input_labels
-        if dense and name.startswith(f"{len(predictor.network.modules()) - 2}."):
+        if dense and name.startswith(f"{last_layer}."):
             down = predictor.output_labels
         rows = [[unit, *(f"{w:.5g}" for w in row)] for unit, row in zip(down, matrix, strict=True)]
         yield _folded(title, _table([["", *across], *rows]))

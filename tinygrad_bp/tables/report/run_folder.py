@@ -28,15 +28,16 @@ def fingerprint(options: dict[str, Any], files: Iterable[Path | None]) -> str:
 def choose_folder(asked: Path | None, table: Path, identity: str, force: bool = False) -> Path:
     """The folder asked for, or else the first of runs/NAME, runs/NAME-2, ... that will do."""
     if asked is None:
-        names = (table.stem + f"-{number}" * (number > 1) for number in itertools.count(1))
-        folders = (Path("runs", name) for name in names)
+        numbered = (f"{table.stem}-{number}" for number in itertools.count(2))
+        folders = (Path("runs", name) for name in itertools.chain([table.stem], numbered))
         asked = next(folder for folder in folders if force or _is_free(folder, identity))
     elif not (force or _is_free(asked, identity)):
         raise FileExistsError(
             f"{asked} holds the output of a different run; choose another --out, "
             "or give --force to overwrite it"
         )
-    if not (nearest := next(p for p in (asked, *asked.parents) if p.exists())).is_dir():
+    nearest = next(path for path in (asked, *asked.parents) if path.exists())
+    if not nearest.is_dir():
         raise NotADirectoryError(f"cannot write to {asked}: {nearest} is not a folder")
     return asked
 

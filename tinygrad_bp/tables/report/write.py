@@ -52,7 +52,8 @@ def write_csv(blocks: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> N
 def csv_texts(blocks: Iterable[pd.DataFrame], separator: str = ",") -> Iterator[str]:
     """CSV for each block, in which an apostrophe goes before text that would run as a formula."""
     for index, block in enumerate(blocks):
-        writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=separator, lineterminator="\n")
         if index == 0:
             writer.writerow([_guarded(str(name)) for name in block.columns])
         writer.writerows(zip(*(_csv_cells(column) for _, column in block.items()), strict=True))
@@ -95,7 +96,9 @@ def sheet_cell(sheet: Any, value: Any) -> Any:
     if isinstance(value, float) and math.isfinite(value):
         return value
     if not isinstance(value, str):
-        return None if pd.isna(value) else value.item() if isinstance(value, np.generic) else value
+        if pd.isna(value):
+            return None
+        return value.item() if isinstance(value, np.generic) else value
     value = printable(value)
     if not value.startswith(("=", "#")):
         return value or None

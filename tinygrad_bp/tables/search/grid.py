@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..select.settings import SECOND_ORDER, Recipe
 
@@ -12,6 +13,12 @@ _HIDDEN = [(8,), (64,), (32, 32)]
 _ACTIVATIONS = ["tanh", "relu"]
 _RATES = [0.003, 0.02]
 _STRENGTHS = [0.1, 5]  # weight decay times the number of rows
+
+
+class _Method(NamedTuple):
+    trainer: str
+    lr: float | None = None
+    batch_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -39,17 +46,27 @@ class Grid:
         shapes = [[sizes] if isinstance(sizes, int) else sizes for sizes in self.hidden]
         axes: list[Sequence] = [shapes or _HIDDEN, self.activation or _ACTIVATIONS, decays]
         methods = [
-            (trainer, None, None) if trainer in SECOND_ORDER else (trainer, lr, self.batch_size)
+            _Method(trainer) if trainer in SECOND_ORDER else _Method(trainer, lr, self.batch_size)
             for trainer in trainers
             for lr in self.lr or _RATES
         ]
         axes.append(list(dict.fromkeys(methods)))
-        if (count := repeats * math.prod(map(len, axes))) > MAX_TRIALS:
+        count = repeats * math.prod(map(len, axes))
+        if count > MAX_TRIALS:
             raise ValueError(f"this search has {count:,} trials, and the limit is {MAX_TRIALS:,}")
         # The search's own folds do the validating, so each trial is one fit.
         recipes = [
-            Recipe(hidden, activation, trainer, self.epochs, lr, batch_size, decay, validate=False)
-            for hidden, activation, decay, (trainer, lr, batch_size) in itertools.product(*axes)
+            Recipe(
+                hidden=hidden,
+                activation=activation,
+                trainer=method.trainer,
+                epochs=self.epochs,
+                lr=method.lr,
+                batch_size=method.batch_size,
+                weight_decay=decay,
+                validate=False,
+            )
+            for hidden, activation, decay, method in itertools.product(*axes)
         ]
         if not any(vars(self).values()):  # what `train` would choose is the one to beat
             recipes.insert(0, Recipe())

@@ -89,12 +89,13 @@ def search_table(
     data = prepare(source, target, features, ignore, task)
     if test is not None:
         test, rows = Table.of(test, **(reading or {})), np.arange(len(data))
-        for name in data.frame if test.named else []:
-            test.find(name)  # to fail before the search and not after
+        if test.named:
+            for name in data.frame:
+                test.find(name)  # to fail before the search and not after
     elif in_order:
-        rows, _ = scoring.last_rows(data, test_size)
+        rows = scoring.last_rows(data, test_size).train
     else:
-        rows, _ = scoring.holdout(data, test_size, seed)
+        rows = scoring.holdout(data, test_size, seed).train
     study = Study.of(data, rows, cv, seed)
     recipes = (grid or Grid()).recipes(len(rows), seeds * cv)
     all_seeds = [(seed + k) % 2**32 for k in range(seeds)]
@@ -108,8 +109,10 @@ def search_table(
         tell(note)
 
     record = None if journal is None else Journal(Path(journal), study)
-    scores = {t: score for t in trials if record and (score := record.read(t)) is not None}
-    if reused := len(scores):
+    earlier = {trial: record.read(trial) for trial in trials} if record else {}
+    scores = {trial: score for trial, score in earlier.items() if score is not None}
+    reused = len(scores)
+    if reused:
         tell(f"Resuming: {reused:,} of them finished earlier.")
     progress(reused, len(trials))
     if left := [trial for trial in trials if trial not in scores]:
@@ -118,9 +121,10 @@ def search_table(
         else:
             scored = on_cluster(study, left, scheduler, tell)
         with closing(scored):
-            for trial, scores[trial] in scored:
+            for trial, score in scored:
+                scores[trial] = score
                 if record:
-                    record.write(trial, scores[trial])
+                    record.write(trial, score)
                 progress(len(scores), len(trials))
 
     ranking = rank(recipes, all_seeds, cv, scores)

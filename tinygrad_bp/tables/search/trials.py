@@ -54,8 +54,8 @@ class Study:
         ]
         digest = hashlib.sha256(repr((self.code, data.features, data.targets, labels)).encode())
         digest.update(pd.util.hash_pandas_object(data.frame, index=False).to_numpy().tobytes())
-        for _, held in self.folds:
-            digest.update(np.append(held, -1).tobytes())
+        for fold in self.folds:
+            digest.update(np.append(fold.test, -1).tobytes())
         return digest.hexdigest()
 
 
@@ -70,13 +70,13 @@ def run_trial(study: Study, trial: Trial) -> tuple[Trial, float]:
     """The trial with its accuracy or R² on its fold, which is NaN if training diverged."""
     if study.code != code_digest():
         raise ValueError("a worker has another version of tinygrad-bp; install the same on all")
-    data, (train, held) = study.data, study.folds[trial.fold]
+    data, split = study.data, study.folds[trial.fold]
     with _trial_conditions():
         try:
-            predictor, _ = fit_predictor(data, train, trial.recipe)
+            predictor, _ = fit_predictor(data, split.train, trial.recipe)
         except FloatingPointError:
             return trial, math.nan
-        frame = data.frame.iloc[held]
+        frame = data.frame.iloc[split.test]
         answers = scoring.network_answers(predictor, frame)
     scores = scoring.score(data.task, truth(predictor.targets, frame), answers, ())
     return trial, scores[METRICS[data.task]]

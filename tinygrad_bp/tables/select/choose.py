@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,21 +14,28 @@ from .folds import make_folds, merged, race
 from .problem import Problem, Run, outputs_of
 from .settings import SECOND_ORDER, TRAINERS, Recipe
 
-# Hidden sizes, activation, trainer, and weight decay times the number of rows. Another decay for
-# the same network and trainer needs no new machine code.
-_DEEP = ((64, 64), "relu", "adam", 0.1)
-_SMOOTH = ((10,), "tanh", "lm", 0.03)
-_LINEAR = ((), "identity", "lbfgs", 1)
+
+class _Template(NamedTuple):
+    hidden: tuple[int, ...]
+    activation: str
+    trainer: str
+    strength: float  # weight decay times the number of rows
+
+
+# Another decay for the same network and trainer needs no new machine code.
+_DEEP = _Template((64, 64), "relu", "adam", 0.1)
+_SMOOTH = _Template((10,), "tanh", "lm", 0.03)
+_LINEAR = _Template((), "identity", "lbfgs", 1)
 _CANDIDATES = [
-    ((64,), "relu", "adam", 0.1),
-    ((64,), "relu", "adam", 10),
-    ((32, 32), "silu", "adam", 0.1),
-    ((32, 32), "silu", "adam", 2),
+    _Template((64,), "relu", "adam", 0.1),
+    _Template((64,), "relu", "adam", 10),
+    _Template((32, 32), "silu", "adam", 0.1),
+    _Template((32, 32), "silu", "adam", 2),
     _SMOOTH,
-    ((10,), "tanh", "lm", 0.5),
-    ((10,), "tanh", "lm", 5),
+    _Template((10,), "tanh", "lm", 0.5),
+    _Template((10,), "tanh", "lm", 5),
     _LINEAR,
-    ((), "identity", "lbfgs", 30),
+    _Template((), "identity", "lbfgs", 30),
 ]
 
 # The most `Problem.cells` for which all the folds are run, and all the candidates.
@@ -60,7 +68,8 @@ def train_network(
     if recipe.hidden or recipe.build:  # a network larger than ours counts as a larger table
         cells = max(cells, len(x) * _weights(problem, recipe) // 64)
     folds = make_folds(y, bool(classes), recipe.seed) if recipe.validate else []
-    folds = folds[: 1 if cells > _SMALL else None]
+    if cells > _SMALL:
+        folds = folds[:1]
     if folds:
         templates = _CANDIDATES if cells <= _MEDIUM else [_DEEP, _LINEAR]
     else:
@@ -91,36 +100,39 @@ def train_network(
     return Trained(model, runs[0].history, description)
 
 
-def _candidates(templates: list, recipe: Recipe, problem: Problem) -> list[Recipe]:
+def _candidates(templates: list[_Template], recipe: Recipe, problem: Problem) -> list[Recipe]:
     """The templates that agree with what the user has settled, completed by it."""
     trainer, rows = recipe.trainer, len(problem.x)
     if trainer == "auto" and (recipe.lr or recipe.batch_size or recipe.build):
         trainer = "adam"
     if trainer != "auto" or recipe.hidden or recipe.activation:
-        templates = [template for template in templates if template[0]]
+        templates = [template for template in templates if template.hidden]
     if trainer != "auto":
         is_second = trainer in SECOND_ORDER
-        alike = [template for template in templates if (template[2] in SECOND_ORDER) == is_second]
+        alike = [each for each in templates if (each.trainer in SECOND_ORDER) == is_second]
         templates = alike or [_SMOOTH if is_second else _DEEP]
 
-    def completed(hidden: tuple, activation: str, own_trainer: str, strength: float) -> Recipe:
+    def completed(template: _Template) -> Recipe:
+        decay = template.strength / rows if recipe.weight_decay is None else recipe.weight_decay
         candidate = replace(
             recipe,
-            trainer=own_trainer if trainer == "auto" else trainer,
-            weight_decay=strength / rows if recipe.weight_decay is None else recipe.weight_decay,
+            trainer=template.trainer if trainer == "auto" else trainer,
+            weight_decay=decay,
         )
         if recipe.build:
             return candidate
-        hidden = hidden if recipe.hidden is None else recipe.hidden
-        activation = (recipe.activation or activation) if hidden else "identity"
+        hidden = template.hidden if recipe.hidden is None else recipe.hidden
+        activation = (recipe.activation or template.activation) if hidden else "identity"
         candidate = replace(candidate, hidden=hidden, activation=activation)
-        if trainer == "auto" and own_trainer == "lm":
+        if trainer == "auto" and template.trainer == "lm":
             weights = _weights(problem, candidate)
-            if problem.classes or (rows * problem.outputs + weights) * weights**2 > _DEAREST_STEP:
+            # A step forms the normal equations from the Jacobian, then solves them.
+            step_cost = (rows * problem.outputs + weights) * weights**2
+            if problem.classes or step_cost > _DEAREST_STEP:
                 return replace(candidate, trainer="lbfgs")
         return candidate
 
-    return list(dict.fromkeys(completed(*template) for template in templates))
+    return list(dict.fromkeys(completed(template) for template in templates))
 
 
 def _weights(problem: Problem, recipe: Recipe) -> int:
@@ -137,8 +149,9 @@ def _describe(winner: Recipe, runs: list[Run], model: nn.Module) -> str:
     if len(runs) > 1:
         shape += f", the mean of {len(runs)} of size {'-'.join(map(str, runs[0].model.sizes))}"
     epochs = sorted({run.epochs for run in runs})
-    span = f"{epochs[0]} to {epochs[-1]}" if len(epochs) > 1 else epochs[0]
+    span = f"{epochs[0]} to {epochs[-1]}" if len(epochs) > 1 else str(epochs[0])
+    noun = "epoch" if epochs == [1] else "epochs"
     return (
-        f"{shape}, trained by {TRAINERS[winner.trainer]} for {span} epoch{'s' * (span != 1)} "
+        f"{shape}, trained by {TRAINERS[winner.trainer]} for {span} {noun} "
         f"with weight decay {winner.weight_decay:.2g}."
     )

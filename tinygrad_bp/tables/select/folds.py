@@ -57,7 +57,10 @@ def race(
 
 
 def _trails(gaps: np.ndarray) -> bool:
-    return len(gaps) >= 50 and gaps.mean() > 2 * gaps.std() / len(gaps) ** 0.5
+    if len(gaps) < 50:
+        return False
+    standard_error = gaps.std() / len(gaps) ** 0.5
+    return gaps.mean() > 2 * standard_error
 
 
 def merged(networks: Sequence[nn.MLP]) -> nn.MLP:
@@ -70,7 +73,10 @@ def merged(networks: Sequence[nn.MLP]) -> nn.MLP:
         weight, bias = np.zeros(layer.weight.shape), np.zeros(layer.bias.shape)
         for i, part in enumerate(network[place] for network in networks):
             rows, columns = (slice(i * size, (i + 1) * size) for size in part.weight.shape)
-            rows, columns = slice(None) if is_last else rows, columns if place else slice(None)
+            if place == 0:  # they share the inputs
+                columns = slice(None)
+            if is_last:  # and the outputs
+                rows = slice(None)
             weight[rows, columns] += part.weight.numpy()
             bias[rows] += part.bias.numpy()
         layer.weight.assign(weight / count if is_last else weight)
