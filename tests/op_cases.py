@@ -56,6 +56,15 @@ COMPARISONS = [ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, 
 ANYWHERE = [ops.negative, ops.absolute, ops.exp, ops.expm1, ops.tanh, ops.sin, ops.cos, ops.sinh]
 ANYWHERE += [ops.cosh, ops.arctan, ops.arcsinh, ops.sign, ops.floor]
 BITWISE = [ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor]
+# The known answers that its authors publish: a key, a counter and the result, low halves first.
+WORDS = np.array(
+    [
+        [0, 0, 0, 0, 0x6B200159, 0x99BA4EFE],
+        [*[0xFFFFFFFF] * 4, 0x1CB996FC, 0xBB002BE7],
+        [0x13198A2E, 0x03707344, 0x243F6A88, 0x85A308D3, 0xC4923A9C, 0x483DF7A0],
+    ],
+    "<u4",
+).view("<u8")
 KEY = (slice(None, None, -2), None, 1, slice(1, 4))
 
 CASES = [
@@ -82,6 +91,7 @@ CASES = [
     case(ops.invert, mask(5)),
     case(ops.right_shift, whole(9) * 1000, np.array([0, 1, 2, 3, 9, 63, 64, 65, 200])),
     case(ops.check_index, whole(11), low=-9, high=9, what="index", reference=lambda x, **_: x),
+    case(ops.threefry, WORDS[:, 0], WORDS[:, 1], reference=lambda key, counter: WORDS[:, 2]),
     case(ops.where, mask(3, 1), real(3, 5), real(5)),
     case(ops.select, mask(3, 5), real(3, 5), 0.5, reference=np.where),
     case(ops.keep, mask(3, 5), real(5), reference=lambda mask, x: mask * x),

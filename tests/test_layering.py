@@ -13,7 +13,8 @@ import tinygrad_bp
 PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
 ROWS = ["files", "core", "functions", "purity", "graph", "transforms", "native", "staging"]
-ROWS += ["nn", "optim", "training", "check", "auditing", "viz", "tables", "estimators", "cli"]
+ROWS += ["random", "nn", "optim", "training", "check", "auditing", "viz"]
+ROWS += ["tables", "estimators", "cli"]
 TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
 # Each folder whose parts are in layers, with its rows.
 LAYERED = {"tinygrad_bp": ROWS, "tinygrad_bp.tables": TABLE_ROWS}

@@ -1,5 +1,6 @@
 """Threads, forks, signals, failing disks and long use."""
 
+import functools
 import gc
 import multiprocessing
 import os
@@ -58,6 +59,81 @@ def test_a_forked_worker_runs_old_programs_and_compiles_new_ones():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         in_child = pool.map_async(trained, [200, 7]).get(timeout=120)
     np.testing.assert_equal(in_child, [before, trained(7)])
+
+
+@posix_only
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_no_thread_that_it_leaves_behind():
+    entered, released = threading.Event(), threading.Event()
+    parent = os.getpid()
+
+    def pause(x):
+        if os.getpid() == parent:
+            entered.set()
+            released.wait()
+        return x
+
+    paused = tb.primitive(pause, lambda g, out, x: g)
+    f = tb.jit(paused, backend="numpy")
+    threads = [threading.Thread(target=f, args=(X,)), threading.Thread(target=trained, args=(11,))]
+    for thread in threads:
+        thread.start()
+    entered.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: (f(X), trained(12)))
+    child.start()
+    released.set()
+    child.join(120)
+    child.kill()
+    for thread in threads:
+        thread.join()
+    assert child.exitcode == 0
+
+
+INTERRUPTED = """
+import os, random, signal, sys
+import numpy as np, tinygrad_bp as tb
+from tinygrad_bp import nn, optim
+from tinygrad_bp.native import thread_pool
+
+thread_pool._WORTH_STARTING = 0
+x, net = np.ones((512, 32)), nn.MLP([32, 256, 256, 1], "tanh")
+optimizer = optim.Adam(net.parameters())
+
+def step(x):
+    optimizer.zero_grad()
+    net(x).sum().backward()
+    optimizer.step()
+
+endless = tb.jit(lambda x: tb.while_loop(lambda x: x > 0, lambda x: x + 1, x), backend="native")
+steady, lengths = tb.jit(step), iter(range(1, 10**9))
+steady(x), endless(np.float64(0))
+threads = len(os.listdir("/proc/self/task"))
+random.seed(0)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for work, longest, count in [
+    (lambda: steady(x), 0.004, 100),
+    (lambda: tb.jit(step)(x[: next(lengths)]), 0.1, 20),  # while tracing or compiling
+    (lambda: endless(np.float64(1)), 0.01, 3),
+]:
+    for _ in range(count):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, longest))
+            while True:
+                work()
+        except KeyboardInterrupt:
+            pass
+        assert sys.getprofile() is None and isinstance((tb.Tensor(x) + 1).value, np.ndarray)
+while len(os.listdir("/proc/self/task")) > threads:
+    os.sched_yield()
+steady(x)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_ctrl_c_at_any_moment_leaves_nothing_behind():
+    command = [sys.executable, "-c", INTERRUPTED]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert (run.returncode, run.stderr) == (0, "")
 
 
 @posix_only
@@ -125,13 +201,16 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
 
 def test_fits_and_programs_leave_nothing_behind(monkeypatch):
-    monkeypatch.setattr(runtime, "_CACHE", {})
-    monkeypatch.setattr(runtime, "_MOST_CACHED", 2)
     models, programs = weakref.WeakSet(), weakref.WeakSet()
+
+    def compile_and_note(*args):
+        programs.add(program := runtime.Executable(*args))
+        return program
+
+    monkeypatch.setattr(runtime, "compiled", functools.lru_cache(2)(compile_and_note))
     for hidden in range(2, 8):
         models.add(model := nn.MLP([4, hidden, 4]))
         tb.fit(model, X, X, loss=nn.mse_loss, optimizer=optim.SGD(model.parameters()), epochs=1)
-        programs.update(runtime._CACHE.values())
     del model
     gc.collect()
     assert (len(models), len(programs)) == (0, 2)

@@ -6,23 +6,26 @@ from typing import Any
 from . import functions
 from .core import (
     Tensor,
-    TraceError,
     composite,
     detect_anomaly,
     enable_grad,
     no_grad,
     primitive,
 )
-from .transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
+    **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "vmap"], "transforms"),
+    **dict.fromkeys(["jacobian", "jacfwd", "jacrev", "hessian"], "transforms"),
+    **dict.fromkeys(["scan", "cond", "while_loop"], "transforms"),
+    "TraceError": "purity",
     "audit": "auditing.audit",
     "draw": "viz.draw",
     "composite_scores": "tables.prepare.weighting",
     "fit": "training.fit",
     "gradcheck": "check.gradcheck",
     "jit": "staging.jit",
+    "trace": "graph.tracing",
     "load_predictor": "tables.model.file_format",
     "read_table": "tables.read.table",
     "save_predictor": "tables.model.file_format",
@@ -31,12 +34,13 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "optim"):
+    if name in ("nn", "optim", "random"):
         return importlib.import_module(f".{name}", __name__)
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
+    globals()[name] = getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY, "nn", "optim"})
+    return sorted({*globals(), *_LAZY, "nn", "optim", "random"})

@@ -6,8 +6,11 @@ import numpy as np
 
 import tinygrad_bp as tb
 
+from .nests import Nests
 from .programs import Program
 from .rig import targets, watched
+
+_USUAL_SIZE = 300  # of the values on the way to a result
 
 
 @np.errstate(all="ignore")
@@ -56,7 +59,52 @@ def check(seed: int) -> bool:
                 actual, wanted = (np.where(np.isfinite(a), a, np.nan) for a in (actual, wanted))
                 tolerance = scale * (3e-4 if is_single else 1e-12)
                 np.testing.assert_allclose(actual, wanted, 0, tolerance, strict=True)
+    _check_vmap(program, rng, 3e-4 if is_single else 1e-12)
+    _check_nest(rng, program.pick([*targets().values()]))
     return not is_single and _slope_agrees(program, total, rng)
+
+
+def _check_vmap(program: Program, rng: np.random.Generator, tolerance: float) -> None:
+    """Beside a loop, with some inputs mapped. Each example shuffles the elements."""
+    axes = [0 if i == 0 or rng.random() < 0.5 else None for i in range(len(program.inputs))]
+    rng.shuffle(axes)
+    arguments = [
+        tb.Tensor(
+            x.value if axis is None else [x.value, rng.permuted(x.value[None])[0]],
+            dtype=x.value.dtype,
+        )
+        for x, axis in zip(program.inputs, axes, strict=True)
+    ]
+
+    def outputs(*inputs: Any) -> list:
+        values = program.run(list(inputs))
+        return [values[id(item)] for item in program.outputs]
+
+    rows = [
+        outputs(*(x if axis is None else x[i] for x, axis in zip(arguments, axes, strict=True)))
+        for i in range(2)
+    ]
+    for stack, *looped in zip(tb.vmap(outputs, axes)(*arguments), *rows, strict=True):
+        actual, wanted = (
+            np.where(np.isfinite(a), a, np.nan)
+            for a in (stack.numpy(), np.stack([y.numpy() for y in looped]))
+        )
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=_USUAL_SIZE)
+        np.testing.assert_allclose(actual, wanted, 0, scale * tolerance, strict=True)
+
+
+def _check_nest(rng: np.random.Generator, target: Any) -> None:
+    """Transforms within transforms, on each back end, beside plain loops and reverse mode."""
+    nests = Nests(rng)
+    nest = nests.draw(rng.choice([1, 2, 3], p=[0.3, 0.5, 0.2]))
+    columns = nests.shape[1]
+    point = [tb.Tensor(rng.uniform(-1, 1, shape)) for shape in (nests.shape, (columns, columns))]
+    expected = nest.plain(*point).numpy()
+    found = [tb.jit(nest.transformed, backend=backend)(*point) for backend in ("eager", "numpy")]
+    with watched(target):
+        found.append(tb.jit(nest.transformed, backend="native")(*point))
+    for actual in found:
+        np.testing.assert_allclose(actual.numpy(), expected, 0, 1e-9, equal_nan=False, strict=True)
 
 
 def _slope_agrees(program: Program, total: Any, rng: np.random.Generator) -> bool:
@@ -76,4 +124,6 @@ def _slope_agrees(program: Program, total: Any, rng: np.random.Generator) -> boo
     if not abs(left - right) < 10 * noise:  # not finite, or not smooth
         return False
     np.testing.assert_allclose(slope, (left + right) / 2, 0, noise)
+    forward = tb.jvp(along, (0.0,), (1.0,))[1].item()
+    np.testing.assert_allclose(forward, slope, 0, 1e-4 * noise)
     return True

@@ -45,6 +45,7 @@ class Program:
         self.sizes = [*rng.choice(SIZES, 3).tolist(), *[0] * (rng.random() < 0.05)]
         self.has_specials = rng.random() < 0.2
         self.items: list[Item] = []
+        self.calls: list[Item] = []
         self.input(self.shape())
         moves = [self.pointwise] * 4 + [self.product] * 2
         moves += [self.choice, self.reduce, self.rearrange, self.cut, self.index, self.join]
@@ -64,7 +65,7 @@ class Program:
     def run(self, inputs: list) -> dict[int, Any]:
         """Every item's value, by id, for these arrays or Tensors."""
         values = dict(zip(map(id, self.inputs), inputs, strict=True))
-        for item in self.items:
+        for item in self.calls:
             if item.op is not None:
                 args = [values.get(id(arg), arg) for arg in item.args]
                 values[id(item)] = item.op(*args, **item.params)
@@ -90,7 +91,9 @@ class Program:
         known = [i for i in self.items if i.value.shape == shape and dtype in (None, i.value.dtype)]
         return self.pick(known) if known and self.rng.random() < 0.7 else self.input(shape, dtype)
 
-    def add(self, op: Op, *args: Any, rounds: bool = False, **params: Any) -> Item | None:
+    def add(
+        self, op: Op, *args: Any, rounds: bool = False, is_hidden: bool = False, **params: Any
+    ) -> Item | None:
         """Add an op, unless NumPy refuses it or its result is too large to compare well."""
         try:
             value = np.asarray(op(*(getattr(arg, "value", arg) for arg in args), **params))
@@ -100,12 +103,15 @@ class Program:
         if (
             value.dtype == np.float16
             or value.size > _MOST_ELEMENTS
-            or (finite > _LARGEST_VALUE).any()
+            or ((finite > _LARGEST_VALUE).any() and not is_hidden)
         ):
             return None
         exact = not rounds and all(getattr(arg, "exact", True) for arg in args)
-        self.items.append(Item(value, exact, op, args, params))
-        return self.items[-1]
+        item = Item(value, exact, op, args, params)
+        if not is_hidden:  # which only the next op may use
+            self.items.append(item)
+        self.calls.append(item)
+        return item
 
     def pointwise(self, x: Item) -> None:
         kind, y = self.rng.integers(9), self.partner(x.value.shape)
@@ -127,9 +133,16 @@ class Program:
         elif x.value.dtype.kind != "f":
             self.add(self.pick(_BITS), x, self.partner(x.value.shape, x.value.dtype))
             self.add(ops.invert, x)
+            self.draw(x)
         elif np.isfinite(x.value).all():
             dtype = self.pick([*self.floats, np.int64, np.int32, np.int16, bool])
             self.add(ops.astype, x, dtype=np.dtype(dtype))
+
+    def draw(self, x: Item) -> None:
+        """Random bits, of which the last few are kept so that they compare well."""
+        if x.exact and (counter := self.add(ops.astype, x, dtype=np.dtype(np.uint64))):
+            bits = self.add(ops.threefry, self.input((), np.uint64, low=0), counter, is_hidden=True)
+            self.add(ops.right_shift, bits, 59)
 
     def choice(self, x: Item) -> None:
         condition, y = self.partner(x.value.shape, np.dtype(bool)), self.partner(x.value.shape)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -11,18 +12,18 @@ from unittest import mock
 import numpy as np
 
 from tinygrad_bp.native import (
-    calls,
-    crew,
+    allocator,
     drivers,
     executable,
+    lowering,
     machine,
+    partition,
     runtime,
-    schedule,
-    sharing,
+    thread_pool,
 )
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
-_HEADER = crew.MAILBOX_BYTES * crew.MOST_CORES
+_HEADER = thread_pool.HEADER_BYTES
 
 
 def targets() -> dict[str, machine.Target]:
@@ -36,7 +37,7 @@ def targets() -> dict[str, machine.Target]:
 
 def _fenced(size: int) -> np.ndarray:
     """Memory full of junk, between pages that it is fatal to touch."""
-    size += -size % calls.ALIGNMENT
+    size += -size % allocator.ALIGNMENT
     pages = size + -size % mmap.PAGESIZE
     block = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE), np.uint8)
     if os.name == "posix":
@@ -52,10 +53,10 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
     """Compile for a target in this block, and raise if any program writes outside its buffers.
 
     Even short products go in blocks, and even tiny kernels are cut into `parts`. `backwards` runs
-    the parts in reverse, which exposes a missing meeting between the cores.
+    the parts in reverse, which exposes a missing barrier between the cores.
     """
     programs: list[Any] = []
-    build, emit_phase = runtime.NativeProgram.__init__, drivers.emit_phase
+    build, emit_phase = runtime.Program.__init__, drivers.emit_phase
 
     def build_and_note(program: Any, *args: Any) -> None:
         build(program, *args)
@@ -63,11 +64,13 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
 
     patches: list[Any] = [
         mock.patch.object(machine, "host", lambda: target._replace(cores=parts)),
-        mock.patch.multiple(runtime, allocate=_fenced, _CACHE={}),
-        mock.patch.object(runtime.NativeProgram, "__init__", build_and_note),
-        mock.patch.object(schedule, "_BLOCK_BYTES", 56),
+        mock.patch.multiple(
+            runtime, allocate=_fenced, compiled=executable.Executable, _SMALL=math.inf
+        ),
+        mock.patch.object(runtime.Program, "__init__", build_and_note),
+        mock.patch.object(lowering, "_BLOCK_BYTES", 56),
         mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
-        mock.patch.multiple(sharing, _MEETING=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
+        mock.patch.multiple(partition, _BARRIER=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
         mock.patch.object(
             drivers, "emit_phase", lambda c, p, t: emit_phase(c, p[::-1] if backwards else p, t)
         ),
@@ -77,8 +80,8 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
             stack.enter_context(patch)
         yield
     for program in programs:
-        gaps = np.ones(len(program.memory), bool)
+        gaps = np.ones(len(program.arena.memory), bool)
         for start, size in [(0, _HEADER), *program.executable.used]:
             gaps[start : start + size] = False
-        if (program.memory[gaps] != _JUNK).any():
+        if (program.arena.memory[gaps] != _JUNK).any():
             raise AssertionError("native code wrote outside its buffers")

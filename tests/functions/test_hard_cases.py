@@ -31,10 +31,10 @@ def test_value_and_gradients(case, differentiate):
 
     arrays = {name: np.array(data) for name, data in case["inputs"].items()}
     if differentiate is compiled and case["name"] == "index_boolean_mask":
-        with pytest.raises(tb.TraceError, match="boolean mask"):
-            compiled(function, arrays)
-        return
-    value, gradients = differentiate(function, arrays)
+        with pytest.warns(UserWarning, match=r"eagerly.*x\[mask\]"):
+            value, gradients = compiled(function, arrays)
+    else:
+        value, gradients = differentiate(function, arrays)
     np.testing.assert_allclose(value.item(), case["value"], rtol=1e-12, atol=1e-14)
     for name, expected in case["grads"].items():
         found = gradients[name].numpy()

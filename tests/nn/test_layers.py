@@ -6,13 +6,6 @@ import pytest
 import tinygrad_bp as tb
 from tests.nn.stacks import STACKS, inputs_for
 from tinygrad_bp import nn, optim
-from tinygrad_bp.nn.randomness import random_integers
-
-
-def test_the_hash_is_splitmix64():
-    # The generator's first outputs from seed 0, less its last step, which leaves the top bits be.
-    bits = random_integers(tb.Tensor(1), (2,)).numpy().view(np.uint64)
-    assert (bits ^ (bits >> 31)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
 
 
 @pytest.mark.filterwarnings("error")

@@ -183,8 +183,11 @@ def test_what_a_scheduler_changes_in_python_is_not_lost(change):
             backend=backend,
         ).loss
 
-    with pytest.warns(UserWarning, match="training eagerly"):
-        assert losses("auto") == losses("eager")
+    if change is unfreeze:  # which happens once, so the rest is compiled
+        np.testing.assert_allclose(losses("native"), losses("eager"), rtol=1e-12)
+    else:
+        with pytest.warns(UserWarning, match="training eagerly"):
+            assert losses("auto") == losses("eager")
 
 
 @pytest.mark.parametrize(("progress", "stays"), [(None, False), (True, True)])

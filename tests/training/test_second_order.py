@@ -77,7 +77,7 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     model = network()
     weights = objectives.Weights(model.parameters())
     steps = Steps(model, loss, LM(weights.params), {}, [tb.Tensor(X), tb.Tensor(Y)], [], None, None)
-    objective = objectives.SumOfSquares(steps, weights, "auto")
+    objective = objectives.SumOfSquares(steps, weights, objectives.compiled_caller("auto"))
     matrix, gradient = objective.normal_equations(weights.read())
 
     def vector(slopes):

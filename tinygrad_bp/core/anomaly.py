@@ -4,17 +4,22 @@ import inspect
 import traceback
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 
-from .modes import SCOPE, TRACE, WATCHER, Scope, setting
+from .bundles import Bundle, Seeds
+from .evaluator import EVALUATOR, Evaluator
+from .modes import SCOPE, Scope, setting
 from .op import Array, Op
-from .tape import Node
+from .tape import Node, backpropagate
 from .tensor import Tensor
 
 _PACKAGE = Path(__file__).parents[1]
+_BACKWARD = inspect.unwrap(backpropagate).__code__
+_EXPECTED: ContextVar[bool] = ContextVar("expected", default=False)
 
 
 @contextmanager
@@ -24,18 +29,26 @@ def detect_anomaly() -> Iterator[None]:
     The message names the op and the line of your code, in the forward or the backward pass.
     `jit` and `fit` run eagerly meanwhile.
     """
-    with setting(WATCHER, _Watcher()), np.errstate(all="ignore"):
+    EVALUATOR.get().note_unrepeatable("enters detect_anomaly", "Enter it outside the function.")
+    with setting(EVALUATOR, _Detector()), np.errstate(all="ignore"):
         yield
 
 
-class _Watcher:
+def expecting_anomalies() -> AbstractContextManager[None]:
+    """A block whose NaNs and infinities are deliberate."""
+    return setting(_EXPECTED, True)
+
+
+class _Detector(Evaluator):
     def __init__(self) -> None:
         self.lines: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
-    def forward(self, op: Op, result: Tensor, arrays: list) -> None:
+    def note_result(self, op: Op, result: Tensor, arrays: list) -> None:
+        if _EXPECTED.get():
+            return
         frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
-        # A rule may pass through infinities that a mask clears, so `backward` judges its result.
-        in_rule = any(frame.f_code.co_name == "backpropagate" for frame in frames)
+        # A rule may pass through infinities that a mask clears, so only its result is judged.
+        in_rule = any(frame.f_code is _BACKWARD for frame in frames)
         caller = next(f for f in frames if not _is_library(Path(f.f_code.co_filename)))
         entry = traceback.FrameSummary(caller.f_code.co_filename, caller.f_lineno, "")
         self.lines[result.node] = line = f"{entry.filename}, line {entry.lineno}: {entry.line}"
@@ -47,7 +60,7 @@ class _Watcher:
                 f"{_name(op, SCOPE.get())} {verb} {fault} in the forward pass, at {line}"
             )
 
-    def backward(self, node: Node, gradient: Array) -> None:
+    def note_gradient(self, node: Node, gradient: Array) -> None:
         if fault := _fault(getattr(gradient, "value", gradient)):
             line = self.lines.get(node, "a line that ran before detect_anomaly began")
             raise FloatingPointError(
@@ -61,7 +74,7 @@ def _is_library(file: Path) -> bool:
 
 
 def _fault(value: Array) -> str | None:
-    if TRACE.get() is not None or np.isfinite(value).all():
+    if isinstance(value, Bundle | Seeds) or np.isfinite(value).all():  # those are judged by parts
         return None
     return "NaN" if np.isnan(value).any() else "an infinity"
 

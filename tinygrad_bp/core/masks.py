@@ -8,6 +8,7 @@ A zero that arises in any other way gets no such help, so `sqrt(x)**2` at 0 stay
 import numpy as np
 
 from . import primitives as ops
+from .bundles import pick, seeds_of
 from .op import Array, Op, Rule, Shape
 
 
@@ -18,10 +19,12 @@ def masked_gradient(
     if op is ops.where:
         taken = ops.broadcast_to(args[1] if position == 1 else ~args[1], shape=g.shape)
         return rule(g, *args), taken if live is None else live & taken
+    if op is pick:
+        return seeds_of(g, live, params["index"]), None
     if op.kind == "elementwise":
         return ops.where(live, rule(g, *args, **params), 0), live
     if op.kind == "structural":
-        return rule(g, *args, **params), rule(_ones(live), *args, **params) > 0
+        return rule(g, *args, **params), rule(as_numbers(live), *args, **params) > 0
     if op is ops.reduce_max:
         live = ops.broadcast_to(
             ops.restore_axes(live, args[1], params["axis"]), shape=args[1].shape
@@ -37,7 +40,7 @@ def masked_gradient(
 
 
 def unbroadcast_mask(live: Array, shape: Shape) -> Array:
-    return live if live.shape == shape else ops.unbroadcast(_ones(live), shape) > 0
+    return live if live.shape == shape else ops.unbroadcast(as_numbers(live), shape) > 0
 
 
 def merge_masks(first: Array | None, second: Array | None) -> Array | None:
@@ -45,9 +48,9 @@ def merge_masks(first: Array | None, second: Array | None) -> Array | None:
     return None if first is None or second is None else first | second
 
 
-def _ones(live: Array) -> Array:
+def as_numbers(live: Array) -> Array:
     return ops.astype(live, dtype=np.dtype(np.float32))
 
 
 def _any(live: Array, axis: int) -> Array:
-    return ops.reduce_sum(_ones(live), axis=(axis,), keepdims=True) > 0
+    return ops.reduce_sum(as_numbers(live), axis=(axis,), keepdims=True) > 0

@@ -14,10 +14,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class TraceError(RuntimeError):
-    """A function does something that its compiled form could not repeat."""
-
-
 class Scope:
     """One call of a Module, or of a function made of primitives. Diagrams group nodes by it."""
 
@@ -32,12 +28,6 @@ class Scope:
 
 GRAD: ContextVar[bool] = ContextVar("grad", default=True)
 SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
-# The compiler's Trace, while it records a function.
-TRACE: ContextVar[Any] = ContextVar("trace", default=None)
-# True while grad, vjp or another transform runs the user's function.
-DIFFERENTIATING: ContextVar[bool] = ContextVar("differentiating", default=False)
-# The Watcher that detect_anomaly installs.
-WATCHER: ContextVar[Any] = ContextVar("watcher", default=None)
 
 
 @contextmanager

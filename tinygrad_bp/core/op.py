@@ -1,6 +1,7 @@
-"""What a primitive operation is: a NumPy function, and one gradient rule per argument."""
+"""What a primitive operation is: a NumPy function, and the rules that go with it."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 # A NumPy array, a Python number or a Tensor. Rules are written so that they take any of them.
 Array = Any
 Shape = tuple[int, ...]
-# rule(grad, out, *args, **params) gives the gradient of one argument.
-Rule = Callable[..., Array]
-# An elementwise op works on each position alone. A structural op only moves or adds up elements.
-Kind = Literal["elementwise", "structural", "other"]
+Rule = Callable[..., Any]
+# An elementwise op works on each position alone, and a matrix op on each matrix of a stack. A
+# structural op only moves or adds up the elements of its first argument.
+Kind = Literal["elementwise", "matrix", "structural", "other"]
 
 
 class Recordable:
@@ -28,16 +29,43 @@ class Op:
     """A primitive. Call it with arrays by position and static options by keyword.
 
     On plain arrays it is just `forward`. With a Tensor among the arguments, the call is recorded.
-    An argument whose rule is None has no gradient, and an op with no rules is a constant.
+    Every rule also gets the options, and the op's kind supplies those that are left out.
+
+    rules    rule(grad, out, *args) gives one argument's gradient. An argument whose rule is None
+             has none, and an op with no rules is a constant.
+    tangent  tangent(tangents, out, *args) gives the result's tangent. None stands for zeros.
+             Without it, forward mode transposes the gradient rules.
+    batch    batch(mapped, *args) gives a stack of results. `mapped` says which arguments are
+             stacks, along their first axis. Without it, the op is looped over.
+    infer    infer(*args) gives the result's shape and dtype, from the arguments' alone. Without
+             it, only running the op tells.
+    checked  the arguments whose values can make the op raise.
+    source   a template of the NumPy code, if that is not a call of `forward` by its NumPy name.
     """
 
     def __init__(
-        self, name: str, forward: Callable[..., Any], *rules: Rule | None, kind: Kind = "other"
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        *rules: Rule | None,
+        kind: Kind = "other",
+        tangent: Rule | None = None,
+        batch: Rule | None = None,
+        infer: Rule | None = None,
+        checked: slice = slice(0),
+        source: str | None = None,
     ) -> None:
-        self.name = name
-        self.forward = forward
-        self.rules = rules
-        self.kind = kind
+        self.name, self.forward, self.rules, self.kind = name, forward, rules, kind
+        self.tangent, self.batch, self.infer = tangent, batch, infer
+        self.checked, self.source = checked, source
+        if kind == "elementwise":
+            self.tangent = self._elementwise_tangent
+            self.infer = self._broadcast_form
+        if kind in ("elementwise", "matrix"):
+            self.batch = self._broadcast_batch
+        if kind == "structural":
+            self.tangent = tangent or self._linear_tangent
+            self.infer = infer or self._form_on_zeros
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         for arg in args:
@@ -45,36 +73,60 @@ class Op:
                 return arg.record(self, args, params)
         return self.forward(*args, **params)
 
-    def rule(self, position: int) -> Rule | None:
-        return self.rules[position] if position < len(self.rules) else None
+    def rule(self, position: int) -> Rule:
+        rule = self.rules[position] if position < len(self.rules) else None
+        if rule is None:
+            raise TypeError(f"{self.name} has no gradient rule for argument {position + 1}")
+        return rule
 
     def __repr__(self) -> str:
         return self.name
 
+    def _elementwise_tangent(self, tangents: Sequence, *arrays: Array, **params: Any) -> Array:
+        """The Jacobian is diagonal, so the gradient rules serve as they are."""
+        parts = [
+            self.rule(position)(tangent, *arrays, **params)
+            for position, tangent in enumerate(tangents)
+            if tangent is not None
+        ]
+        return sum(parts[1:], parts[0])
 
-def _on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's function may write to its arguments, as `g *= 2` does, and the graph shares them."""
-    return lambda *args, **params: function(
-        *(arg.copy() if hasattr(arg, "copy") else arg for arg in args), **params
-    )
+    def _linear_tangent(self, tangents: Sequence, out: Array, *args: Array, **params: Any) -> Array:
+        return self(tangents[0], *args[1:], **params)
+
+    def _broadcast_batch(self, mapped: Sequence[bool], *args: Array, **params: Any) -> Array:
+        return self(*aligned(mapped, args), **params)
+
+    def _broadcast_form(self, *args: Any, **params: Any) -> tuple[Shape, np.dtype]:
+        shapes = {getattr(arg, "shape", ()) for arg in args} - {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else max(shapes, default=())
+        return shape, _result_dtype(self, *(getattr(arg, "dtype", arg) for arg in args), **params)
+
+    def _form_on_zeros(self, *args: Any, **params: Any) -> tuple[Shape, np.dtype]:
+        out = self.forward(*(hollow(arg.shape, arg.dtype) for arg in args), **params)
+        return out.shape, out.dtype
 
 
-def primitive(
-    forward: Callable[..., Any], *rules: Rule, name: str | None = None, elementwise: bool = False
-) -> Op:
-    """Make a custom op from a NumPy function and one rule per argument.
+def aligned(mapped: Sequence[bool], args: Sequence[Array], rank: int = 0) -> list[Array]:
+    """Give stacks axes of length 1 after their first, so that it leads when they broadcast."""
+    pairs = list(zip(args, mapped, strict=True))
+    rank = max(rank, *(np.ndim(arg) - is_stack for arg, is_stack in pairs))
+    return [
+        arg.reshape(len(arg), *[1] * (rank + 1 - arg.ndim), *arg.shape[1:])
+        if is_stack and arg.ndim <= rank
+        else arg
+        for arg, is_stack in pairs
+    ]
 
-        softplus = tb.primitive(lambda x: np.logaddexp(x, 0), lambda g, out, x: g * -np.expm1(-out))
 
-    A rule gets the output's gradient, the output and the arguments. Write it with operators and
-    NumPy calls, and it serves higher derivatives too. The engine undoes any broadcasting.
-    """
-    if not rules:
-        raise TypeError("primitive needs one gradient rule for each argument of its function")
-    return Op(
-        name or getattr(forward, "__name__", "custom"),
-        # A copy, since the function may return a buffer that it goes on to reuse.
-        lambda *args, **params: np.array(_on_copies(forward)(*args, **params)),
-        *map(_on_copies, rules),
-        kind="elementwise" if elementwise else "other",
-    )
+def hollow(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Zeros of any shape, which all share eight bytes."""
+    return np.ndarray(shape, dtype, bytes(8), strides=(0,) * len(shape))
+
+
+@functools.lru_cache(1024, typed=True)
+@np.errstate(all="ignore")
+def _result_dtype(op: Op, *args: Any, **params: Any) -> np.dtype:
+    """Ask NumPy itself. Arguments are dtypes and Python numbers."""
+    samples = [np.zeros(1, arg) if isinstance(arg, np.dtype) else arg for arg in args]
+    return op.forward(*samples, **params).dtype

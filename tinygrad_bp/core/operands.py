@@ -17,9 +17,18 @@ def copy_in(data: Any, dtype: Any = None) -> np.ndarray:
     array = np.array(data, dtype)
     if array.dtype == object and hasattr(data, "to_numpy"):  # a DataFrame with mixed dtypes
         array = data.to_numpy(float, copy=True, na_value=np.nan)
-    if array.dtype.char not in "fd?bhilqBHILQ" or not array.dtype.isnative:
-        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {array.dtype}")
+    require_supported(array.dtype)
     return array
+
+
+def require_supported(dtype: np.dtype) -> None:
+    if dtype.char not in "fd?bhilqBHILQ":
+        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}")
+    if not dtype.isnative:
+        raise TypeError(
+            f"a Tensor holds numbers in this machine's byte order, not {dtype}; "
+            f"convert them with astype(np.{dtype.name})"
+        )
 
 
 def match_scalars(args: tuple, arrays: list) -> tuple | None:

@@ -10,6 +10,7 @@ import numpy as np
 from . import primitives as ops
 from .dispatch import NUMPY, implementation_of
 from .op import Op, Shape
+from .operands import require_supported
 
 Method = Callable[..., Any]
 _NO_PARAMS: dict = {}
@@ -104,8 +105,7 @@ class Operators:
 
     def astype(self, dtype: Any) -> Any:
         dtype = np.dtype(dtype)
-        if dtype.kind not in "biu" and dtype.char not in "fd":
-            raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}")
+        require_supported(dtype)
         return ops.astype(self, dtype=dtype)
 
     def copy(self) -> Any:

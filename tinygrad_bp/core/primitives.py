@@ -2,25 +2,35 @@
 
 A rule reads `lambda g, out, *arguments`, where g is the gradient of the output. Rules never branch
 on values, and use only what works on arrays and on Tensors alike. That is why one rule serves
-plain backward, higher derivatives and the compiler. At kinks they follow PyTorch.
+plain backward, forward mode and higher derivatives. At kinks they follow PyTorch.
 """
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from . import threefry as bits
 from .dispatch import NUMPY
-from .op import Array, Op, Rule, Shape
+from .op import Array, Op, Rule, Shape, aligned, hollow
+
+PRIMITIVES: set[Op] = set()
 
 
-def _elementwise(name: str, forward: Callable[..., Any], *rules: Rule | None) -> Op:
-    return Op(name, forward, *rules, kind="elementwise")
+def _primitive(name: str, forward: Callable[..., Any], *rules: Rule | None, **details: Any) -> Op:
+    op = Op(name, forward, *rules, **details)
+    PRIMITIVES.add(op)
+    return op
+
+
+_elementwise = functools.partial(_primitive, kind="elementwise")
 
 
 def _ufunc(ufunc: np.ufunc, *rules: Rule) -> Op:
-    NUMPY[ufunc] = op = _elementwise(ufunc.__name__, ufunc, *rules)
+    op = _elementwise(ufunc.__name__, ufunc, *rules)
+    NUMPY[ufunc] = op
     return op
 
 
@@ -74,8 +84,18 @@ expm1 = _ufunc(np.expm1, lambda g, out, x: g * exp(x))
 log = _ufunc(np.log, lambda g, out, x: g / x)
 log1p = _ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 tanh = _ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
-sigmoid = _elementwise("sigmoid", _sigmoid, lambda g, out, x: g * (out * (1 - out)))
-relu = _elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: keep(out > 0, g))
+sigmoid = _elementwise(
+    "sigmoid",
+    _sigmoid,
+    lambda g, out, x: g * (out * (1 - out)),
+    source="np.exp(-np.logaddexp(0, -{0}))",
+)
+relu = _elementwise(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: keep(out > 0, g),
+    source="np.maximum({0}, 0)",
+)
 sin = _ufunc(np.sin, lambda g, out, x: g * cos(x))
 cos: Op = _ufunc(np.cos, lambda g, out, x: -g * sin(x))
 tan = _ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
@@ -117,7 +137,8 @@ bitwise_or = _ufunc(np.bitwise_or)
 bitwise_xor = _ufunc(np.bitwise_xor)
 invert = _ufunc(np.invert)
 right_shift = _ufunc(np.right_shift)
-check_index = _elementwise("check_index", _check_index)
+threefry = _elementwise("threefry", np.errstate(over="ignore")(bits.threefry))
+check_index = _elementwise("check_index", _check_index, checked=slice(1), source="{0}")
 
 
 # Choices and conversions
@@ -142,9 +163,18 @@ select = _elementwise(
     lambda g, out, c, x, y: keep(c, g),
     lambda g, out, c, x, y: keep(~c, g),
 )
-keep: Op = _elementwise("keep", _keep, None, lambda g, out, mask, x: keep(mask, g))
+keep: Op = _elementwise(
+    "keep",
+    _keep,
+    None,
+    lambda g, out, mask, x: keep(mask, g),
+    source="np.where({0}, {1}, {1}.dtype.type(0))",
+)
 astype = _elementwise(
-    "astype", lambda x, dtype: np.asarray(x).astype(dtype, copy=False), lambda g, out, x, dtype: g
+    "astype",
+    lambda x, dtype: np.asarray(x).astype(dtype, copy=False),
+    lambda g, out, x, dtype: g,
+    source="{0}.astype({dtype})",
 )
 
 
@@ -158,11 +188,6 @@ def restore_axes(reduced: Array, x: Array, axis: Shape) -> Array:
     return reshape(reduced, shape=tuple(1 if i in axis else n for i, n in enumerate(x.shape)))
 
 
-def _matmul(a: Array, b: Array) -> Array:
-    # dot is quicker on small arrays, but with a single element it may make 0 of 0 * inf.
-    return a.dot(b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a @ b
-
-
 def _sum_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
     return broadcast_to(restore_axes(g, x, axis), shape=x.shape)
 
@@ -173,22 +198,81 @@ def _max_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Ar
     return winners * (restore_axes(g, x, axis) / ties)
 
 
-reduce_sum = Op("sum", np.add.reduce, _sum_rule, kind="structural")
-reduce_max = Op("max", np.maximum.reduce, _max_rule)
-# Both arguments have two axes or more.
-matmul: Op = Op(
+def _max_tangent(tangents: Sequence, out: Array, x: Array, **params: Any) -> Array:
+    winners = x == restore_axes(out, x, params["axis"])
+    ties = reduce_sum(astype(winners, dtype=x.dtype), **params)
+    return reduce_sum(keep(winners, tangents[0]), **params) / ties
+
+
+def _reduction(name: str, ufunc: np.ufunc, rule: Rule, **details: Any) -> Op:
+    def batch(mapped: Sequence[bool], x: Array, axis: Shape, keepdims: bool) -> Array:
+        return op(x, axis=_after_first(axis), keepdims=keepdims)
+
+    def infer(x: Any, axis: Shape, keepdims: bool) -> tuple[Shape, np.dtype]:
+        shrunk = tuple(min(n, 1) if i in axis else n for i, n in enumerate(x.shape))
+        out = ufunc.reduce(hollow(shrunk, x.dtype), axis, keepdims=keepdims)
+        return out.shape, out.dtype
+
+    source = f"np.{name}({{0}}, axis={{axis}}, keepdims={{keepdims}})"
+    op = _primitive(name, ufunc.reduce, rule, batch=batch, infer=infer, source=source, **details)
+    return op
+
+
+def _after_first(axes: Shape) -> Shape:
+    return tuple(axis + 1 for axis in axes)
+
+
+reduce_sum = _reduction("sum", np.add, _sum_rule, kind="structural")
+reduce_max = _reduction("max", np.maximum, _max_rule, tangent=_max_tangent)
+
+
+# The product of two matrices, or of two stacks of them
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    # dot is quicker on small arrays, but with a single element it may make 0 of 0 * inf.
+    return a.dot(b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a @ b
+
+
+def _matmul_tangent(tangents: Sequence, out: Array, a: Array, b: Array) -> Array:
+    da, db = tangents
+    if da is None or db is None:
+        return matmul(a, db) if da is None else matmul(da, b)
+    return matmul(da, b) + matmul(a, db)
+
+
+def _matmul_batch(mapped: Sequence[bool], a: Array, b: Array) -> Array:
+    if not mapped[0] and a.ndim == 2:
+        return _matmul_batch([True, False], b.mT, a.mT).mT
+    if not mapped[1] and b.ndim == 2:  # one product serves the whole stack
+        rows = reshape(a, shape=(math.prod(a.shape[:-1]), a.shape[-1]))
+        return reshape(matmul(rows, b), shape=(*a.shape[:-1], b.shape[-1]))
+    return matmul(*aligned(mapped, (a, b)))
+
+
+def _matmul_form(a: Any, b: Any) -> tuple[Shape, np.dtype]:
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError("the inner lengths differ")
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return (*stack, a.shape[-2], b.shape[-1]), np.promote_types(a.dtype, b.dtype)
+
+
+matmul: Op = _primitive(
     "matmul",
     _matmul,
     lambda g, out, a, b: matmul(g, b.mT),
     lambda g, out, a, b: matmul(a.mT, g),
+    tangent=_matmul_tangent,
+    batch=_matmul_batch,
+    infer=_matmul_form,
+    source="{0} @ {1}",
 )
 
 
-# Moving elements. Each op's rule is the opposite move.
+# Moving elements. Each op's gradient is the opposite move.
 
-
-def _structural(name: str, forward: Callable[..., Any], rule: Rule) -> Op:
-    return Op(name, forward, rule, kind="structural")
+_WHOLE = slice(None)
+_structural = functools.partial(_primitive, kind="structural")
 
 
 def _broadcast_to(x: Array, shape: Shape) -> Array:
@@ -203,56 +287,149 @@ def _unslice(part: Array, key: tuple, shape: Shape) -> Array:
     return out
 
 
+def _given_form(x: Any, *indices: Any, shape: Shape, **params: Any) -> tuple[Shape, np.dtype]:
+    return shape, x.dtype
+
+
+def _reshape_batch(mapped: Sequence[bool], x: Array, shape: Shape) -> Array:
+    each = hollow(x.shape[1:], x.dtype).reshape(shape)  # -1 would be ambiguous in an empty stack
+    return reshape(x, shape=(len(x), *each.shape))
+
+
+def _broadcast_batch(mapped: Sequence[bool], x: Array, shape: Shape) -> Array:
+    return broadcast_to(*aligned(mapped, [x], len(shape)), shape=(len(x), *shape))
+
+
+reshape: Op = _structural(
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    lambda g, out, x, shape: reshape(g, shape=x.shape),
+    batch=_reshape_batch,
+    source="np.reshape({0}, {shape})",
+)
+transpose: Op = _structural(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    batch=lambda mapped, x, axes: transpose(x, axes=(0, *_after_first(axes))),
+    source="np.transpose({0}, {axes})",
+)
+broadcast_to: Op = _structural(
+    "broadcast_to",
+    _broadcast_to,
+    lambda g, out, x, shape: g,
+    batch=_broadcast_batch,
+    infer=_given_form,
+    source="np.broadcast_to({0}, {shape})",
+)
+# A key holds integers, slices and None.
+slice_: Op = _structural(
+    "slice",
+    lambda x, key: x[key],
+    lambda g, out, x, key: unslice(g, key=key, shape=x.shape),
+    batch=lambda mapped, x, key: slice_(x, key=(_WHOLE, *key)),
+    source="{0}[{key}]",
+)
+unslice: Op = _structural(
+    "unslice",
+    _unslice,
+    lambda g, out, part, key, shape: slice_(g, key=key),
+    batch=lambda mapped, x, key, shape: unslice(x, key=(_WHOLE, *key), shape=(len(x), *shape)),
+    infer=_given_form,
+    source="np.zeros({shape}, {0}.dtype)\n{out}[{key}] = {0}",
+)
+
+
+# Indexing the leading axes by arrays of integers
+
+
 def _scatter_add(parts: Array, *indices: Array, shape: Shape) -> Array:
     out = np.zeros(shape, parts.dtype)
     np.add.at(out, indices, parts)
     return out
 
 
-def _piece(position: int, g: Array, out: Array, *parts: Array, axis: int, edges: Shape) -> Array:
-    return slice_(g, key=(*[slice(None)] * axis, slice(edges[position], edges[position + 1])))
+def _with_example_numbers(mapped: Sequence[bool], indices: Sequence[Array], count: int) -> list:
+    """Indices into a stack, which pick from each example what its own indices would."""
+    return aligned([True, *mapped], [np.arange(count), *indices])
 
 
-class _Variadic(Op):
-    """An op with any number of arguments, whose one rule is told which of them to serve."""
+def _gather_batch(mapped: Sequence[bool], x: Array, *indices: Array) -> Array:
+    if not mapped[0]:
+        return gather(x, *aligned(mapped[1:], indices))
+    return gather(x, *_with_example_numbers(mapped[1:], indices, len(x)))
 
-    def rule(self, position: int) -> Rule:
-        return functools.partial(self.rules[0], position)  # type: ignore[arg-type, misc]
+
+def _scatter_batch(mapped: Sequence[bool], *args: Array, shape: Shape) -> Array:
+    parts = _stacks(mapped, args)[0]
+    indices = _with_example_numbers(mapped[1:], args[1:], len(parts))
+    return scatter_add(parts, *indices, shape=(len(parts), *shape))
 
 
-reshape: Op = _structural(
-    "reshape", lambda x, shape: x.reshape(shape), lambda g, out, x, shape: reshape(g, shape=x.shape)
-)
-transpose: Op = _structural(
-    "transpose",
-    lambda x, axes: x.transpose(axes),
-    lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
-)
-broadcast_to = _structural("broadcast_to", _broadcast_to, lambda g, out, x, shape: g)
-# A key holds integers, slices and None.
-slice_ = _structural(
-    "slice", lambda x, key: x[key], lambda g, out, x, key: unslice(g, key=key, shape=x.shape)
-)
-unslice: Op = _structural("unslice", _unslice, lambda g, out, part, key, shape: slice_(g, key=key))
-# The integer arrays index the leading axes.
-gather = _structural(
+def _stacks(mapped: Sequence[bool], args: Sequence[Array]) -> list[Array]:
+    """Every argument as a stack. One that is the same for all examples is repeated."""
+    count = len(args[mapped.index(True)])
+    return [
+        arg if is_stack else broadcast_to(arg, shape=(count, *arg.shape))
+        for arg, is_stack in zip(args, mapped, strict=True)
+    ]
+
+
+gather: Op = _structural(
     "gather",
     lambda x, *indices: x[indices],
     lambda g, out, x, *indices: scatter_add(g, *indices, shape=x.shape),
+    batch=_gather_batch,
+    checked=slice(1, None),
+    source="{0}[{rest}]",
 )
 scatter_add: Op = _structural(
-    "scatter_add", _scatter_add, lambda g, out, parts, *indices, shape: gather(g, *indices)
+    "scatter_add",
+    _scatter_add,
+    lambda g, out, parts, *indices, shape: gather(g, *indices),
+    batch=_scatter_batch,
+    infer=_given_form,
+    checked=slice(1, None),
+    source="np.zeros({shape}, {0}.dtype)\nnp.add.at({out}, ({rest},), {0})",
 )
-# Part i lies from edges[i] to edges[i + 1] along the axis.
-concatenate = _Variadic(
+
+
+# Joining. Part i lies from edges[i] to edges[i + 1] along the axis.
+
+
+class _Concatenate(Op):
+    """It takes any number of arguments, so its gradient rules are made as they are needed."""
+
+    def rule(self, position: int) -> Rule:
+        return functools.partial(_piece, position)
+
+
+def _piece(position: int, g: Array, out: Array, *parts: Array, axis: int, edges: Shape) -> Array:
+    return slice_(g, key=(*[_WHOLE] * axis, slice(edges[position], edges[position + 1])))
+
+
+def _concatenate_tangent(tangents: Sequence, out: Array, *parts: Array, **params: Any) -> Array:
+    filled = [
+        np.zeros(part.shape, out.dtype) if tangent is None else tangent
+        for tangent, part in zip(tangents, parts, strict=True)
+    ]
+    return concatenate(*filled, **params)
+
+
+def _concatenate_batch(mapped: Sequence[bool], *parts: Array, axis: int, edges: Shape) -> Array:
+    return concatenate(*_stacks(mapped, parts), axis=axis + 1, edges=edges)
+
+
+concatenate: Op = _Concatenate(
     "concatenate",
     lambda *parts, axis, edges: np.concatenate(parts, axis),
     _piece,
     kind="structural",
+    tangent=_concatenate_tangent,
+    batch=_concatenate_batch,
+    source="np.concatenate([{all}], {axis})",
 )
-
-
-PRIMITIVES = frozenset(op for op in globals().values() if isinstance(op, Op))
+PRIMITIVES.add(concatenate)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:

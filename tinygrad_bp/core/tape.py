@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
+from .evaluator import EVALUATOR
 from .masks import masked_gradient, merge_masks, unbroadcast_mask
-from .modes import TRACE, WATCHER, Scope
+from .modes import Scope
 from .op import Array, Op
 
 CLOCK = itertools.count()
@@ -32,6 +33,8 @@ class Node:
     name: str | None = None
     grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
     retains_grad = False
+    has_hidden_uses = False  # that the tape does not show, and so cannot add to its gradient
+    is_spent = False  # it requires grad only for the sake of a transform that has ended
     tensor: Callable[[], Any]  # a weak reference
 
     def __init__(self, value: Array, requires_grad: bool) -> None:
@@ -39,6 +42,23 @@ class Node:
         self.dtype = value.dtype
         self.requires_grad = requires_grad
         self.time = next(CLOCK)  # later than that of any parent
+
+    @property
+    def grad_value(self) -> Array:
+        """The array that backward has accumulated here, or None."""
+        return getattr(self.grad, "value", self.grad)
+
+    def values(self, lift: "Callable[[Array, Node], Array] | None") -> list:
+        """The output and the arguments, as the op's rules take them."""
+        if self.arrays is None:
+            raise RuntimeError(
+                f"backward reached a {self.op} whose values an earlier backward has freed. Pass "
+                "retain_graph=True to that one, or compute the result again."
+            )
+        if lift is None:
+            return self.arrays
+        sources = zip(self.arrays, [self, *self.parents], strict=True)
+        return [array if source is None else lift(array, source) for array, source in sources]
 
 
 def ancestors(*roots: Node, since: int = 0) -> list[Node]:
@@ -70,7 +90,7 @@ def backpropagate(
     Rules run on plain arrays, unless `lift` turns each into a Tensor so that they are recorded
     in their turn. `within` confines the walk to some nodes.
     """
-    watcher, trace = WATCHER.get(), TRACE.get()
+    evaluator = EVALUATOR.get()
     found = {}
     pending: dict[Node, tuple[Array, Array | None]] = {root: (seed, None)}
     queue = [(0, root)]
@@ -78,31 +98,18 @@ def backpropagate(
         # The latest node has heard from all of its consumers.
         node = heappop(queue)[1]
         g, live = pending.pop(node)
-        op, arrays = node.op, node.arrays
+        op = node.op
         if op is None or node.retains_grad or node in wanted:
             found[node] = g
         if op is None:
             continue
-        if trace is not None:
-            trace.check_differentiable(node)
-        if arrays is None:
-            raise RuntimeError(
-                f"backward reached a {op.name} whose values are gone. If an earlier backward "
-                "freed them, pass retain_graph=True to it, or compute the result again. If it "
-                "is the result of a jitted function, call backward inside that function."
-            )
-        if lift is not None:
-            sources = zip(arrays, [node, *node.parents], strict=True)
-            arrays = [array if source is None else lift(array, source) for array, source in sources]
-
+        arrays = node.values(lift)
         for position, parent in enumerate(node.parents):
             if parent is None or not parent.requires_grad or parent in node.frozen:
                 continue
             if within is not None and parent not in within:
                 continue
             rule = op.rule(position)
-            if rule is None:
-                raise TypeError(f"{op.name} has no gradient rule for argument {position + 1}")
             if live is None and op is not ops.where:
                 part, mask = rule(g, *arrays, **node.params), None
             else:
@@ -118,8 +125,7 @@ def backpropagate(
             else:
                 heappush(queue, (-parent.time, parent))
             pending[parent] = part, mask
-            if watcher is not None:
-                watcher.backward(node, part)
+            evaluator.note_gradient(node, part)
         if free:
             node.arrays = None
     return found

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
-from .modes import GRAD, SCOPE, TRACE, WATCHER, TraceError, setting
+from .evaluator import EVALUATOR
+from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
@@ -27,7 +28,7 @@ class Tensor(Operators, Recordable):
     """
 
     __slots__ = ("__weakref__", "node", "value")
-    value: Any  # a NumPy array or scalar, or the compiler's stand-in for one
+    value: Any  # a NumPy array or scalar, or the evaluator's stand-in for one
     node: Node
 
     def __init__(
@@ -37,20 +38,16 @@ class Tensor(Operators, Recordable):
             dtype = np.float64
         if isinstance(data, Tensor):
             data._refuse_if_tracked("Tensor(t)")
-            value = current(data if dtype is None else data.detach().astype(dtype))
+            _fill_from(self, data if dtype is None else data.detach().astype(dtype))
         else:
-            value = copy_in(data, dtype)
-            if (trace := TRACE.get()) is not None:
-                value = trace.constant(value)
-                trace.literals.append(self)
-        _fill(self, value, False)
+            _fill(self, copy_in(data, dtype), False)
         self.node.name = name
         self.requires_grad = requires_grad
 
     @staticmethod
     def record(op: Op, args: tuple, params: dict) -> "Tensor":
         """Run a primitive, and note it on the tape if a gradient may have to pass through it."""
-        trace = TRACE.get()
+        evaluator = EVALUATOR.get()
         arrays: list = []
         parents: list[Node | None] = []
         frozen: tuple[Node, ...] = ()
@@ -58,7 +55,7 @@ class Tensor(Operators, Recordable):
         for arg in args:
             if isinstance(arg, Tensor):
                 node = arg.node
-                arrays.append(arg.value if trace is None else trace.read(arg))
+                arrays.append(evaluator.read(arg))
                 if node.requires_grad:
                     tracked = True
                 else:
@@ -75,7 +72,7 @@ class Tensor(Operators, Recordable):
             return Tensor.record(op, matched, params)
 
         try:
-            out = op.forward(*arrays, **params) if trace is None else trace(op, arrays, params)
+            out = evaluator.apply(op, arrays, params)
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
@@ -90,8 +87,7 @@ class Tensor(Operators, Recordable):
         else:
             is_part = op in _VIEWS and (tracked or isinstance(args[0], Data | _Part))
             result = _fill(_new(_Part if is_part else Tensor), out, False)
-        if (watcher := WATCHER.get()) is not None:
-            watcher.forward(op, result, arrays)
+        evaluator.note_result(op, result, arrays)
         return result
 
     # What it is
@@ -133,17 +129,23 @@ class Tensor(Operators, Recordable):
     @property
     def grad(self) -> Any:
         """The gradient that backward has accumulated, as a Tensor, or None."""
-        trace = TRACE.get()
-        return grad_of(self.node) if trace is None else trace.read_grad(self.node)
+        return _grad_of(self.node)
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        _set_grad(self.node, None if grad is None else self._conform(grad, "gradient"))
+        if grad is not None:
+            grad = self._conform(grad, "gradient")
+        EVALUATOR.get().write_grad(self.node, grad)
 
     def retain_grad(self) -> None:
         """Make backward keep the gradient of this computed Tensor, as it does for leaves."""
         if not self.requires_grad:
             raise RuntimeError("retain_grad needs a Tensor that requires grad")
+        if self.node.has_hidden_uses:
+            raise RuntimeError(
+                "this Tensor is also used inside the function that returned it; call retain_grad() "
+                "there"
+            )
         self.node.retains_grad = True
 
     def backward(
@@ -164,13 +166,11 @@ class Tensor(Operators, Recordable):
                 f"backward on shape {self.shape} needs a seed: sum the Tensor, or pass gradient="
             )
         free = not (retain_graph or create_graph)
-        trace = TRACE.get()
         for node, grad in gradients(self, gradient, create_graph, free=free).items():
-            earlier = grad_of(node) if trace is None else trace.read_grad(node, only_to_add=True)
-            if earlier is not None:
+            if (earlier := _grad_of(node)) is not None:
                 with setting(GRAD, create_graph):
                     grad = earlier + grad
-            _set_grad(node, grad)
+            EVALUATOR.get().write_grad(node, grad)
 
     # Changing the value
 
@@ -186,12 +186,12 @@ class Tensor(Operators, Recordable):
 
     def detach(self) -> "Tensor":
         """The same value, cut off from the graph."""
-        return wrap(current(self))
+        return _fill_from(_new(Tensor), self)
 
     @property
     def data(self) -> "Tensor":
         """The detached value. Updating it updates this Tensor, and is not recorded."""
-        data = _fill(_new(Data), current(self), False)
+        data = _fill_from(_new(Data), self)
         data.owner = self
         return data
 
@@ -209,13 +209,8 @@ class Tensor(Operators, Recordable):
                 "recorded; do it under tb.no_grad(), or through .data"
             )
         result = self._conform(result, "value")
-        if (trace := TRACE.get()) is not None and trace.is_outside(self):
-            raise TraceError(
-                "this in-place update would carry a graph out of the compiled function. Write "
-                "`x = x + y` in place of `x += y`, or, to keep state, x.assign(x + y)."
-            )
         result.node.retains_grad, result.name = self.node.retains_grad, self.name
-        self.value, self.node = result.value, result.node
+        EVALUATOR.get().bind(self, result.value, result.node)
         self.node.tensor = weakref.ref(self)
         return self
 
@@ -233,13 +228,16 @@ class Tensor(Operators, Recordable):
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
-        return np.array(current(self), order="C")
+        return np.array(self._numbers(), order="C")
 
     def item(self) -> Any:
-        return np.asarray(current(self)).item()
+        return np.asarray(self._numbers()).item()
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
+
+    def _numbers(self) -> Array:
+        return EVALUATOR.get().reveal(self)
 
     def _refuse_if_tracked(self, action: str) -> None:
         node = self.node
@@ -253,7 +251,7 @@ class Tensor(Operators, Recordable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked("converting to an array")
-        return np.array(current(self), dtype)
+        return np.array(self._numbers(), dtype)
 
     def __float__(self) -> float:
         self._refuse_if_tracked("converting to a float")
@@ -261,19 +259,19 @@ class Tensor(Operators, Recordable):
 
     def __repr__(self) -> str:
         label = "Tensor" if isinstance(self, Data | _Part) else type(self).__name__
-        value = current(self)
-        if isinstance(value, np.ndarray | np.generic):
-            value = np.array2string(np.asarray(value), separator=", ", prefix=f"{label}(")
-        notes = ", dtype=float32" * (self.dtype == np.float32)
-        notes += ", requires_grad=True" * self.requires_grad
-        return f"{label}({value}{notes}{f', name={self.name!r}' if self.name else ''})"
+        parts = [np.array2string(np.asarray(self._numbers()), separator=", ", prefix=f"{label}(")]
+        if self.dtype == np.float32:
+            parts.append("dtype=float32")
+        if self.requires_grad:
+            parts.append("requires_grad=True")
+        if self.name:
+            parts.append(f"name={self.name!r}")
+        return f"{label}({', '.join(parts)})"
 
     def __reduce__(self) -> tuple:
         if self.node.op is not None:
             self._refuse_if_tracked("copying")
-        if TRACE.get() is None and not isinstance(self.value, np.ndarray | np.generic):
-            return wrap, (self.value,)  # left over from a trace
-        return type(self), (np.array(current(self)), self.requires_grad, None, self.name)
+        return type(self), (np.array(self._numbers()), self.requires_grad, None, self.name)
 
 
 class Data(Tensor):
@@ -283,7 +281,8 @@ class Data(Tensor):
     owner: Tensor
 
     def _update(self, result: Tensor) -> Tensor:
-        if current(self) is not current(self.owner):
+        read = EVALUATOR.get().read
+        if read(self) is not read(self.owner.detach()):
             raise RuntimeError("the Tensor has changed since this .data was taken; take it again")
         return self.assign(result)
 
@@ -320,23 +319,24 @@ def _fill(tensor: Any, value: Array, requires_grad: bool) -> Any:
     return tensor
 
 
-def grad_of(node: Node) -> Tensor | None:
+def _fill_from(tensor: Any, source: Tensor) -> Any:
+    """Give a new Tensor the value of another, without its graph."""
+    evaluator = EVALUATOR.get()
+    value = evaluator.read(source)
+    evaluator.write(_fill(tensor, value, False), value)
+    return tensor
+
+
+def _grad_of(node: Node) -> Tensor | None:
     if not (node.grad is None or isinstance(node.grad, Tensor)):
         node.grad = wrap(node.grad)
-    return node.grad
-
-
-def _set_grad(node: Node, grad: Tensor | None) -> None:
-    if (trace := TRACE.get()) is None:
-        node.grad = grad
-    else:
-        trace.write_grad(node, grad)
+    return EVALUATOR.get().read_grad(node)
 
 
 def lift(value: Array, node: Node) -> Tensor:
     """A second Tensor for a node, so that more can be recorded from it."""
     tensor = _new(Tensor)
-    tensor.value, tensor.node = value, node
+    EVALUATOR.get().bind(tensor, value, node)
     return tensor
 
 
@@ -349,25 +349,21 @@ def as_tensor(data: Any) -> Tensor:
     return data if isinstance(data, Tensor) else Tensor(data)
 
 
-def current(tensor: Tensor) -> Array:
-    """The array inside, or its stand-in during a trace."""
-    trace = TRACE.get()
-    return tensor.value if trace is None else trace.read(tensor)
-
-
 def load(tensors: Sequence[Tensor]) -> list[Array]:
-    """Values for arithmetic with no gradient: bare arrays for speed, unless they are traced."""
-    return [t.value for t in tensors] if TRACE.get() is None else [t.detach() for t in tensors]
+    """Values for arithmetic with no gradient: bare arrays for speed, where there are any."""
+    if EVALUATOR.get().has_arrays:
+        return [tensor.value for tensor in tensors]
+    return [tensor.detach() for tensor in tensors]
 
 
 def store(tensors: Sequence[Tensor], values: Sequence[Array]) -> None:
     """Rebind Tensors to results computed from `load`, with no copies."""
-    trace = TRACE.get()
+    evaluator = EVALUATOR.get()
     for tensor, value in zip(tensors, values, strict=True):
-        if trace is None:
+        if evaluator.has_arrays:
             tensor.value = getattr(value, "value", value)
         else:
-            trace.write(tensor, current(tensor._conform(value, "value")))
+            evaluator.write(tensor, evaluator.read(tensor._conform(value, "value")))
 
 
 def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dict[Node, Tensor]:
@@ -378,7 +374,7 @@ def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dic
         raise ValueError(f"the seed has shape {np.shape(seed)}, but the result has {output.shape}")
     else:
         seed = output._conform(seed, "seed")
-    if not create_graph and TRACE.get() is None:
+    if not create_graph and EVALUATOR.get().has_arrays:
         found = backpropagate(output.node, getattr(seed, "value", seed), **walk)
         return {node: wrap(grad) for node, grad in found.items()}
     with setting(GRAD, create_graph):

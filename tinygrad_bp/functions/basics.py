@@ -15,6 +15,7 @@ from ..core.dispatch import NUMPY
 from ..core.modes import composite
 
 Axis = int | Sequence[int] | None
+_MOST_PARTS = 64  # of one op, since the gradient rule of each part is handed them all
 
 
 def axes_of(x: Array, axis: Axis) -> Shape:
@@ -135,6 +136,9 @@ def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Tensor:
     if len({part.ndim for part in parts}) > 1:
         raise ValueError(f"cannot concatenate shapes {[part.shape for part in parts]}")
     axis = normalize_axis_index(axis, parts[0].ndim)
+    if len(parts) > _MOST_PARTS:
+        starts = range(0, len(parts), _MOST_PARTS)
+        return concatenate([concatenate(parts[i : i + _MOST_PARTS], axis) for i in starts], axis)
     edges = (0, *itertools.accumulate(part.shape[axis] for part in parts))
     return ops.concatenate(*parts, axis=axis, edges=edges)
 

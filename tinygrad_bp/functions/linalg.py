@@ -1,14 +1,31 @@
 """numpy.linalg: norms, which are compositions, and the ops that call LAPACK."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Op, Tensor, implements
+from ..core import Array, Op, Shape, Tensor, implements
+from ..core.op import Rule, aligned
 from ..core.primitives import keep, select
 from .basics import Axis, axes_of
 from .common import floating, kinked_power, safe_scale
 from .shapes import expand_dims, moveaxis, squeeze
+
+
+def _lapack(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any) -> Op:
+    """An op on stacks of square matrices, which may raise LinAlgError."""
+
+    def infer(*args: Any) -> tuple[Shape, np.dtype]:
+        # NumPy checks the shapes of an empty stack as it would any other, and computes nothing.
+        stacks = aligned([True] * len(args), [np.empty((0, *a.shape), a.dtype) for a in args])
+        if any(len(arg.shape) < 2 for arg in args):
+            raise np.linalg.LinAlgError(f"{name} needs matrices, not shape {args[0].shape}")
+        out = forward(*stacks)
+        return out.shape[1:], out.dtype
+
+    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=slice(None), **details)
+
 
 # Solving
 
@@ -17,8 +34,8 @@ def _solve_left(g: Array, out: Array, a: Array, b: Array) -> Array:
     return -_solve(a.mT, g) @ out.mT
 
 
-_solve: Op = Op("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: _solve(a.mT, g))
-_inv = Op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+_solve: Op = _lapack("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: _solve(a.mT, g))
+_inv = _lapack("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 
 
 @implements(np.linalg.solve)
@@ -74,13 +91,16 @@ def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
     return keep(~row, _cofactors(select(row, g[..., None, :, :], a[..., None, :, :]))).sum(-3)
 
 
-_cofactors: Op = Op("cofactors", _cofactor_matrix, _cofactors_rule)
-_det = Op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a))
-_det_sign = Op("slogdet", lambda a: np.linalg.slogdet(a).sign)
-_log_det = Op(
+_cofactors: Op = _lapack("cofactors", _cofactor_matrix, _cofactors_rule)
+_det = _lapack("det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a))
+_det_sign = _lapack(
+    "slogdet", lambda a: np.linalg.slogdet(a).sign, source="np.linalg.slogdet({0}).sign"
+)
+_log_det = _lapack(
     "slogdet",
     lambda a: np.linalg.slogdet(a).logabsdet,
     lambda g, out, a: g[..., None, None] * _inv(a).mT,
+    source="np.linalg.slogdet({0}).logabsdet",
 )
 
 
@@ -110,7 +130,7 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     return lower * _solve(out.mT, _solve(out.mT, inner + inner.mT).mT)
 
 
-_cholesky = Op("cholesky", np.linalg.cholesky, _cholesky_rule)
+_cholesky = _lapack("cholesky", np.linalg.cholesky, _cholesky_rule)
 
 
 @implements(np.linalg.cholesky)
@@ -131,8 +151,13 @@ def _eigenvectors_rule(g: Array, out: Array, a: Array) -> Array:
 
 
 # These two serve the matrix norms, and only ever see symmetric matrices.
-_eigenvalues: Op = Op("eigenvalues", np.linalg.eigvalsh, _eigenvalues_rule)
-_eigenvectors: Op = Op("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvectors_rule)
+_eigenvalues: Op = _lapack("eigenvalues", np.linalg.eigvalsh, _eigenvalues_rule)
+_eigenvectors: Op = _lapack(
+    "eigenvectors",
+    lambda a: np.linalg.eigh(a)[1],
+    _eigenvectors_rule,
+    source="np.linalg.eigh({0})[1]",
+)
 
 
 def _singular_values(a: Tensor) -> Tensor:

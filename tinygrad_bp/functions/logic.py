@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from ..core.modes import WATCHER, setting
+from ..core.anomaly import expecting_anomalies
 from .basics import Axis
 from .common import floating, promote
 
@@ -64,7 +64,7 @@ def isneginf(x: Tensor) -> Tensor:
 @implements(np.signbit)
 def signbit(x: Tensor) -> Tensor:
     # Only its reciprocal tells -0.0 from 0.0, and that infinity is no anomaly.
-    with np.errstate(divide="ignore", over="ignore"), setting(WATCHER, None):
+    with np.errstate(divide="ignore", over="ignore"), expecting_anomalies():
         return (x < 0) | (1 / x.detach() < 0)
 
 

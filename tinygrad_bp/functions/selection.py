@@ -78,7 +78,13 @@ def argmin(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Ten
     return _first_match(a, np.min, axis, keepdims)
 
 
-_argsort = Op("argsort", lambda x, axis: np.argsort(x, axis, stable=True))
+_argsort: Op = Op(
+    "argsort",
+    lambda x, axis: np.argsort(x, axis, stable=True),
+    batch=lambda mapped, x, axis: _argsort(x, axis=axis + 1),
+    infer=lambda x, axis: (x.shape, np.dtype(np.intp)),
+    source="np.argsort({0}, {axis}, stable=True)",
+)
 
 
 @implements(np.argsort)

@@ -1,54 +1,120 @@
-"""Building a graph in its simplest form: constants folded, repeats shared, no-ops dropped."""
+"""A graph in its simplest form: constants folded, repeats shared, no-ops dropped.
 
+The result has the same values, but no longer the same gradients, so this comes last.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, Op, Shape
 from ..core import primitives as ops
-from .graph import Var
+from ..core.bundles import pick
+from .blocks import loop, when
+from .graph import Graph
+from .hoisting import simplified_loop, simplified_when
+from .liveness import live_values
+from .var import Var, assigned, constant, stop_gradient
 
 COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 CHOICES = (ops.where, ops.select, ops.keep)
-_OWN_FIRST, _OWN_REST = {*CHOICES, ops.astype}, {ops.gather, ops.scatter_add}
+_BOOL, _INT64, _UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
 
 
-class Simplifier:
+@np.errstate(all="ignore")
+def simplified(graph: Graph) -> list[Var]:
+    """The outputs, from the same inputs. The operands of a primitive get one common dtype."""
+    return _Simplifier().outputs(graph, graph.inputs, range(len(graph.outputs)))
+
+
+def _keeps_dtype(op: Op, position: int) -> bool:
+    """Conditions and indices keep their own dtypes, and so does what astype converts."""
+    if position == 0:
+        return op in CHOICES or op is ops.astype
+    return op is ops.gather or op is ops.scatter_add
+
+
+class _Simplifier:
     def __init__(self) -> None:
         self._known: dict[tuple, Var] = {}
 
+    def outputs(self, graph: Graph, inputs: Sequence[Any], wanted: Collection[int]) -> list[Var]:
+        """Some of a graph's outputs. An input that they do not need may be None."""
+        live = live_values(graph, wanted)
+        values: dict[Var, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        for var in graph.constants:
+            values[var] = var if var.is_number else self.constant(var.value)
+        for var in graph.nodes:
+            if var not in live:
+                continue
+            args = [values.get(arg) for arg in var.args]
+            if var.op is pick:
+                values[var] = args[0][var.params["index"]]  # type: ignore[index]
+            elif var.op is loop:
+                values[var] = simplified_loop(self.outputs, args, sorted(live[var]), **var.params)
+            elif var.op is when:
+                values[var] = simplified_when(self.outputs, args, sorted(live[var]), **var.params)
+            else:
+                values[var] = self.call(var, args)  # type: ignore[arg-type]
+        return [values[graph.outputs[index]] for index in wanted]
+
     def constant(self, value: Array) -> Var:
         array = np.asarray(value)
-        var = Var(array.shape, array.dtype, value=value)
         if array.size > 1:
-            return var
-        return self._known.setdefault((type(value), array.shape, array.dtype, array.tobytes()), var)
+            return constant(value)
+        key = type(value), array.shape, array.dtype, array.tobytes()
+        return self._known.setdefault(key, constant(value))
 
-    def call(self, op: Op, args: list[Any], params: dict, shape: Shape, dtype: np.dtype) -> Var:
-        """Add a call on Vars and Python numbers. A primitive's operands get one common dtype."""
+    def call(self, var: Var, args: list[Var]) -> Var:
+        op = var.op
+        assert op is not None
+        if op is stop_gradient or op is assigned:
+            return args[0]
         if op not in ops.PRIMITIVES:
-            operands = tuple(arg if isinstance(arg, Var) else self.constant(arg) for arg in args)
-            return Var(shape, dtype, op, operands, params)
-        common = dtype
+            return Var(var.shape, var.dtype, op, tuple(args), var.params)
         if op in COMPARISONS:
-            common = np.result_type(*(getattr(arg, "dtype", arg) for arg in args))
-            common = np.promote_types(common, np.int64) if common.kind in "iu" else common
-        # Conditions and indices keep their own dtypes, and so does what astype converts.
-        cast = []
-        for i, arg in enumerate(args):
-            keeps = op in _OWN_FIRST if i == 0 else op in _OWN_REST
-            dtype_wanted = np.result_type(getattr(arg, "dtype", arg)) if keeps else common
-            cast.append(self._cast(arg, dtype_wanted))
-        return self._make(op, cast, shape, dtype, params)
+            return self._compare(op, *args, shape=var.shape)
+        cast = [
+            self._cast(arg, arg.dtype if _keeps_dtype(op, position) else var.dtype)
+            for position, arg in enumerate(args)
+        ]
+        return self._make(op, cast, var.shape, var.dtype, var.params)
 
-    def _cast(self, arg: Any, dtype: np.dtype) -> Var:
-        if isinstance(arg, Var):
-            same = arg.dtype == dtype
-            return (
-                arg if same else self._make(ops.astype, [arg], arg.shape, dtype, {"dtype": dtype})
-            )
-        if (key := (repr(arg), dtype)) not in self._known:
-            self._known[key] = self.constant(np.array(arg).astype(dtype))
+    def _compare(self, op: Op, x: Var, y: Var, *, shape: Shape) -> Var:
+        """NumPy compares integers exactly, even where no dtype holds them both."""
+
+        def compared(dtype: np.dtype) -> Var:
+            return self._make(op, [self._cast(x, dtype), self._cast(y, dtype)], shape, _BOOL, {})
+
+        array = y if x.is_number else x
+        if any(isinstance(arg.value, float) or arg.dtype.kind == "f" for arg in (x, y)):
+            return compared(np.result_type(*(a.value if a.is_number else a.dtype for a in (x, y))))
+        widest = _UINT64 if _UINT64 in (a.dtype for a in (x, y) if not a.is_number) else _INT64
+        for arg in x, y:
+            if arg.is_number and not np.iinfo(widest).min <= arg.value <= np.iinfo(widest).max:
+                answer = op.forward(
+                    *(a.value if a.is_number else array.dtype.type() for a in (x, y))
+                )
+                return self._spread(self.constant(answer), shape)
+            if widest == _UINT64 and arg.dtype.kind == "i" and not arg.is_number:
+                is_negative = self._compare(ops.less, arg, constant(0), shape=arg.shape)
+                answer = op.forward(*(-1 if a is arg else 0 for a in (x, y)))
+                choice = [is_negative, self.constant(answer), compared(widest)]
+                return self._make(ops.select, choice, shape, _BOOL, {})
+        return compared(_BOOL if x.dtype == y.dtype == _BOOL else widest)
+
+    def _cast(self, arg: Var, dtype: np.dtype) -> Var:
+        if arg.is_number:
+            return self._number(arg.value, dtype)
+        if arg.dtype == dtype:
+            return arg
+        return self._make(ops.astype, [arg], arg.shape, dtype, {"dtype": dtype})
+
+    def _number(self, number: float, dtype: np.dtype) -> Var:
+        key = repr(number), dtype
+        if key not in self._known:
+            self._known[key] = self.constant(np.array(number).astype(dtype))
         return self._known[key]
 
     def _make(self, op: Op, args: list[Var], shape: Shape, dtype: np.dtype, params: dict) -> Var:
@@ -59,9 +125,10 @@ class Simplifier:
         return self._known[key]
 
     def _fold(self, var: Var) -> Var | None:
-        if 0 in var.shape or (var.op in (ops.reduce_sum, ops.matmul) and var.args[0].size == 0):
-            return self.constant(np.zeros(var.shape, var.dtype))
         first = var.args[0]
+        is_empty_sum = var.op in (ops.reduce_sum, ops.matmul) and first.size == 0
+        if 0 in var.shape or is_empty_sum:
+            return self.constant(np.zeros(var.shape, var.dtype))
         if var.op in (None, ops.broadcast_to) or (first.value is None and _uniform(first) is None):
             return None
         assert var.op is not None
@@ -75,7 +142,7 @@ class Simplifier:
         if var.op in (ops.reshape, ops.transpose, ops.slice_) and uniform[0] is not None:
             return self._spread(self.constant(np.asarray(uniform[0])), var.shape)
         if var.op is ops.reduce_sum and uniform[0] == 1:
-            return self._spread(self._cast(var.args[0].size // var.size, var.dtype), var.shape)
+            return self._spread(self._number(var.args[0].size // var.size, var.dtype), var.shape)
         return None
 
     def _rewrite(self, var: Var) -> Var | None:
@@ -89,17 +156,14 @@ class Simplifier:
             return self._make(ops.reshape, [x], var.shape, var.dtype, {"shape": var.shape})
         if op is ops.matmul and x.shape[-1] == 1:
             return self._binary(ops.multiply, x, y)
-        if op in (ops.multiply, ops.divide, ops.bitwise_and) and _uniform(y) == 1:
-            return (
-                self._spread(x, var.shape) if op is not ops.bitwise_and or x.dtype == bool else None
-            )
+        is_logical_and = op is ops.bitwise_and and x.dtype == bool
+        if (op in (ops.multiply, ops.divide) or is_logical_and) and _uniform(y) == 1:
+            return self._spread(x, var.shape)
         if op is ops.multiply and _uniform(x) == 1:
             return self._spread(y, var.shape)
         # The two branches of a `where` meet, and their masks need go no further.
-        if op is ops.bitwise_or and any(
-            a.op is ops.invert and a.args[0] is b for a, b in ((x, y), (y, x))
-        ):
-            return self._spread(self._cast(-1, var.dtype), var.shape)
+        if op is ops.bitwise_or and (_is_inverse(x, y) or _is_inverse(y, x)):
+            return self._spread(self._number(-1, var.dtype), var.shape)
         if op in CHOICES and _uniform(x):
             return self._spread(var.args[1], var.shape)
         if op is ops.power and (exponent := _uniform(y)) is not None:
@@ -121,15 +185,15 @@ class Simplifier:
         return None
 
     def _power(self, x: Var, exponent: float) -> Var | None:
-        one = self._cast(1, x.dtype)
+        one = self._number(1, x.dtype)
         if exponent == 0.5:
             return self._make(ops.sqrt, [x], x.shape, x.dtype, {})
         if exponent == -0.5:  # unlike sqrt, pow takes no notice of the signs of 0 and infinity
-            x = self._binary(ops.add, x, self._cast(0, x.dtype))
-            test = [x, self._cast(-np.inf, x.dtype)]
+            x = self._binary(ops.add, x, self._number(0, x.dtype))
+            test = [x, self._number(-np.inf, x.dtype)]
             choice = [
                 self._make(ops.equal, test, x.shape, np.dtype(bool), {}),
-                self._cast(np.inf, x.dtype),
+                self._number(np.inf, x.dtype),
                 x,
             ]
             x = self._make(ops.select, choice, x.shape, x.dtype, {})
@@ -152,6 +216,10 @@ class Simplifier:
 
     def _spread(self, x: Var, shape: Shape) -> Var:
         return self._make(ops.broadcast_to, [x], shape, x.dtype, {"shape": shape})
+
+
+def _is_inverse(x: Var, y: Var) -> bool:
+    return x.op is ops.invert and x.args[0] is y
 
 
 def _uniform(var: Var) -> Any:

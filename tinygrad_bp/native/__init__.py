@@ -1,1 +1,1 @@
-"""The native back end: a graph becomes kernels, kernels become LLVM IR, and LLVM runs it."""
+"""Machine code for graphs: lower, partition, lay out, allocate, emit and run."""

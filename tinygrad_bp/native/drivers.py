@@ -1,65 +1,106 @@
 """The code round the kernels: one step's calls in order, and the loop over steps."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .calls import Call, Spec
-from .crew import emit_phase
-from .ir import BYTE, INDEX, Function, Module, Value
+from .allocator import Call, Spec
+from .block_code import emit_block
+from .cursor import Address, Cursor
+from .kernels import Begin, Copy, End, Fetch, IndexedCopy, Map, Reduce
+from .llvm_ir import BOOL, BYTE, INDEX, Function, Module, Value
 from .machine import Target
-from .maps import emit_map
-from .moves import emit_copy, emit_fetch, emit_indexed
-from .nest import Cursor
-from .reductions import emit_reduction
-
-_EMITTERS = {
-    "map": emit_map,
-    "sum": emit_reduction,
-    "max": emit_reduction,
-    "copy": emit_copy,
-    "gather": emit_indexed,
-    "scatter": emit_indexed,
-    "fetch": emit_fetch,
-}
-
+from .map_code import emit_map
+from .move_code import emit_copy, emit_fetch, emit_indexed
+from .reduction_code import emit_reduction
+from .thread_pool import counted_run, emit_phase
 
 _MOST_CALLS = 100  # in one function, since LLVM's time grows faster than a function's length
 
 
-class Port(NamedTuple):
+class Span(NamedTuple):
     """A stretch of the arena, in bytes."""
 
     offset: int
     size: int
 
 
+class Ports(NamedTuple):
+    """Where a step takes its row numbers from, and where it leaves its report."""
+
+    rows: Span
+    goes_on: int
+    measurements: Span
+
+
+class _Block(NamedTuple):
+    work: Begin
+    offset: int
+    body: "list[Call | _Block]"
+
+
+def _nested(calls: Sequence[Call]) -> list[Call | _Block]:
+    open_bodies: list[list[Call | _Block]] = [[]]
+    for call in calls:
+        if isinstance(call.spec.work, Begin):
+            block = _Block(call.spec.work, call.offsets[0], [])
+            open_bodies[-1].append(block)
+            open_bodies.append(block.body)
+        elif isinstance(call.spec.work, End):
+            open_bodies.pop()
+        else:
+            open_bodies[-1].append(call)
+    return open_bodies[0]
+
+
+def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
+    match start.spec.work:
+        case Map() as work:
+            emit_map(start, work, lanes)
+        case Reduce() as work:
+            emit_reduction(start, work, lanes, target.registers)
+        case Copy():
+            emit_copy(start, lanes)
+        case IndexedCopy() as work:
+            emit_indexed(start, work, lanes)
+        case Fetch() as work:
+            emit_fetch(start, work)
+
+
 def emit_steps(
     module: Module, steps: Sequence[list[list[list[Call]]]], lanes: int, target: Target
 ) -> None:
-    """Define `step0(arena)` and so on. Each returns 0, unless an index was bad."""
+    """Define `step0(arena)` and so on. A bad index sets the arena's status byte."""
     kernels: dict[Spec, str] = {}
 
     def kernel(spec: Spec) -> str:
         if spec not in kernels:
-            kernels[spec] = name = f"{spec.kind}{len(kernels)}"
+            name = f"{type(spec.work).__name__}{len(kernels)}"
+            kernels[spec] = name
             operands = [f"%operand{i}" for i in range(len(spec.dtypes))]
             parameters = ", ".join(f"ptr {pointer}" for pointer in ["%arena", *operands])
             code = Function(module, f"internal void @{name}({parameters})")
-            start = Cursor(code, spec, "%arena", tuple((pointer, 0) for pointer in operands))
-            _EMITTERS[spec.kind](start, lanes, target)
+            start = Cursor(code, spec, "%arena", tuple(Address(pointer, 0) for pointer in operands))
+            _emit_kernel(start, lanes, target)
             code.do("ret void")
         return kernels[spec]
 
-    def call_each(code: Function, calls: Sequence[Call]) -> None:
+    def call_each(code: Function, calls: Sequence[Call | _Block]) -> None:
         if len(calls) > _MOST_CALLS:
             for first in range(0, len(calls), _MOST_CALLS):
                 code.do(f"call void @{part(calls[first : first + _MOST_CALLS])}(ptr %arena)")
             return
-        for spec, offsets in calls:
+        for call in calls:
+            if isinstance(call, _Block):
+                emit_block(
+                    code, call.work, call.offset, functools.partial(call_each, code, call.body)
+                )
+                continue
+            spec, offsets = call
             pointers = [f"ptr {code.offset('%arena', offset)}" for offset in (0, *offsets)]
             code.do(f"call void @{kernel(spec)}({', '.join(pointers)})")
 
-    def part(calls: Sequence[Call]) -> str:
+    def part(calls: Sequence[Call | _Block]) -> str:
         name = f"part{len(module.functions)}"
         code = Function(module, f"internal void @{name}(ptr %arena)")
         call_each(code, calls)
@@ -67,41 +108,55 @@ def emit_steps(
         return name
 
     for number, phases in enumerate(steps):
-        code = Function(module, f"i64 @step{number}(ptr %arena)")
+        code = Function(module, f"internal void @step{number}(ptr %arena)")
         for parts in phases:
             if not any(parts[1:]):
-                call_each(code, parts[0])
+                call_each(code, _nested(parts[0]))
             else:
                 emit_phase(code, list(map(part, parts)), target)
-        code.do(f"ret {code.load('%arena', BYTE).astype(INDEX)}")
+        code.do("ret void")
 
 
-def emit_plan(module: Module, inlets: Sequence[Port], outlets: Sequence[Port]) -> None:
-    """Define `run(arena, plan, count, rows, log)`, which returns how many steps it ran.
+def emit_call(module: Module) -> None:
+    """Define `run(arena)`, which runs the one step, and returns 0 unless an index was bad."""
+    code = Function(module, "i64 @run(ptr %arena)")
+    with counted_run(code):
+        code.do("call void @step0(ptr %arena)")
+    code.do(f"ret {code.load('%arena', BYTE).astype(INDEX)}")
 
-    Each step has an inlet for its row numbers, and an outlet for its line of the log.
-    """
+
+def emit_plan(module: Module, steps: Sequence[Ports]) -> None:
+    """Define `run(arena, plan, count, rows, log)`, which returns how many steps it ran."""
     code = Function(module, "i64 @run(ptr %arena, ptr %plan, i64 %count, ptr %rows, ptr %log)")
+    with counted_run(code):
+        done = _emit_loop_over_plan(code, steps)
+    code.do(f"ret {done}")
+
+
+def _emit_loop_over_plan(code: Function, steps: Sequence[Ports]) -> Value:
     step, done, count = (Value(code, name, INDEX, 1) for name in ("%step", "%done", "%count"))
     code.do("br label %top")
     code.begin("top")
     code.do("%step = phi i64 [0, %entry], [%done, %check]")
     code.do("%next_rows = phi ptr [%rows, %entry], [%later_rows, %check]")
-    line = code.offset("%log", step * max(outlet.size for outlet in outlets))
-    cases = " ".join(f"i64 {number}, label %stage{number}" for number in range(len(inlets)))
+    log_row = code.offset("%log", step * max(ports.measurements.size for ports in steps))
+    cases = " ".join(f"i64 {number}, label %stage{number}" for number in range(len(steps)))
     code.do(f"switch {code.load(code.offset('%plan', step * 8), INDEX)}, label %stage0 [{cases}]")
-    exits = []
-    for number, (rows, report) in enumerate(zip(inlets, outlets, strict=True)):
+    later_rows, answers = [], []
+    for number, (rows, goes_on, measurements) in enumerate(steps):
         code.begin(f"stage{number}")
         code.copy(code.offset("%arena", rows.offset), "%next_rows", rows.size)
-        code.do(f"call i64 @step{number}(ptr %arena)")
-        code.copy(line, code.offset("%arena", report.offset), report.size)
-        exits.append(f"[{code.offset('%next_rows', rows.size)}, %{code.block}]")
+        code.do(f"call void @step{number}(ptr %arena)")
+        code.copy(log_row, code.offset("%arena", measurements.offset), measurements.size)
+        answer = code.load(code.offset("%arena", goes_on), BOOL)
+        later_rows.append(f"[{code.offset('%next_rows', rows.size)}, %{code.block}]")
+        answers.append(f"[{answer.name}, %{code.block}]")
         code.do("br label %check")
     code.begin("check")
-    code.do(f"%later_rows = phi ptr {', '.join(exits)}")
+    code.do(f"%later_rows = phi ptr {', '.join(later_rows)}")
+    answer = code.value(f"phi i1 {', '.join(answers)}", BOOL)
     code.do("%done = add i64 %step, 1")
-    go_on = (done < count) & (code.load(line, INDEX) != 0) & (code.load("%arena", BYTE) == 0)
-    code.do(f"br {go_on}, label %top, label %end")
+    is_sound = code.load("%arena", BYTE) == 0
+    code.do(f"br {(done < count) & answer & is_sound}, label %top, label %end")
     code.begin("end")
-    code.do("ret i64 %done")
+    return done

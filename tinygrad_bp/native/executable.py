@@ -1,96 +1,147 @@
-"""Compiling a set of graphs, stage by stage, to machine code and a map of its memory."""
+"""Compiling a set of routines, stage by stage, to machine code and a map of its memory."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from ..core import Tensor
-from ..graph.graph import Cell, Graph, Holder, Var
+import numpy as np
+
+from ..core import Shape
+from ..graph import Graph, Var
 from . import machine
-from .calls import OVERREACH, Arena
-from .crew import MOST_CORES, Crew, emit_helper
-from .drivers import Port, emit_plan, emit_steps
-from .ir import INDEX, Module
+from .allocator import OVERREACH, Allocator
+from .drivers import Ports, Span, emit_call, emit_plan, emit_steps
+from .kernels import Fetch, Kernel, While
 from .layout import Layout
-from .pieces import Pieces
-from .schedule import Kernel, Schedule
-from .sharing import share
+from .llvm_ir import INDEX, Module
+from .lowering import lower
+from .partition import partition
+from .shards import Shards
+from .thread_pool import MOST_CORES, ThreadPool, emit_helper
 from .views import View
 
 _WORTH_A_CORE, _WORTH_A_THREAD = 12_000, 2_000_000  # cycles of work in each step
 
 
 class Feed(NamedTuple):
-    """The holders through which a loop passes rows to a graph, and gets its line of the log."""
+    """The slots through which a loop passes rows to a routine, and gets its report."""
 
-    batch: list[Tensor]
-    report: Cell
+    rows: int
+    batch: tuple[int | None, ...]  # for each data array, if the routine reads it
+    goes_on: int
+    measurements: int
+
+
+class Routine(NamedTuple):
+    """A graph with no constants, and the numbered slots that hold its inputs and outputs."""
+
+    graph: Graph
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    feed: Feed | None = None
+
+
+class Window(NamedTuple):
+    """Where an array, or a piece of one, lies in the arena."""
+
+    shape: Shape
+    offset: int
+    strides: Shape
+
+
+class Home(NamedTuple):
+    dtype: np.dtype
+    cut_axis: int | None  # with None, each window holds a whole copy
+    windows: list[Window]
 
 
 class Executable:
-    """Code that depends on the graphs' form alone, and so serves any holders and constants."""
+    """Code that depends on the routines' form alone, and so serves any values."""
 
-    def __init__(
-        self, graphs: Sequence[Graph], feeds: Sequence[Feed], variables: dict[Holder, Var]
-    ) -> None:
-        target = machine.host()
-        lanes = target.vector_bytes // _main_itemsize(graphs)
-
-        # A slot for each holder, for each data array's address, and for each step's row numbers.
-        fed = {tensor for feed in feeds for tensor in feed.batch}
-        slots = {
-            holder: (View.rows if holder in fed else View.fresh)(var.shape, var.dtype)
-            for holder, var in variables.items()
-        }
+    def __init__(self, routines: Sequence[Routine], target: machine.Target) -> None:
+        lanes = target.vector_bytes // _main_itemsize(routines)
+        feeds = [routine.feed for routine in routines if routine.feed]
+        slots = _slots(routines, feeds)
         addresses = View.fresh((max((len(feed.batch) for feed in feeds), default=0),), INDEX)
-        numbers = [View.fresh((len(batch[0]) if batch else 0,), INDEX) for batch, _ in feeds]
+        row_numbers = [View.fresh((feed.rows,), INDEX) for feed in feeds]
 
-        schedules = [Schedule(graph, slots).kernels for graph in graphs]
-        for kernels, feed, rows in zip(schedules, feeds, numbers, strict=False):
-            for i, tensor in enumerate(feed.batch):
-                kernels.insert(i, _fetch(slots[tensor], rows, addresses.sliced((i,))))
+        steps = [
+            lower(graph, [slots[i] for i in reads], [slots[i] for i in writes])
+            for graph, reads, writes, _ in routines
+        ]
+        for kernels, feed, rows in zip(steps, feeds, row_numbers, strict=False):
+            fed = [(i, slot) for i, slot in enumerate(feed.batch) if slot is not None]
+            kernels[:0] = [_fetch(slots[slot], rows, addresses.sliced((i,))) for i, slot in fed]
+
         # A helper thread is worth starting for one step only if that step is long.
         least = _WORTH_A_CORE if feeds else _WORTH_A_THREAD
-        reports = {slots[feed.report].buffer for feed in feeds}
-        sharing = share(schedules, reports, lanes, min(target.cores, MOST_CORES), least)
-        pieces = Pieces(sharing)
-        state = {slots[holder].buffer for graph in graphs for holder in graph.reads}
-        shared = [pieces.phases(*step, state) for step in zip(schedules, sharing.axes, strict=True)]
-        layout = Layout([k for step in shared for phase in step for k in chain(*phase)], lanes)
-        homes = {holder: pieces.of(view) for holder, view in slots.items()}
-        by_core = chain(*zip_longest(*(views for _, views in homes.values())))
-        arena = Arena(layout, [addresses, *numbers, *filter(None, by_core)])
-        cycles = sum(layout.work(k) for phase in shared[0] for k in chain(*phase))
-        steps = list(map(arena.place, shared))
+        reports = {slots[feed.measurements].buffer for feed in feeds}
+        plan = partition(steps, reports, lanes, min(target.cores, MOST_CORES), least)
+        shards = Shards(plan)
+        state = {slots[i].buffer for routine in routines for i in routine.reads}
+        phased = [shards.phases(*step, state) for step in zip(steps, plan.axes, strict=True)]
 
-        # For each holder: the axis along which it is cut, if any, and where its pieces lie.
-        self.places = [
-            (axis, [(view.shape, *arena.locate(view)) for view in views])
-            for axis, views in homes.values()
+        layout = Layout([k for step in phased for phase in step for k in chain(*phase)], lanes)
+        pieces = [shards.of(view) for view in slots]
+        by_core = chain(*zip_longest(*(views for _, views in pieces)))
+        allocator = Allocator(layout, [addresses, *row_numbers, *filter(None, by_core)])
+        cycles = sum(layout.work(kernel) for phase in phased[0] for kernel in chain(*phase))
+        calls = list(map(allocator.place, phased))
+
+        self.homes = [
+            Home(
+                views[0].buffer.dtype, axis, [Window(v.shape, *allocator.locate(v)) for v in views]
+            )
+            for axis, views in pieces
         ]
-        self.addresses = arena.locate(addresses)[0]
-        self.used, self.size = arena.used, arena.end + OVERREACH
-        self.line_length = max((variables[feed.report].size for feed in feeds), default=0)
+        self.polls = any(isinstance(kernel.work, While) for kernel in chain(*steps))
+        self.addresses_offset = allocator.locate(addresses)[0]
+        self.used, self.size = allocator.used, allocator.end + OVERREACH
 
         module = Module()
-        emit_steps(module, steps, lanes, target)
+        emit_steps(module, calls, lanes, target)
         if feeds:
-            inlets = [_port(arena, rows) for rows in numbers]
-            outlets = [_port(arena, homes[feed.report][1][0]) for feed in feeds]
-            emit_plan(module, inlets, outlets)
-        if sharing.parts > 1:
+            ports = [
+                Ports(
+                    Span(allocator.locate(rows)[0], feed.rows * INDEX.itemsize),
+                    self.homes[feed.goes_on].windows[0].offset,
+                    self._span(feed.measurements),
+                )
+                for feed, rows in zip(feeds, row_numbers, strict=True)
+            ]
+            emit_plan(module, ports)
+        else:
+            emit_call(module)
+        if plan.parts > 1:
             emit_helper(module, target)
 
-        self.code = machine.MachineCode(module, target)
-        self.entry = self.code.function("run", 5) if feeds else self.code.function("step0", 1)
-        self.crew = None
-        if sharing.parts > 1:
-            self.crew = Crew(self.code.function("help", 2), sharing.parts, cycles)
+        code = machine.MachineCode(module, target, ["run", "help"] if plan.parts > 1 else ["run"])
+        self.entry = code.function("run", 5 if feeds else 1)
+        self.pool = None
+        if plan.parts > 1:
+            self.pool = ThreadPool(code.function("help", 3, ctypes.py_object), plan.parts, cycles)
+
+    def _span(self, slot: int) -> Span:
+        home = self.homes[slot]
+        window = home.windows[0]
+        return Span(window.offset, math.prod(window.shape) * home.dtype.itemsize)
 
 
-def _main_itemsize(graphs: Sequence[Graph]) -> int:
-    nodes = [var for graph in graphs for var in graph.nodes]
+def _slots(routines: Sequence[Routine], feeds: Sequence[Feed]) -> list[View]:
+    variables: dict[int, Var] = {}
+    for graph, reads, writes, _ in routines:
+        variables.update(zip([*reads, *writes], [*graph.inputs, *graph.outputs], strict=True))
+    fed = {slot for feed in feeds for slot in feed.batch}
+    return [
+        (View.rows if slot in fed else View.fresh)(var.shape, var.dtype)
+        for slot, var in sorted(variables.items())
+    ]
+
+
+def _main_itemsize(routines: Sequence[Routine]) -> int:
+    nodes = [var for routine in routines for var in routine.graph.nodes]
     single, double = (sum(v.size for v in nodes if v.dtype.char == char) for char in "fd")
     return 4 if single > double else 8
 
@@ -98,8 +149,4 @@ def _main_itemsize(graphs: Sequence[Graph]) -> int:
 def _fetch(batch: View, rows: View, address: View) -> Kernel:
     row_starts = batch.sliced((slice(None), *[0] * (len(batch.shape) - 1)))
     row_bytes = math.prod(batch.shape[1:]) * batch.buffer.dtype.itemsize
-    return Kernel("fetch", [row_starts, rows, address.broadcast(rows.shape)], row_bytes)
-
-
-def _port(arena: Arena, vector: View) -> Port:
-    return Port(arena.locate(vector)[0], vector.shape[0] * vector.buffer.dtype.itemsize)
+    return Kernel(Fetch(row_bytes), [row_starts, rows, address.broadcast(rows.shape)])

@@ -7,13 +7,14 @@ The lane axis is innermost, and padded to whole vectors. Padding holds junk, whi
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ..core import Shape
-from .elementwise import COSTS
-from .schedule import Kernel
-from .search import descend
-from .views import Buffer, View
+from .descent import descend
+from .kernels import Copy, Fetch, Kernel, Map, Reduce
+from .op_code import COSTS
+from .views import Buffer, Stride, View
 
 _CACHE_LINE = 64
 
@@ -23,25 +24,39 @@ def vector_width(length: int, lanes: int) -> int:
     return min(lanes, 1 << max(length - 1, 0).bit_length())
 
 
+class _Sort(NamedTuple):
+    """Kernels that cost the same."""
+
+    example: Kernel
+    runs: int
+    arrays: list[int]  # how many different ones each of its views shows
+
+
+class _Option(NamedTuple):
+    cycles: float
+    vector_axis: int | None
+
+
+def _sort_of(kernels: Sequence[Kernel], versions: Mapping[Buffer, int]) -> _Sort:
+    """`versions` counts the times that a loop writes a buffer."""
+    views = zip(*(kernel.views for kernel in kernels), strict=True)
+    arrays = [sum(versions.get(view.buffer, 1) for view in set(alike)) for alike in views]
+    return _Sort(kernels[0], sum(kernel.repeats for kernel in kernels), arrays)
+
+
 class Layout:
     def __init__(self, kernels: Sequence[Kernel], lanes: int) -> None:
         self.lanes = lanes
+        kernels = [kernel for kernel in kernels if not kernel.is_marker]
+        self._versions = {v.buffer: k.repeats for k in kernels if k.repeats > 1 for v in k.outputs}
         alike = defaultdict(list)
         for kernel in kernels:
-            views = ((view.buffer.shape, view.buffer.lane, view.walks) for view in kernel.views)
-            alike[kernel.kind, kernel.shape, _work(kernel), *views].append(kernel)
-        # One kernel of each sort, how often it runs, and how many different arrays each view shows.
-        self._sorts = [
-            (
-                group[0],
-                len(group),
-                [len(set(v)) for v in zip(*(k.views for k in group), strict=True)],
-            )
-            for group in alike.values()
-        ]
+            views = ((view.buffer.shape, view.buffer.lane, view.strides) for view in kernel.views)
+            alike[type(kernel.work), kernel.shape, _instructions(kernel), *views].append(kernel)
+        self._sorts = [_sort_of(group, self._versions) for group in alike.values()]
         self._users = defaultdict(list)
         for sort in self._sorts:
-            for shape in dict.fromkeys(view.buffer.shape for view in sort[0].views):
+            for shape in dict.fromkeys(view.buffer.shape for view in sort.example.views):
                 if len(shape) > 1:
                     self._users[shape].append(sort)
         options = {shape: range(len(shape)) for shape in self._users}
@@ -63,7 +78,9 @@ class Layout:
     def _cost(self, choice: dict[Shape, int], shape: Shape | None = None) -> float:
         """The cost of the kernels that touch a shape, or of them all."""
         self._choice = choice
-        return sum(self._plan(*sort)[0] for sort in (self._users[shape] if shape else self._sorts))
+        return sum(
+            self._plan(sort).cycles for sort in (self._users[shape] if shape else self._sorts)
+        )
 
     # Where things lie
 
@@ -74,8 +91,8 @@ class Layout:
 
     def unit_axis(self, view: View) -> int | None:
         """The axis along which a view's elements are adjacent."""
-        unit = (self.lane(view.buffer), 1)
-        return view.walks.index(unit) if unit in view.walks else None
+        unit = Stride(self.lane(view.buffer), 1)
+        return view.strides.index(unit) if unit in view.strides else None
 
     def extent(self, buffer: Buffer) -> tuple[Shape, int]:
         """A buffer's strides and its size, in bytes."""
@@ -95,60 +112,67 @@ class Layout:
         """A view's offset in its buffer, and its strides, in bytes."""
         strides = self.extent(view.buffer)[0]
         offset = sum(start * stride for start, stride in zip(view.start, strides, strict=True))
-        return offset, tuple(strides[walk[0]] * walk[1] if walk else 0 for walk in view.walks)
+        return offset, tuple(strides[s.axis] * s.step if s else 0 for s in view.strides)
 
     # What things cost, in rough cycles
 
     def vector_axis(self, kernel: Kernel) -> int | None:
-        return self._plan(kernel, 1, [1] * len(kernel.views))[1]
+        return None if kernel.is_marker else self._plan(self._alone(kernel)).vector_axis
 
     def work(self, kernel: Kernel) -> float:
-        return self._plan(kernel, 1, [1] * len(kernel.views))[0]
+        return 0 if kernel.is_marker else self._plan(self._alone(kernel)).cycles
 
     def fits(self, view: View, axis: int | None) -> bool:
         """Whether one load or broadcast gives a vector along this axis."""
-        return axis is None or view.walks[axis] in (None, (self.lane(view.buffer), 1))
+        return axis is None or view.strides[axis] in (None, Stride(self.lane(view.buffer), 1))
 
-    def _plan(self, kernel: Kernel, runs: int, arrays: list[int]) -> tuple[float, int | None]:
+    def _alone(self, kernel: Kernel) -> _Sort:
+        arrays = [min(self._versions.get(view.buffer, 1), kernel.repeats) for view in kernel.views]
+        return _Sort(kernel, kernel.repeats, arrays)
+
+    def _plan(self, sort: _Sort) -> _Option:
+        kernel, runs, arrays = sort
         options = []
         for cost, axis in self._options(kernel):
             cost *= runs
             for view, count in zip(kernel.views, arrays, strict=True):
-                if kernel.kind in ("map", "sum", "max") and not self.fits(view, axis):
+                if kernel.computes and not self.fits(view, axis):
                     assert axis is not None
-                    cost += count * self._turning_cost(view, axis)
-            options.append((cost, axis))
-        return min(options, key=lambda option: option[0])
+                    cost += count * self._transposing_cost(view, axis)
+            options.append(_Option(cost, axis))
+        return min(options, key=lambda option: option.cycles)
 
     def _options(self, kernel: Kernel) -> Iterator[tuple[float, int | None]]:
         shape, (out, *inputs) = kernel.shape, kernel.views
         axis = self.unit_axis(out)
-        if kernel.kind == "map":
-            yield self._vectors(shape, axis) * _work(kernel), axis
-        elif kernel.kind in ("sum", "max"):
-            results = math.prod(n for n, walk in zip(shape, out.walks, strict=True) if walk)
+        if isinstance(kernel.work, Map):
+            yield self._vectors(shape, axis) * _instructions(kernel), axis
+        elif isinstance(kernel.work, Reduce):
+            results = math.prod(n for n, stride in zip(shape, out.strides, strict=True) if stride)
             yield self._vectors(shape, axis), axis
-            for summed, walk in enumerate(out.walks):
-                if walk is None:  # adding across lanes takes about three steps for each result
+            for summed, stride in enumerate(out.strides):
+                if stride is None:  # adding across lanes takes about three steps for each result
                     yield self._vectors(shape, summed) + 3 * results + 20, summed
-        elif kernel.kind == "fetch":
-            yield math.prod(shape) * (5 + kernel.detail / 4), None
-        elif kernel.kind == "copy":
+        elif isinstance(kernel.work, Fetch):
+            yield math.prod(shape) * (5 + kernel.work.row_bytes / 4), None
+        elif isinstance(kernel.work, Copy):
             if axis is None or all(self.fits(view, axis) for view in inputs):
                 yield 1.5 * self._vectors(shape, axis), axis
             else:
-                turnable = self.unit_axis(inputs[0]) is not None
-                yield self._turning_cost(inputs[0], axis), axis if turnable else None
+                in_blocks = self.unit_axis(inputs[0]) is not None
+                yield self._transposing_cost(inputs[0], axis), axis if in_blocks else None
         else:
             picked = kernel.picked
             rowwise = axis is not None and axis >= picked and self.fits(inputs[0], axis)
-            if not rowwise or any(index.walks[axis] for index in inputs[1:]):  # type: ignore[index]
+            if not rowwise or any(index.strides[axis] for index in inputs[1:]):  # type: ignore[index]
                 axis = None
             yield 3 * self._vectors(shape, axis) / math.prod(shape[:picked]), axis
 
-    def _turning_cost(self, view: View, axis: int) -> float:
+    def _transposing_cost(self, view: View, axis: int) -> float:
         """The cost of copying a view so that its elements are adjacent along another axis."""
-        shape = tuple(n if walk else 1 for n, walk in zip(view.shape, view.walks, strict=True))
+        shape = tuple(
+            n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)
+        )
         unit = self.unit_axis(view)
         if unit is None:
             return 1.5 * math.prod(shape)
@@ -159,7 +183,7 @@ class Layout:
         return math.prod(-(-n // self.lanes) if i == axis else n for i, n in enumerate(shape))
 
 
-def _work(kernel: Kernel) -> float:
-    if kernel.kind != "map":
+def _instructions(kernel: Kernel) -> float:
+    if not isinstance(kernel.work, Map):
         return 1
-    return len(kernel.views) + sum(COSTS.get(op, 0.5) for op, _, _ in kernel.detail[0])
+    return len(kernel.views) + sum(COSTS.get(op, 0.5) for op, _, _ in kernel.work.instructions)

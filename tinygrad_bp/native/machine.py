@@ -1,16 +1,24 @@
 """The processor to compile for, and LLVM, which does the compiling."""
 
+import _thread
+import atexit
 import ctypes
 import functools
 import os
+import queue
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from .ir import Module
-from .schedule import NoNativeForm
+from .kernels import NoNativeForm
+from .llvm_ir import Module
+
+T = TypeVar("T")
 
 _LLVM_LOCK = threading.RLock()  # its global context is not safe to share
+# The engine behind each MachineCode. Only `_with_llvm` may dispose of one.
+_ENGINES: dict[weakref.ref, Any] = {}
 
 
 class Target(NamedTuple):
@@ -19,6 +27,49 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
     cores: int
+
+
+def _with_llvm(work: Callable[[Any], T]) -> T:
+    """Call work(llvmlite.binding) on a thread of its own, which signal handlers never interrupt.
+
+    llvmlite would turn Ctrl-C into other errors, or free twice what it was handing over.
+    """
+    outcome: queue.SimpleQueue = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            with _LLVM_LOCK:
+                result: Any = work(_llvm())
+        except BaseException as error:
+            result = error
+        outcome.put(result)
+
+    try:
+        if threading.current_thread() is threading.main_thread():
+            _thread.start_new_thread(run, ())
+        else:
+            run()
+        result = outcome.get()
+    except KeyboardInterrupt:
+        _wait_for_llvm()
+        raise
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+@atexit.register
+def _wait_for_llvm() -> None:
+    with _LLVM_LOCK:
+        pass
+
+
+if hasattr(os, "register_at_fork"):  # a child must not get LLVM in the middle of another's work
+    os.register_at_fork(
+        before=_LLVM_LOCK.acquire,
+        after_in_parent=_LLVM_LOCK.release,
+        after_in_child=_LLVM_LOCK.release,
+    )
 
 
 @functools.cache
@@ -34,7 +85,10 @@ def _llvm() -> Any:
 
 @functools.cache
 def host() -> Target:
-    llvm = _llvm()
+    return _with_llvm(_describe_host)
+
+
+def _describe_host(llvm: Any) -> Target:
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some systems
@@ -48,26 +102,32 @@ def host() -> Target:
 
 
 class MachineCode:
-    """A compiled module. Its functions are valid for as long as this object lives."""
+    """A compiled module, with the addresses of the named functions."""
 
-    def __init__(self, module: Module, target: Target) -> None:
-        llvm = _llvm()
-        with _LLVM_LOCK:
-            machine = llvm.Target.from_default_triple().create_target_machine(
-                cpu=target.cpu, features=target.features, opt=1, jit=True
-            )
-            parsed = llvm.parse_assembly(str(module))
-            parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-            # The IR is already as we want it, so it goes straight to the code generator.
-            self._engine = llvm.create_mcjit_compiler(parsed, machine)
-            for name in module.declarations:
-                # MCJIT would let a missing symbol through, and crash at the call.
-                if not name.startswith("llvm.") and not llvm.address_of_symbol(name):
-                    raise NoNativeForm(f"this system's C library has no {name}")
-            self._engine.finalize_object()
+    def __init__(self, module: Module, target: Target, names: list[str]) -> None:
+        self._addresses = _with_llvm(lambda llvm: self._compile(llvm, module, target, names))
 
-    def function(self, name: str, arguments: int) -> Callable[..., int]:
+    def _compile(self, llvm: Any, module: Module, target: Target, names: list[str]) -> dict:
+        for owner in [owner for owner in _ENGINES if owner() is None]:
+            _ENGINES.pop(owner).close()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=target.cpu, features=target.features, opt=1, jit=True
+        )
+        parsed = llvm.parse_assembly(str(module))
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        # The IR is already as we want it, so it goes straight to the code generator.
+        engine = llvm.create_mcjit_compiler(parsed, machine)
+        _ENGINES[weakref.ref(self)] = engine
+        for name in module.declarations:
+            # MCJIT would let a missing symbol through, and crash at the call.
+            if not name.startswith("llvm.") and not llvm.address_of_symbol(name):
+                raise NoNativeForm(f"this system's C library has no {name}")
+        engine.finalize_object()
+        return {name: engine.get_function_address(name) for name in names}
+
+    def function(self, name: str, integers: int, *others: Any) -> Callable[..., int]:
         """A function of addresses and integers, which runs without the GIL."""
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arguments)
-        with _LLVM_LOCK:
-            return signature(self._engine.get_function_address(name))
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * integers, *others)
+        function: Any = signature(self._addresses[name])
+        function.code = self  # which must live as long
+        return function

@@ -1,21 +1,37 @@
 """Running machine code: finding it in the cache, and moving values in and out of its arena."""
 
-import threading
+import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..graph.graph import Graph, Holder, Var
+from ..core import Array
 from . import machine
-from .calls import ALIGNMENT
-from .executable import Executable, Feed
-from .ir import INDEX
-from .sharing import bounds
+from .allocator import ALIGNMENT
+from .block_code import POLL_OFFSET, Poll
+from .executable import Executable, Home, Routine
+from .llvm_ir import INDEX
+from .partition import bounds
 
-_MOST_CACHED = 64
-_CACHE: dict[tuple, Executable] = {}
-_CACHE_LOCK = threading.Lock()
+_SMALL = 1 << 18  # bytes, up to which a program has an arena to itself
+
+
+class Cell(Protocol):
+    """Where a slot's value is kept between runs."""
+
+    value: Array
+
+
+class Log(NamedTuple):
+    measurements: np.ndarray  # a row for each step that ran; short ones are padded
+    goes_on: bool  # as the last of them said
+
+
+@functools.lru_cache(64)
+def compiled(routines: tuple[Routine, ...], target: machine.Target) -> Executable:
+    return Executable(routines, target)
 
 
 def allocate(size: int) -> np.ndarray:
@@ -28,7 +44,7 @@ def allocate(size: int) -> np.ndarray:
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
-class _Windows:
+class _Pieces:
     """An array's pieces, or with no axis its copies, written and copied as one array would be."""
 
     def __init__(self, windows: list[np.ndarray], axis: int | None) -> None:
@@ -48,97 +64,137 @@ class _Windows:
         return np.concatenate(self._windows, self._axis)
 
 
-def _window(memory: np.ndarray, dtype: np.dtype, axis: int | None, pieces: list) -> Any:
-    windows = [np.ndarray(shape, dtype, memory, start, strides) for shape, start, strides in pieces]
-    return windows[0] if len(windows) == 1 else _Windows(windows, axis)
+class _Slot:
+    __slots__ = ("cell", "resident", "window")
+
+    def __init__(self, cell: Cell, home: Home, memory: np.ndarray) -> None:
+        windows = [
+            np.ndarray(w.shape, home.dtype, memory, w.offset, w.strides) for w in home.windows
+        ]
+        self.cell = cell
+        self.window: Any = windows[0] if len(windows) == 1 else _Pieces(windows, home.cut_axis)
+        self.resident: Array = None  # the array that the window is known to hold
 
 
-class NativeProgram:
-    """An Executable bound to its holders. It keeps their values in an arena of its own."""
+class Arena:
+    """Memory that programs take turns in, so that weights are not kept again for each shape."""
 
-    def __init__(self, graphs: Sequence[Graph], feeds: Sequence[Feed]) -> None:
-        variables: dict[Holder, Var] = {
-            t: Var(t.shape, t.dtype) for feed in feeds for t in feed.batch
-        }
-        for graph in graphs:
-            variables |= graph.reads | graph.writes
-        number = {holder: i for i, holder in enumerate(variables)}
-        key = (
-            machine.host(),
-            *(graph.fingerprint(number.__getitem__) for graph in graphs),
-            *((*((t.shape, t.dtype) for t in batch), number[report]) for batch, report in feeds),
-        )
-        with _CACHE_LOCK:
-            found = _CACHE.pop(key, None) or Executable(graphs, feeds, variables)
-            self.executable = _CACHE[key] = found
-            if len(_CACHE) > _MOST_CACHED:
-                del _CACHE[next(iter(_CACHE))]
+    def __init__(self) -> None:
+        self.memory = np.zeros(0, np.uint8)
+        self.address = 0
+        self.tenant: object = None
+        self.reads: list[_Slot] = []
+        self.writes: list[_Slot] = []
 
-        self.memory = allocate(found.size)
-        self._address = self.memory.ctypes.data
-        # For each holder: a window on its place, and the array that is known to be there.
-        slots: dict[Holder, list] = {
-            holder: [holder, _window(self.memory, var.dtype, *place), None]
-            for (holder, var), place in zip(variables.items(), found.places, strict=True)
-        }
-        reads = {holder: slots[holder] for graph in graphs for holder in graph.reads}
-        for holder, window, _ in reads.values():
-            if isinstance(holder, Var):
-                window[...] = holder.value
-        self._reads = [slot for holder, slot in reads.items() if not isinstance(holder, Var)]
-        self._writes = [*{h: slots[h] for graph in graphs for h in graph.writes}.values()]
-        self._ahead = False  # whether the arena has results that the holders have yet to get
 
-    def run_once(self) -> bool:
-        """Run the one graph. If it meets a bad index, return False and change no holder."""
+class Program:
+    """An Executable with a cell for each slot. The `fixed` cells never change."""
+
+    def __init__(
+        self, routines: Sequence[Routine], cells: Sequence[Cell], fixed: set[int], arena: Arena
+    ) -> None:
+        self.executable = compiled(tuple(routines), machine.host())
+        self.arena = arena if self.executable.size > _SMALL else Arena()
+        self._routines, self._cells, self._fixed = routines, cells, fixed
+        self._poll = Poll() if self.executable.polls else None
+        self._identity = object()  # as the tenant, since the program itself would make a cycle
+        self._is_ahead = False  # whether the arena has results that the cells have yet to get
+
+    def call(self) -> bool:
+        """Run the one routine. If it meets a bad index, return False and change no cell."""
         self._load()
-        self._forget_writes()
         if self._enter(1):
-            self.memory[0] = 0
             return False
         self._store()
         return True
 
-    def run_plan(
-        self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]
-    ) -> tuple[np.ndarray, bool]:
-        """Return the log, and False if a bad index cut it short."""
-        if not self._ahead:
+    def results(self) -> list[np.ndarray] | None:
+        """What `call` would write, in the order of the routine's outputs."""
+        self._load()
+        return None if self._enter(1) else [slot.window.__copy__() for slot in self.arena.writes]
+
+    def run(self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]) -> Log | int:
+        """Run the routines numbered in `plan`, which use up `rows` in turn, and change no cell.
+
+        After a bad index, all since the last `sync` is lost. The result is then the number of steps
+        that came before it in this plan.
+        """
+        if not self._is_ahead:
             self._load()
-            self._forget_writes()
+        memory, homes = self.arena.memory, self.executable.homes
         plan, rows = (np.ascontiguousarray(array, np.int64) for array in (plan, rows))
         if len(rows):
-            addresses = np.ndarray(len(data), INDEX, self.memory, self.executable.addresses)
+            addresses = np.ndarray(len(data), INDEX, memory, self.executable.addresses_offset)
             addresses[:] = [array.ctypes.data for array in data]
-        log = np.zeros((len(plan), self.executable.line_length))
+        feeds = [routine.feed for routine in self._routines if routine.feed]
+        width = max(math.prod(homes[feed.measurements].windows[0].shape) for feed in feeds)
+        log = np.zeros((len(plan), width))
+        self._is_ahead = True
         count = self._enter(
             len(plan), plan.ctypes.data, len(plan), rows.ctypes.data, log.ctypes.data
         )
-        self._ahead = not self.memory[0]
-        self.memory[0] = 0
-        return log[:count], self._ahead
+        if memory[0]:
+            self._is_ahead = False
+            return count - 1
+        goes_on = homes[feeds[plan[count - 1]].goes_on].windows[0]
+        return Log(log[:count], bool(memory[goes_on.offset]))
 
-    def store(self) -> None:
-        if self._ahead:
+    def sync(self) -> None:
+        """Bring the cells up to date."""
+        if self._is_ahead and not self.arena.memory[0]:
             self._store()
-            self._ahead = False
+        self._is_ahead = False
 
-    def _enter(self, steps: int, *args: int) -> int:
-        entry, crew = self.executable.entry, self.executable.crew
-        if crew is None:
-            return entry(self._address, *args)
-        return crew.run(self.memory, steps, lambda: entry(self._address, *args))
+    def _move_in(self) -> None:
+        arena = self.arena
+        arena.tenant, arena.reads, arena.writes = None, [], []
+        if len(arena.memory) < self.executable.size:
+            arena.memory = np.zeros(0, np.uint8)  # the old goes first
+            arena.memory = allocate(self.executable.size)
+        arena.address, arena.memory[0] = arena.memory.ctypes.data, 0
+        if self._poll is not None:
+            np.ndarray((), np.uintp, arena.memory, POLL_OFFSET)[...] = self._poll.address
+        pairs = zip(self._cells, self.executable.homes, strict=True)
+        slots = [_Slot(cell, home, arena.memory) for cell, home in pairs]
+        for i in self._fixed:
+            slots[i].window[...] = slots[i].cell.value
+        reads = {i for routine in self._routines for i in routine.reads}
+        writes = dict.fromkeys(i for routine in self._routines for i in routine.writes)
+        fed = {i for routine in self._routines if routine.feed for i in routine.feed.batch}
+        if len(self._routines) > 1:  # one that never runs must leave its outputs as they were
+            reads |= {i for i in writes if self._cells[i].value is not None}
+        arena.reads = [slots[i] for i in sorted(reads - self._fixed - fed)]
+        arena.writes = [slots[i] for i in writes]
+        arena.tenant = self._identity
 
     def _load(self) -> None:
-        for slot in self._reads:
-            if (value := slot[0].value) is not slot[2]:
-                slot[1][...] = slot[2] = value
+        arena = self.arena
+        if arena.tenant is not self._identity or arena.memory[0]:
+            self._move_in()
+        for slot in arena.reads:
+            value = slot.cell.value
+            if value is not slot.resident:
+                slot.resident = None
+                slot.window[...] = value
+                slot.resident = value
+        for slot in arena.writes:
+            slot.resident = None
 
-    def _forget_writes(self) -> None:
-        for slot in self._writes:
-            slot[2] = None
+    def _enter(self, steps: int, *args: int) -> int:
+        entry, pool, arena = self.executable.entry, self.executable.pool, self.arena
+        if self._poll is not None:
+            try:
+                return entry(arena.address, *args)
+            finally:
+                if self._poll.errors:
+                    raise self._poll.errors.pop()
+        if pool is None:
+            return entry(arena.address, *args)
+        return pool.run(arena.memory, steps, lambda: entry(arena.address, *args))
 
     def _store(self) -> None:
-        arrays = [slot[1].__copy__() for slot in self._writes]  # all first, in case of Ctrl-C
-        for slot, array in zip(self._writes, arrays, strict=False):
-            slot[0].value = slot[2] = array
+        writes = self.arena.writes
+        for slot in writes:  # all are copied first, in case of Ctrl-C
+            slot.resident = slot.window.__copy__()
+        for slot in writes:
+            slot.cell.value = slot.resident

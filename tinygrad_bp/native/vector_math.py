@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ir import Value
+from .llvm_ir import Value
 
 
 class _Format(NamedTuple):

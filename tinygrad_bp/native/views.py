@@ -1,14 +1,31 @@
 """Buffers, and views of them. Transposing, slicing and broadcasting only change a view."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core import Shape
 
-# For one axis of a view: the buffer's axis and the step along it, or None to stay in place.
-Walk = tuple[int, int] | None
+
+class Stride(NamedTuple):
+    """How one axis of a view moves through its buffer. A broadcast axis has None instead."""
+
+    axis: int  # of the buffer
+    step: int  # in elements
+
+
+def _scaled(stride: Stride | None, factor: int) -> Stride | None:
+    return None if stride is None else Stride(stride.axis, stride.step * factor)
+
+
+class _Run(NamedTuple):
+    """Axes that run on into each other, as one."""
+
+    length: int
+    stride: Stride | None
 
 
 @dataclass(eq=False, slots=True)
@@ -24,7 +41,7 @@ class Buffer:
 class View:
     buffer: Buffer
     shape: Shape
-    walks: tuple[Walk, ...]
+    strides: tuple[Stride | None, ...]
     start: Shape
 
     @staticmethod
@@ -34,8 +51,8 @@ class View:
 
     @staticmethod
     def whole(buffer: Buffer) -> "View":
-        walks = tuple((axis, 1) for axis in range(len(buffer.shape)))
-        return View(buffer, buffer.shape, walks, (0,) * len(walks))
+        strides = tuple(Stride(axis, 1) for axis in range(len(buffer.shape)))
+        return View(buffer, buffer.shape, strides, (0,) * len(strides))
 
     @staticmethod
     def flat(shape: Shape, dtype: np.dtype) -> "View":
@@ -60,54 +77,58 @@ class View:
         if 0 in shape:
             return View(self.buffer, shape, (None,) * len(shape), self.start)
         # Join the axes that run on into each other, then cut the new axes out of those runs.
-        runs: list[tuple[int, Walk]] = []
-        for n, walk in zip(self.shape, self.walks, strict=True):
-            if runs and runs[-1][1] == (walk and (walk[0], walk[1] * n)):
-                runs[-1] = (runs[-1][0] * n, walk)
+        runs: list[_Run] = []
+        for n, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1].stride == _scaled(stride, n):
+                runs[-1] = _Run(runs[-1].length * n, stride)
             elif n != 1:
-                runs.append((n, walk))
-        walks: list[Walk] = []
+                runs.append(_Run(n, stride))
+        strides: list[Stride | None] = []
         for n in shape:
             if n == 1:
-                walks.append(None)
+                strides.append(None)
                 continue
-            length, walk = runs.pop(0)
+            length, stride = runs.pop(0)
             if length % n:
                 return None
-            walks.append(walk and (walk[0], walk[1] * (length // n)))
+            strides.append(_scaled(stride, length // n))
             if length > n:
-                runs.insert(0, (length // n, walk))
-        return replace(self, shape=shape, walks=tuple(walks))
+                runs.insert(0, _Run(length // n, stride))
+        return replace(self, shape=shape, strides=tuple(strides))
 
-    def arranged(self, axes: "tuple[int | None, ...] | list[int | None]", shape: Shape) -> "View":
+    def arranged(self, axes: Sequence[int | None], shape: Shape) -> "View":
         """Take the given axes in turn. None, or an axis of length 1, is broadcast to `shape`."""
-        walks = tuple(None if axis is None else self.walks[axis] for axis in axes)
-        return View(self.buffer, shape, walks, self.start)
+        strides = tuple(None if axis is None else self.strides[axis] for axis in axes)
+        return View(self.buffer, shape, strides, self.start)
 
     def broadcast(self, shape: Shape) -> "View":
         padding = (None,) * (len(shape) - len(self.shape))
-        return View(self.buffer, shape, padding + self.walks, self.start)
+        return View(self.buffer, shape, padding + self.strides, self.start)
 
     def sliced(self, key: tuple) -> "View":
         start = list(self.start)
-        result: list[tuple[int, Walk]] = []
-        axes = iter(zip(self.shape, self.walks, strict=True))
+        kept: list[tuple[int, Stride | None]] = []
+        axes = iter(zip(self.shape, self.strides, strict=True))
         for item in key:
             if item is None:
-                result.append((1, None))
+                kept.append((1, None))
                 continue
-            n, walk = next(axes)
+            n, stride = next(axes)
             picked = range(n)[item]
-            if walk:
-                start[walk[0]] += walk[1] * (picked.start if isinstance(picked, range) else picked)
+            if stride is not None:
+                first = picked.start if isinstance(picked, range) else picked
+                start[stride.axis] += stride.step * first
             if isinstance(picked, range):
-                moves = walk and len(picked) != 1
-                result.append((len(picked), (walk[0], walk[1] * picked.step) if moves else None))  # type: ignore[index]
-        result += axes
-        shape, walks = tuple(n for n, _ in result), tuple(walk for _, walk in result)
-        return View(self.buffer, shape, walks, tuple(start))
+                kept.append(
+                    (len(picked), None if len(picked) == 1 else _scaled(stride, picked.step))
+                )
+        kept += axes
+        shape, strides = tuple(n for n, _ in kept), tuple(stride for _, stride in kept)
+        return View(self.buffer, shape, strides, tuple(start))
 
     def covers(self, axis: int) -> bool:
         """Whether this axis is exactly one whole axis of the buffer."""
-        walk = self.walks[axis]
-        return walk is not None and walk[1] == 1 and self.buffer.shape[walk[0]] == self.shape[axis]
+        stride = self.strides[axis]
+        if stride is None or stride.step != 1:
+            return False
+        return self.buffer.shape[stride.axis] == self.shape[axis]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor
-from ..core.modes import TRACE
+from ..core.evaluator import EVALUATOR
 from ..core.tensor import load, store
 
 # Far below any gradient that matters, yet far above the subnormal numbers, which are slow.
@@ -40,7 +40,7 @@ class Optimizer:
     @property
     def lr(self) -> Any:
         """The learning rate: a float, or a Tensor inside a compiled step."""
-        return self._lr.item() if TRACE.get() is None else self._lr.detach()
+        return self._lr.item() if EVALUATOR.get().has_arrays else self._lr.detach()
 
     @lr.setter
     def lr(self, lr: float | Tensor) -> None:

@@ -1,1 +1,1 @@
-"""From a Python function to a graph of primitives, and from that graph to machine code."""
+"""Letting machine code stand in for Python: which outside state feeds a graph, and when."""

@@ -1,144 +1,32 @@
-"""jit: run a function of Tensors as machine code, with eager's result or a TraceError."""
+"""jit: machine code stands in for a function's later calls, if its first was seen to be pure."""
 
+import contextlib
 import functools
+import os
 import sys
 import threading
 import types
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from ..core.evaluator import EAGER, EVALUATOR
+from ..core.modes import GRAD
+from ..native.runtime import Arena
+from ..purity import Refusal, TraceError
+from ..purity.effects import Strikes
+from ..purity.refusal import warn_caller
+from .arguments import Call, NeedsEager, describe, require_alignment
+from .backends import check_backend
+from .budget import Budget
+from .recording import Recording
+from .replay import Replay, replay_of
+from .step import Fault, Owner, Step
 
-from ..core import Op, Tensor, TraceError
-from ..core.modes import DIFFERENTIATING, GRAD, TRACE, WATCHER
-from ..core.tensor import Data, wrap
-from ..core.trees import leaves, tree_map
-from ..graph.graph import Cell
-from ..native.runtime import NativeProgram
-from .program import check_backend, compile_graphs
-from .reach import Reach, is_plain, is_table
-from .trace import GradSlot, record
-
-_MOST_SIGNATURES = 64
-_MOST_VARIANTS = 4  # of one signature, such as training and evaluation
-_SUSPECT_TRACES = 20  # so many, in under twice as many calls, deserve a warning
-# Marks a result that eager code could have differentiated, so that trying to is an error.
-_RESULT = Op("jitted function's result", NotImplemented)
-
-
-class _Step:
-    """One trace of the function, for one signature and one state of the world."""
-
-    def __init__(
-        self, function: Callable[..., Any], call: tuple, inputs: list, backend: str
-    ) -> None:
-        self.native: NativeProgram | None = None
-        self.inputs = list(map(_stand_in, inputs))
-        self._take(inputs)
-        stand_ins = dict(zip(map(id, inputs), self.inputs, strict=True))
-
-        def run() -> Any:
-            passed = tree_map(lambda leaf: stand_ins.get(id(leaf), leaf), call)
-            before = leaves(passed)
-            result = function(*passed[0], **passed[1])
-            if list(map(id, leaves(passed))) != list(map(id, before)):
-                raise TraceError(
-                    "the function changes a list or dict that it was passed. Return the new "
-                    "values, or update each Tensor with assign()."
-                )
-            return result
-
-        roots = _roots(function, call, inputs)
-        (self.recording,), self.guard = record([run], roots, keep_effects=True)
-        self.guard.speed_up()
-        self.graph = self.recording.graph
-        # Outside Tensors that the function came by in a way that the guard cannot follow.
-        known = set(map(id, [*self.inputs, *self.guard.reach.tensors]))
-        self.unguarded = [
-            (t, t.requires_grad) for t in self.recording.tensors if id(t) not in known
-        ]
-        grads = {id(node.grad) for node in self.recording.had_grad}
-        if self.graph.writes.keys() - self.recording.tracked.keys() and any(
-            id(tensor) in grads for tensor in [*inputs, *self.recording.tensors]
-        ):
-            raise TraceError("the function gets a gradient by two routes; use only `p.grad`")
-        self.changed_inputs = [
-            i
-            for i, x in enumerate(self.inputs)
-            if x in self.graph.writes
-            or GradSlot(x.node) in self.graph.writes
-            or x.node in self.recording.cleared
-        ]
-        if not all(isinstance(inputs[i], Tensor) for i in self.changed_inputs):
-            raise TypeError("a compiled function cannot update a NumPy argument; pass a Tensor")
-        self.native = compile_graphs([self.graph], backend)
-
-    def _take(self, inputs: list) -> None:
-        for stand_in, x in zip(self.inputs, inputs, strict=True):
-            if isinstance(x, Tensor):
-                stand_in.value, stand_in.node.grad = x.value, x.node.grad
-            else:
-                # The interpreter may return views of it. Native code reads it once, right away.
-                stand_in.value = (
-                    x[...] if self.native and type(x) is np.ndarray else Tensor(x).value
-                )
-
-    def accepts(self, inputs: list) -> bool:
-        self._take(inputs)
-        for node, had_grad in self.recording.had_grad.items():
-            if (node.grad is not None) != had_grad:
-                return False
-        for tensor, flag in self.unguarded:
-            if tensor.requires_grad != flag:
-                return False
-        return self.guard.holds()
-
-    def run(self, inputs: list) -> Any:
-        # Where native code meets a bad index, the interpreter says which.
-        if self.native is None or not self.native.run_once():
-            self.graph.interpret()
-        for node in self.recording.cleared:
-            node.grad = None
-        for node in self.recording.tracked_grads:
-            node.grad = _marked(wrap(GradSlot(node).value))
-        for place in self.guard.overwritten:
-            place.put(place.value)
-        for i in self.changed_inputs:
-            inputs[i].value, inputs[i].node.grad = self.inputs[i].value, self.inputs[i].node.grad
-        result = self.recording.result
-        return self._output(result) if type(result) is Cell else tree_map(self._output, result)
-
-    def _output(self, leaf: Any) -> Any:
-        if type(leaf) is not Cell:
-            return leaf
-        tensor = wrap(leaf.value)
-        return _marked(tensor) if self.recording.tracked[leaf] else tensor
-
-
-def _marked(tensor: Tensor) -> Tensor:
-    tensor.node.op, tensor.node.params, tensor.node.requires_grad = _RESULT, {}, True
-    return tensor
-
-
-def _stand_in(argument: Any) -> Tensor:
-    """A Tensor like this argument, which takes on each call's value."""
-    if not isinstance(argument, Tensor):
-        return Tensor(argument)
-    tensor = wrap(argument.value).requires_grad_(argument.requires_grad)
-    tensor.name = argument.name
-    return tensor if argument.node.op is None else _marked(tensor)
-
-
-def _roots(function: Callable[..., Any], call: tuple, inputs: list) -> tuple:
-    """The function, and those of its arguments that are no inputs."""
-    passed = set(map(id, inputs))
-    return function, *(leaf for leaf in leaves(call) if id(leaf) not in passed)
-
-
-class _NeedsEager(Exception):
-    """An argument has a graph or an owner behind it, which compiled code would cut off."""
+_MOST_SIGNATURES = 256
+_MOST_VARIANTS = 8  # of one signature, such as training and evaluation
+_MOST_REFUSED = 4  # signatures, after which no other is tried
+_SLOW_GUARD = 1e6  # nanoseconds, from which checking the state may outweigh the work
 
 
 class Jitted:
@@ -149,95 +37,145 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], backend: str) -> None:
         check_backend(backend)
         functools.update_wrapper(self, function, updated=())
+        self._name = getattr(function, "__name__", type(function).__name__)
         self.requested = backend
         self.backend: str | None = None  # what ran the latest call
-        self._steps: dict[tuple, list[_Step]] = {}
-        # Tensors that the function reaches by itself. As arguments, these cannot have stand-ins.
-        self._reached: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._calls = self._traces = 0
+        self.has_warned = False
+        self._is_eager = backend == "eager"
+        self._refusals: dict[tuple, Refusal] = {}
+        self._start_afresh()
+        _ALL.add(weakref.ref(self, _ALL.discard))
+
+    def _start_afresh(self) -> None:
         self._lock = threading.RLock()
+        self._steps: dict[tuple, list[Step]] = {}
+        self._strikes: dict[tuple, Strikes] = {}
+        self._arena, self._budget = Arena(), Budget()
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if TRACE.get() or DIFFERENTIATING.get() or WATCHER.get() or self.requested == "eager":
+        if self.requested == "eager" or EVALUATOR.get() is not EAGER:
             return self._run_eagerly(args, options)
         with self._lock:
+            if self._is_eager:
+                return self._run_eagerly(args, options)
             signature: list = [GRAD.get()]
             positions: dict[int, int] = {}
             inputs: list = []
             try:
-                self._describe(args, signature, inputs, positions)
+                describe(args, signature, inputs, positions)
                 if options:
-                    self._describe(options, signature, inputs, positions)
-            except _NeedsEager:
+                    describe(options, signature, inputs, positions)
+                key = tuple(signature)
+                for step in self._steps.get(key, ()):
+                    if step.accepts(inputs):
+                        self._budget.hits += 1
+                        self.backend = step.backend
+                        if self._strikes:
+                            self._strikes.pop(key, None)
+                        return step.run(inputs)
+            except (NeedsEager, Fault):  # after a fault, Python raises the error or handles it
+                key = None
+            if key is None or not self._is_worth_tracing(key):
                 return self._run_eagerly(args, options)
-            key = tuple(signature)
-            for step in self._steps.get(key, ()):
-                if step.accepts(inputs):
-                    break
-            else:
-                call, function = (args, options), self.__wrapped__
-                if self._reaches_any(inputs, Reach(_roots(function, call, inputs)).tensors):
-                    return self(*args, **options)
-                step = _Step(function, call, inputs, self.requested)
-                if self._reaches_any(inputs, step.recording.tensors):
-                    return self(*args, **options)
-                self._remember(key, step)
-            self._calls += 1
-            self.backend = "numpy" if step.native is None else "native"
-            return step.run(inputs)
-
-    def _reaches_any(self, inputs: list, reached: list[Tensor]) -> bool:
-        self._reached.update({id(tensor): tensor for tensor in reached})
-        return any(id(x) in self._reached for x in inputs)
+            with contextlib.suppress(Fault):
+                return self._trace(key, Call(args, options), inputs)
+            return self._run_eagerly(args, options)
 
     def _run_eagerly(self, args: tuple, options: dict) -> Any:
-        if TRACE.get() is None:
+        if EVALUATOR.get().has_arrays:
             self.backend = "eager"
-        converted = {name: _with_tensors(value) for name, value in options.items()}
-        return self.__wrapped__(*map(_with_tensors, args), **converted)
+        call = Call(args, options)
+        try:
+            return self.__wrapped__(*call.args, **call.options)
+        finally:
+            call.write_back()
 
-    def _describe(self, branch: Any, signature: list, inputs: list, positions: dict) -> None:
-        """List what the program depends on in `signature`, and the arrays to pass in `inputs`."""
-        is_dict = isinstance(branch, dict)
-        signature.append((type(branch), *branch) if is_dict else (type(branch), len(branch)))
-        for leaf in branch.values() if is_dict else branch:
-            form: Any
-            if isinstance(leaf, Tensor):
-                node = leaf.node
-                if (node.arrays is not None and GRAD.get()) or type(leaf) is Data:
-                    raise _NeedsEager
-                if id(leaf) in self._reached.data:  # type: ignore[attr-defined]
-                    signature.append(node)
-                    continue
-                form = node.shape, node.dtype, node.requires_grad, node.op is None, node.name
-            elif _is_array(leaf):
-                is_bare = type(leaf) is np.ndarray or isinstance(leaf, np.floating)
-                array = leaf if is_bare else Tensor(leaf)
-                form = array.shape, array.dtype
-            elif isinstance(leaf, list | tuple | dict):
-                self._describe(leaf, signature, inputs, positions)
-                continue
-            else:
-                signature.append((type(leaf), repr(leaf)) if is_plain(leaf) else id(leaf))
-                continue
-            position = positions.setdefault(id(leaf), len(inputs))
-            signature.append((position, form))
-            if position == len(inputs):
-                inputs.append(leaf)
-
-    def _remember(self, key: tuple, step: _Step) -> None:
-        self._traces += 1
-        if self._traces == _SUSPECT_TRACES and self._calls < 2 * _SUSPECT_TRACES:
-            changes = (earlier.guard.first_change() for earlier in self._steps.get(key, ()))
-            warnings.warn(
-                "this jitted function is traced again at most calls, which is slow, because "
-                f"{next(changes, None) or 'an argument'} keeps changing. Pass what changes as a "
-                "Tensor or an array of one shape.",
-                stacklevel=3,
+    def _is_worth_tracing(self, key: tuple) -> bool:
+        if key in self._refusals:
+            self._complain(self._refusals[key])
+            return False
+        is_allowed = self._budget.allows_trace(key)
+        if self._budget.misses_most_calls and not self.has_warned:
+            changes = (step.replay.guard.first_change() for step in self._steps.get(key, ()))
+            change = next(changes, None)
+            self._warn(
+                "this jitted function finds no compiled code at most calls, which is slow, because "
+                f"{'an argument' if change is None else change.label.path} keeps changing. Pass "
+                "what changes as a Tensor or an array of one shape."
             )
+        return is_allowed or self.requested != "auto"
+
+    def _trace(self, key: tuple, call: Call, inputs: list) -> Any:
+        self.backend = "eager"
+        arguments = [call.tensors.get(id(x), x) for x in inputs]
+        flags = [x.requires_grad for x in arguments]
+        converted = {tensor: tensor.value for tensor in call.tensors.values()}
+        run = functools.partial(self.__wrapped__, *call.args, **call.options)
+        roots = {"": (self.__wrapped__, *call.roots)}
+        try:
+            recording = Recording(run, roots, arguments, list(converted))
+        finally:
+            call.write_back()
+        try:
+            require_alignment(inputs, recording.snapshot.tables)
+            if call.has_changed_a_container():
+                recording.refuse(
+                    "changes a list or dict that it was passed",
+                    "Return the new values, or update each Tensor with assign().",
+                )
+            updates_array = not recording.tracer.written.keys().isdisjoint(converted)
+            refusal = None if updates_array else self._compile(key, recording, flags)
+        except BaseException as error:
+            # A pure call that has touched no Python state can fail whole.
+            is_traceless = recording.effects.is_steady and not recording.effects.stores
+            if isinstance(error, Fault) or is_traceless:
+                recording.abandon()
+            raise
+        finally:
+            recording.finish()
+        if any(x.value is not value and x.node.op is None for x, value in converted.items()):
+            raise TypeError("a compiled function cannot update a NumPy argument; pass a Tensor")
+        if refusal is not None:
+            self._refusals[key] = refusal
+            self._is_eager = self.requested == "auto" and len(self._refusals) >= _MOST_REFUSED
+            self._steps.pop(key, None)
+            self._complain(refusal)
+        return recording.take_result()
+
+    def _compile(self, key: tuple, recording: Recording, flags: list[bool]) -> Refusal | None:
+        """Keep a step for later calls, if one can stand in. A refusal says that none ever will."""
+        replay = replay_of(recording)
+        if recording.is_final:
+            return recording.refusal
+        if recording.effects.is_steady and replay is not None:
+            self._strikes.pop(key, None)
+        else:
+            strikes = self._strikes.setdefault(key, Strikes())
+            if strikes.are_too_many_after(recording.effects, replay is not None):
+                return recording.refusal or recording.effects.refusal()
+        if len(self._strikes) > _MOST_SIGNATURES:
+            self._strikes.clear()
+        if replay is None:
+            return None
+        if self.requested == "auto" and (refusal := _if_guard_is_slow(recording, replay)):
+            return refusal
+        step = Step(recording, replay, flags, Owner(self._name, self.requested, self._arena, jit))
+        step.finish(recording)
+        self.backend = step.backend
         self._steps[key] = [step, *self._steps.pop(key, [])][:_MOST_VARIANTS]
         if len(self._steps) > _MOST_SIGNATURES:
             del self._steps[next(iter(self._steps))]
+        return None
+
+    def _complain(self, refusal: Refusal) -> None:
+        if self.requested != "auto":
+            raise TraceError(f"{self._name} cannot be compiled, because it {refusal}")
+        if not self.has_warned:
+            self._warn(f"{self._name} runs eagerly, which is much slower, because it {refusal}")
+
+    def _warn(self, message: str) -> None:
+        self.has_warned = True
+        warn_caller(message)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -249,14 +187,36 @@ class Jitted:
         return Jitted, (self.__wrapped__, self.requested)
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, np.floating) or is_table(leaf)
+def _if_guard_is_slow(recording: Recording, replay: Replay) -> Refusal | None:
+    checking = sum(place.nanoseconds for place in replay.guard.places)
+    eager = sum(2000 + var.size for var in replay.computation.graph.nodes)
+    if checking < max(_SLOW_GUARD, eager):
+        return None
+    largest = max(replay.guard.places, key=lambda place: place.nanoseconds)
+    return Refusal(
+        f"reaches {largest.label.path}, which takes longer to check than the function to run",
+        "Wrap a large array in a Tensor, or pass in what is needed of it.",
+        recording.tracer.watch.line_changing(largest),
+    )
 
 
-def _with_tensors(tree: Any) -> Any:
-    if not any(map(_is_array, leaves(tree))):
-        return tree
-    return tree_map(lambda leaf: Tensor(leaf) if _is_array(leaf) else leaf, tree)
+# Not a WeakSet, whose callback is in Python and so could swallow Ctrl-C.
+_ALL: set[weakref.ref[Jitted]] = set()
+
+
+def _after_fork() -> None:
+    """Another thread may have been in the middle of a call, and it is gone now."""
+    for reference in list(_ALL):
+        if (jitted := reference()) is None:
+            continue
+        if jitted._lock.acquire(blocking=False):
+            jitted._lock.release()
+        else:
+            jitted._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def jit(function: Callable[..., Any] | None = None, *, backend: str = "auto") -> Any:
@@ -272,6 +232,6 @@ def jit(function: Callable[..., Any] | None = None, *, backend: str = "auto") ->
 
     NumPy arguments arrive as Tensors. `backend` is "auto", "native", "numpy" or "eager".
     """
-    return (
-        functools.partial(jit, backend=backend) if function is None else Jitted(function, backend)
-    )
+    if function is None:
+        return functools.partial(jit, backend=backend)
+    return Jitted(function, backend)

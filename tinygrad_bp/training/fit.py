@@ -3,27 +3,24 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, TraceError, enable_grad
+from ..core import Tensor, enable_grad
 from ..core.tensor import wrap
 from ..core.trees import leaves
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
-from ..staging.loop import Loop, Stage
+from ..staging.loop import Loop, Report, Stage
 from .diagnosis import TrainingWarning, diagnose
 from .history import History
 from .metrics import named_metrics
-from .objectives import AnyLoss, SumOfSquares, Weights, run_once
+from .objectives import AnyLoss, SumOfSquares, Weights, compiled_caller
 from .pacing import Pacer
 from .steps import Steps, mode
 
 # Shuffles and logs are made for about this many rows at a time, which bounds their memory.
 _BLOCK = 1 << 15
-
-T = TypeVar("T")
 
 
 class Diverged(FloatingPointError, ValueError):
@@ -130,34 +127,39 @@ def _train(
 ) -> History:
     count = len(steps.training[0])
     if batch_size is None or batch_size >= count:
-        stages, epoch = [Stage(steps.train)], [0]
+        stages = [Stage(steps.train)]
     else:
-        stages, epoch = [Stage(steps.train, batch_size)], [0] * (count // batch_size)
+        stages = [Stage(steps.train, batch_size, repeats=count // batch_size)]
         if count % batch_size:
-            stages, epoch = [*stages, Stage(steps.train, count % batch_size)], [*epoch, 1]
-    batches = len(epoch)
+            stages.append(Stage(steps.train, count % batch_size))
+    batches = sum(stage.repeats for stage in stages)
     if steps.has_epoch_end:
-        stages, epoch = [*stages, Stage(steps.end_epoch)], [*epoch, len(stages)]
+        stages.append(Stage(steps.end_epoch))
+    rows_per_step = np.repeat([stage.rows for stage in stages], [stage.repeats for stage in stages])
+    epoch = len(rows_per_step)
 
-    loop = _compile(partial(Loop, stages, [t.value for t in steps.training]), backend)
+    loop = Loop(stages, [t.value for t in steps.training], backend)
     history = History(loop.backend)
     rng = np.random.default_rng(seed)
-    order = np.arange(count if stages[0].rows else 0)
-    block = min(max(1, _BLOCK // max(len(order), len(epoch))), max(epochs, 1))
-    plan, rows = np.tile(epoch, block), np.tile(order, (block, 1))
-    rows_used = np.append(0, np.array([stage.rows for stage in stages])[plan].cumsum())
-    with Pacer(epochs, len(epoch), progress) as pacer:
-        pacer.callback(loop.sync)
+    order = np.arange(rows_per_step.sum())
+    block = min(max(1, _BLOCK // max(len(order), epoch)), max(epochs, 1))
+    rows = np.tile(order, (block, 1))
+    rows_used = np.append(0, np.tile(rows_per_step, block).cumsum())
+    is_batch = np.tile(np.arange(epoch) < batches, block)
+    with Pacer(epochs, epoch, progress) as pacer:
+        pacer.callback(loop.close)
         for first in range(0, epochs, block):
             length = min(block, epochs - first)
             shuffled = rng.permuted(rows[:length], axis=1) if shuffle else rows
-            log = pacer.run(loop, plan[: length * len(epoch)], shuffled.ravel(), rows_used)
-            if not log[-1, 0] and (len(log) - 1) % len(epoch) < batches:
-                number = first + (len(log) - 1) // len(epoch) + 1
-                raise _diverged(f"the loss became {log[-1, 1]}", number, steps.training)
-            _note(history, steps, log.reshape(-1, len(epoch), log.shape[1]), batches)
-            if not log[-1, 0]:
+            log, goes_on = pacer.run(loop, shuffled.ravel(), rows_used, is_batch[: length * epoch])
+            if not goes_on and is_batch[len(log) - 1]:
+                number = first + (len(log) - 1) // epoch + 1
+                raise _diverged(f"the loss became {log[-1, 0]}", number, steps.training)
+            by_epoch = log.reshape(-1, epoch, log.shape[1])
+            _note(history, steps, by_epoch[:, :batches, 0].mean(axis=1), by_epoch[:, -1])
+            if not goes_on:
                 break
+    history.backend = loop.backend
     return history
 
 
@@ -165,62 +167,53 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
     """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
     weights = Weights(steps.optimizer.params)
     form = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
-
-    def build(backend: str) -> tuple[Any, Loop | None]:
-        objective = form(steps, weights, backend)
-        epoch_end = Loop([Stage(steps.end_epoch)], [], backend) if steps.has_epoch_end else None
-        return objective, epoch_end
-
+    run = compiled_caller(backend)
     accepted, loss = weights.read(), np.nan
-    log: list[np.ndarray] = []
+    losses: list[float] = []
+    measured: list[np.ndarray] = []
+
+    def end_epoch() -> Report:
+        return steps.end_epoch().as_tensors()
 
     def accept(better: np.ndarray, lower: float) -> bool:
         nonlocal accepted, loss
-        weights.write(accepted := better)
-        line = np.ones(2) if epoch_end is None else run_once(epoch_end)
-        log.append(np.zeros((2, max(len(line), 2))))
-        log[-1][0, 1], log[-1][1, : len(line)], loss = loss, line, lower
+        accepted = better
+        weights.write(accepted)
+        report = run(end_epoch) if steps.has_epoch_end else Report(True, [])
+        losses.append(loss)
+        measured.append(np.asarray(report.measurements))
+        loss = lower
         pacer.advance(1, [lower])
-        return bool(line[0]) and len(log) < epochs
+        return bool(report.goes_on) and len(losses) < epochs
 
     try:
-        objective, epoch_end = _compile(build, backend)
+        objective = form(steps, weights, run)
         if not np.isfinite(loss := objective.loss(accepted)):
             raise FloatingPointError(f"the loss became {loss}")
         with Pacer(epochs, 1, progress) as pacer:
             if epochs:
                 steps.optimizer.minimize(objective, accepted, accept)
-                if not log:  # it began at a minimum, and one epoch says so
+                if not losses:  # it began at a minimum, and one epoch says so
                     accept(accepted, loss)
     except FloatingPointError as error:
-        raise _diverged(str(error), len(log) + 1, steps.training) from error
+        raise _diverged(str(error), len(losses) + 1, steps.training) from error
     finally:
         weights.write(accepted)  # and not a trial that was turned down
     history = History(objective.backend)
-    if log:
-        _note(history, steps, np.array(log), batches=1)
+    if losses:
+        _note(history, steps, np.array(losses), np.array(measured))
     return history
 
 
-def _compile(build: Callable[[str], T], backend: str) -> T:
-    try:
-        return build(backend)
-    except TraceError as error:
-        if backend != "auto":
-            raise
-        warnings.warn(f"training eagerly, which is much slower, because {error}", stacklevel=5)
-        return build("eager")
-
-
-def _note(history: History, steps: Steps, log: np.ndarray, batches: int) -> None:
-    """Add a log of shape (epochs, steps, measurements) to the history."""
-    history.loss += log[:, :batches, 1].mean(axis=1).tolist()
+def _note(history: History, steps: Steps, losses: np.ndarray, measured: np.ndarray) -> None:
+    """Add some epochs to the history. `measured` has a row from the end of each."""
+    history.loss += losses.tolist()
     series = [history.metrics.setdefault(name, []) for name in steps.metrics]
     if steps.validation:
         series.append(history.validation_loss)
         series += [history.validation_metrics.setdefault(name, []) for name in steps.metrics]
-    for column, values in enumerate(series, start=1):
-        values += log[:, -1, column].tolist()
+    for column, values in enumerate(series):
+        values += measured[:, column].tolist()
 
 
 @contextmanager

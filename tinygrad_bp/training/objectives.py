@@ -5,22 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Shape, Tensor
+from ..core import Shape, Tensor, as_tensor, no_grad
 from ..core.tape import ancestors
 from ..core.tensor import gradients, wrap
 from ..optim import LevenbergMarquardt
-from ..staging.loop import Loop, RowMap, Stage
+from ..purity import TraceError
+from ..staging.jit import Jitted
+from ..transforms import vmap
 from .steps import Steps
 
-_BLOCK = 1 << 17  # entries of the Jacobian that are held at a time
+_BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
+_ROUNDED = 32  # rows, so that tables of nearly one length share their code
 _FAR = 2.0**40  # an output so far from its target that rounding cannot hide the loss's curvature
 
 
-def run_once(loop: Loop) -> np.ndarray:
-    """The line that a loop of one stage reports for the weights as they are now."""
-    (line,) = loop.run(np.zeros(1, np.int64), np.zeros(0, np.int64))
-    loop.sync()
-    return line
+def compiled_caller(backend: str) -> Jitted:
+    """One jitted function for all of a run's work, so that it warns at most once."""
+
+    def training(function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+    return Jitted(training, backend)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return np.concatenate([as_tensor(part).detach().astype(np.float64).ravel() for part in parts])
 
 
 class Weights:
@@ -50,15 +59,17 @@ class Weights:
 class AnyLoss:
     """The loss and its gradient, from one compiled pass over all the rows."""
 
-    def __init__(self, steps: Steps, weights: Weights, backend: str) -> None:
-        def both() -> list[Any]:
+    def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
+        def both() -> Any:
             loss = steps.batch_loss()
-            return [True, loss, weights.slopes(loss)]
+            return _joined([loss, *weights.slopes(loss)])
 
-        self._weights = weights
-        self._loop = Loop([Stage(both)], [], backend, steps)
-        self.backend = self._loop.backend
-        first, second = (self.loss(weights.read()) for _ in range(2))
+        self._weights, self._run, self._both = weights, run, both
+        self.backend = ""
+        second, backend = np.nan, None
+        while backend != self.backend:  # each back end rounds in its own way
+            first, backend = second, self.backend
+            second = self.loss(weights.read())
         if first != second and np.isfinite(first):
             raise ValueError(
                 "L-BFGS needs the same loss each time for the same weights, which Dropout and "
@@ -70,16 +81,18 @@ class AnyLoss:
 
     def loss_and_gradient(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         self._weights.write(weights)
-        line = run_once(self._loop)
-        if np.isfinite(line[1]):
-            _require_finite(line[2:])
-        return float(line[1]), line[2:]
+        both = self._run(self._both).value
+        loss, gradient = float(both[0]), both[1:].copy()
+        self.backend = str(self._run.backend)
+        if np.isfinite(loss):
+            _require_finite(gradient)
+        return loss, gradient
 
 
 class SumOfSquares:
-    """A loss of the form sum(scale * (output - target) ** 2) + floor, compiled for one row."""
+    """A loss of the form sum(scale * (output - target) ** 2) + floor, in blocks of rows."""
 
-    def __init__(self, steps: Steps, weights: Weights, backend: str) -> None:
+    def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
         if weights.size > LevenbergMarquardt.MOST_WEIGHTS:
             raise ValueError(
                 f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MOST_WEIGHTS:,} weights, "
@@ -90,37 +103,65 @@ class SumOfSquares:
         self._weights = weights
         shape = (len(x), *row.shape[1:])
         self._scale, self._target, self._floor = _as_squares(steps, shape, weights)
-        self._seed = seed = Tensor(np.zeros(row.shape, row.dtype))  # picks one output
+        # Every block has the same length, and so the same code. The last is filled up.
+        count = -(-len(x) // max(_BLOCK // weights.size, 256))
+        length = -(-len(x) // (count * _ROUNDED)) * _ROUNDED
+        self._starts = range(0, len(x), length)
+        self._blocks = [wrap(_block_of(x.value, start, length)) for start in self._starts]
+        self._seeds = [Tensor(one.reshape(row.shape)) for one in np.eye(row.size, dtype=row.dtype)]
 
-        def output_and_slopes(x: Tensor) -> list[Any]:
-            output = steps.model(x)
-            return [(output * seed).sum(), weights.slopes(output, seed)]
+        def predict(block: Tensor) -> Tensor:
+            with no_grad():
+                return steps.model(block.detach()).reshape(len(block), -1)
 
-        self._outputs = RowMap(steps.model, x.value, backend=backend)
-        self._jacobian = RowMap(output_and_slopes, x.value, backend=backend)
-        self.backend = self._jacobian.backend
+        def output_and_slopes(example: Tensor, seed: Tensor) -> Any:
+            output = steps.model(example[None])
+            return _joined([(output * seed).sum(), *weights.slopes(output, seed)])
+
+        def row_by_row(block: Tensor, seed: Tensor) -> Any:
+            return np.stack([output_and_slopes(example, seed) for example in block])
+
+        self._run, self._predict, self._row_by_row = run, predict, row_by_row
+        self._all_at_once: Callable[..., Any] | None = vmap(output_and_slopes, (0, None))
+        self.backend = "eager"
 
     @np.errstate(all="ignore")  # a trial step may overflow, and is then turned down
     def loss(self, weights: np.ndarray) -> float:
         self._weights.write(weights)
-        return float((self._scale * (self._outputs() - self._target) ** 2).sum()) + self._floor
+        outputs = np.concatenate([self._run(self._predict, block).value for block in self._blocks])
+        self.backend = str(self._run.backend)
+        errors = outputs[: len(self._target)] - self._target
+        return float((self._scale * errors**2).sum()) + self._floor
 
     def normal_equations(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self._weights.write(weights)
         # With the errors as a first column, one product gives the gradient too.
         total = np.zeros((len(weights) + 1,) * 2)
-        rows, outputs = self._target.shape
-        block = max(_BLOCK // len(weights), 512)
-        for column in range(outputs):
-            self._seed.assign(np.eye(1, outputs, column).reshape(self._seed.shape))
-            for start in range(0, rows, block):
-                chosen = slice(start, start + block)
-                lines = self._jacobian(chosen)
-                lines[:, 0] -= self._target[chosen, column]
-                lines *= np.sqrt(2 * self._scale[chosen, column, None])
-                total += lines.T @ lines
+        for column, seed in enumerate(self._seeds):
+            for start, block in zip(self._starts, self._blocks, strict=True):
+                chosen = slice(start, start + len(block))
+                targets, scales = self._target[chosen, column], self._scale[chosen, column]
+                roots = np.sqrt(2 * scales)
+                rows = self._outputs_and_slopes(block, seed)[: len(targets)] * roots[:, None]
+                rows[:, 0] -= targets * roots
+                total += rows.T @ rows
         _require_finite(total)
         return total[1:, 1:], total[0, 1:]
+
+    def _outputs_and_slopes(self, block: Tensor, seed: Tensor) -> np.ndarray:
+        if self._all_at_once is not None:
+            try:
+                return self._run(self._all_at_once, block, seed).value
+            except TraceError:  # the model is not pure, which its other calls warn of
+                if self._run.requested not in ("auto", "eager"):
+                    raise
+                self._all_at_once = None
+        return self._row_by_row(block, seed).value
+
+
+def _block_of(x: np.ndarray, start: int, length: int) -> np.ndarray:
+    block = x[start : start + length]
+    return block if len(block) == length else x[np.arange(start, start + length) % len(x)]
 
 
 def _require_finite(slopes: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..staging.loop import Loop
+from ..staging.loop import Log, Loop
 
 _BURST_SECONDS = 0.1
 
@@ -41,28 +41,24 @@ class Pacer(ExitStack):
             raise KeyboardInterrupt
         self._interrupted = True
 
-    def run(
-        self, loop: Loop, plan: np.ndarray, rows: np.ndarray, rows_used: np.ndarray
-    ) -> np.ndarray:
-        """As Loop.run. `rows_used` says how many rows the steps before each one take."""
-        logs, done = [], 0
-        while done < len(plan):
+    def run(self, loop: Loop, rows: np.ndarray, rows_used: np.ndarray, is_batch: np.ndarray) -> Log:
+        """Run some whole epochs. For each step, `rows_used` counts the rows of those before it."""
+        parts, done, goes_on = [], 0, True
+        while done < len(is_batch) and goes_on:
             began = time.perf_counter()
-            log = loop.run(plan[done : done + self._burst], rows[rows_used[done] :])
-            pace = len(log) / max(time.perf_counter() - began, 1e-6)
+            steps = min(self._burst, len(is_batch) - done)
+            measurements, goes_on = loop.run(steps, rows[rows_used[done] :])
+            pace = len(measurements) / max(time.perf_counter() - began, 1e-6)
             self._burst = max(1, min(16 * self._burst, int(pace * _BURST_SECONDS)))
-            self.advance(len(log), log[plan[done : done + len(log)] == 0, 1])
-            logs.append(log)
-            done += len(log)
-            if not log[-1, 0]:
-                break
-        width = max(log.shape[1] for log in logs)
-        return np.concatenate(
-            [
-                log if log.shape[1] == width else np.pad(log, [(0, 0), (0, width - log.shape[1])])
-                for log in logs
-            ]
-        )
+            self.advance(len(measurements), measurements[is_batch[done:][: len(measurements)], 0])
+            parts.append(measurements)
+            done += len(measurements)
+        width = max(part.shape[1] for part in parts)
+        padded = [
+            p if p.shape[1] == width else np.pad(p, [(0, 0), (0, width - p.shape[1])])
+            for p in parts
+        ]
+        return Log(np.concatenate(padded), goes_on)
 
     def advance(self, steps: int, losses: Any) -> None:
         """Count some steps as done, at a point where it is safe to be interrupted."""

@@ -10,16 +10,19 @@ import numpy as np
 from ..core import Tensor, as_tensor, no_grad
 from ..nn import Module
 from ..optim.lr_scheduler import ReduceLROnPlateau
+from ..staging.loop import Report
 
 
 @contextmanager
 def mode(model: Any, training: bool) -> Iterator[None]:
     """Switch a model to training or evaluation for a while, unless it is there already."""
-    switch = isinstance(model, Module) and (not training or not model.training)
-    before = [(module, module.training) for module in model.modules()] if switch else []
+    modules = model.modules() if isinstance(model, Module) else []
+    before = [(module, module.training) for module in modules]
     try:
-        if switch:
+        if modules and not (training and model.training):
             model.train(training)
+        for module in modules:  # an attribute that first appeared within a step would be a change
+            module.training = module.training
         yield
     finally:
         for module, was_training in before:
@@ -49,7 +52,7 @@ class EarlyStopping:
 
 @dataclass
 class Steps:
-    """Each step returns whether to go on, and then what it measured."""
+    """What `fit` does for each batch, and after each epoch."""
 
     model: Callable[..., Any]
     loss: Callable[..., Any]
@@ -75,19 +78,19 @@ class Steps:
         x, *y = batch or map(Tensor.detach, self.training)  # a model may update x in place
         return self.score(self.model(x), *y)
 
-    def train(self, *batch: Tensor) -> list[Tensor]:
+    def train(self, *batch: Tensor) -> Report:
         """Update the weights from one batch, or from all the rows if none is given."""
         loss = self.batch_loss(*batch)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return [abs(loss.detach()) < np.inf, loss]
+        return Report(goes_on=abs(loss.detach()) < np.inf, measurements=[loss])
 
     @property
     def has_epoch_end(self) -> bool:
         return bool(self.metrics or self.validation or self.stopping) or self.scheduler is not None
 
-    def end_epoch(self) -> list[Any]:
+    def end_epoch(self) -> Report:
         """Measure the training rows' metrics, then the validation rows' loss and metrics."""
         plateau = isinstance(self.scheduler, ReduceLROnPlateau)
         with no_grad(), mode(self.model, training=False):
@@ -99,7 +102,7 @@ class Steps:
             self.scheduler.step((validated or trained)[0])
         elif self.scheduler is not None:
             self.scheduler.step()
-        return [go_on, *trained[1:], *validated]
+        return Report(go_on, [*trained[1:], *validated])
 
     def _measure(self, x: Tensor, *y: Tensor) -> list[Tensor]:
         output = self.model(x.detach())

@@ -1,3 +1,7 @@
 """Functions that turn one function into another, as in JAX. They nest to any depth."""
 
-from .reverse import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from .control import cond, scan, while_loop
+from .forward import jvp
+from .jacobians import hessian, jacfwd, jacobian, jacrev
+from .mapping import vmap
+from .reverse import grad, value_and_grad, vjp

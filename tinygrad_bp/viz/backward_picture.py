@@ -87,7 +87,7 @@ def _gradients(root: Tensor, wanted: set[Node]) -> dict[Node, np.ndarray]:
     if not root.requires_grad:
         raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
     if any(node.op is not None and node.arrays is None for node in ancestors(root.node)):
-        if left := {node: node.grad.numpy() for node in wanted if node.grad is not None}:
+        if left := {node: np.asarray(node.grad_value) for node in wanted if node.grad is not None}:
             return left
         raise ValueError(
             "backward has freed this graph, and none of its gradients is left to show; "

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ..auditing.report import AuditReport
 from ..core import Shape, Tensor
+from ..graph import Graph
 from ..nn import Module
 from .audit_picture import VerdictPicture, loss_of, weights_by_urgency
 from .backward_picture import BackwardPicture
@@ -18,6 +19,7 @@ from .graph_picture import GraphPicture
 from .layers import dense_layers, run_on_example
 from .network_picture import draw_network
 from .outline import Outline
+from .traced import as_nodes
 
 _MOST_LAYERS = 16  # a deeper network reads better as a graph
 _NODE_LIMITS = range(8, 1001)  # a larger layout can take minutes, and cannot be interrupted
@@ -37,7 +39,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def draw(
-    subject: Tensor | Module | AuditReport,
+    subject: Tensor | Graph | Module | AuditReport,
     path: str | os.PathLike[str] | None = None,
     *,
     depth: int | None = None,
@@ -50,7 +52,7 @@ def draw(
     outputs: Sequence[object] | None = None,
     input_shape: Shape | None = None,
 ) -> Diagram:
-    """Draw a Tensor's computation graph, a network's neurons, or an audit report's verdicts.
+    """Draw a Tensor's graph or a traced one, a network's neurons, or an audit's verdicts.
 
         tb.draw(loss, "graph.svg", depth=1, backward=True)
         tb.draw(model, "network.png", inputs=["height", "weight"], outputs=["age"])
@@ -59,9 +61,10 @@ def draw(
     shows itself in Jupyter. docs/diagrams.md describes each option.
     """
     _check_options(depth, direction, max_nodes)
-    if not isinstance(subject, Tensor | Module | AuditReport):
+    if not isinstance(subject, Tensor | Graph | Module | AuditReport):
         raise TypeError(
-            f"draw takes a Tensor, a Module or an audit report, not a {type(subject).__name__}"
+            "draw takes a Tensor, a traced graph, a Module or an audit report, "
+            f"not a {type(subject).__name__}"
         )
     if not isinstance(model, Module | None):
         raise TypeError(f"model must be a Module, not a {type(model).__name__}")
@@ -81,11 +84,15 @@ def draw(
     if 0 < len(layers) <= _MOST_LAYERS:
         diagram = draw_network(layers, inputs, outputs)
     elif isinstance(subject, AuditReport):
-        outline = Outline(loss_of(subject).node, model)
+        outline = Outline([loss_of(subject).node], model)
         steps = collapse(outline, depth, max_nodes, weights_by_urgency(subject, outline))
         diagram = VerdictPicture(subject, outline, steps).diagram(direction)
+    elif isinstance(subject, Graph):
+        outline = Outline(as_nodes(subject))
+        steps = collapse(outline, depth, max_nodes)
+        diagram = GraphPicture(outline, steps, values=False).diagram(direction)
     else:
-        outline = Outline(subject.node, model)
+        outline = Outline([subject.node], model)
         steps = collapse(outline, depth, max_nodes)
         if backward:
             diagram = BackwardPicture(subject, outline, steps, values).diagram(direction)

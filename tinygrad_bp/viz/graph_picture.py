@@ -67,8 +67,8 @@ class GraphPicture:
         return ""
 
     def gradient(self, step: Step) -> np.ndarray | None:
-        grad = step.results[0].grad
-        return None if grad is None else grad.numpy()
+        grad = step.results[0].grad_value
+        return None if grad is None else np.asarray(grad)
 
     def shows_numbers(self, step: Step) -> bool:
         shape = step.results[0].shape

@@ -1,6 +1,6 @@
 """From the tape's primitives to the steps that the user wrote, under the names they gave."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -45,10 +45,10 @@ class _Place(NamedTuple):
 
 
 class Outline:
-    """The graph behind a node. A function made of primitives is one step."""
+    """The graph behind some nodes. A function made of primitives is one step."""
 
-    def __init__(self, root: Node, model: Module | None = None) -> None:
-        nodes = ancestors(root)
+    def __init__(self, roots: Sequence[Node], model: Module | None = None) -> None:
+        nodes = ancestors(*roots)
         chains = {scope: scopes_of(scope) for scope in dict.fromkeys(n.scope for n in nodes)}
         self._places = {scope: _place(calls) for scope, calls in chains.items()}
         self._module_names: dict[int, str] = {}
@@ -72,7 +72,7 @@ class Outline:
                 calls.setdefault(self._places[node.scope].part_of or node, []).append(node)
         for call, members in calls.items():
             self._add_op(call, members)
-        if root.op is None:
+        for root in roots:
             self._step_of(root)
         self._move_leaves_into_modules()
 

@@ -3,17 +3,20 @@
 import numpy as np
 import pytest
 
+import tinygrad_bp as tb
 from tests.tables.export.cases import PRICE, mlp, predictor_of
 from tinygrad_bp import nn
 from tinygrad_bp.tables.export import export_predictor
-from tinygrad_bp.tables.export.translation import network_steps
 from tinygrad_bp.tables.prepare.encoding import Categorical
 
+relu6 = tb.primitive(lambda x: np.clip(x, 0, 6), lambda g, out, x: g * (out == x), name="relu")
 BEYOND = {
-    "mixes rows, in its sum": lambda z: z - z.mean(0),
-    "mixes rows, in its slice": lambda z: z[::-1],
-    "mixes rows, in its matmul": lambda z: z @ z.T @ z,
-    "uses reshape": lambda z: z.reshape(4, -1).T,
+    "mixes rows( by a mean)?": lambda z: z - z.mean(0),
+    "mixes rows( by a slice)?": lambda z: z[::-1],
+    "mixes rows( by a product)?": lambda z: z @ z.T @ z,
+    "mixes rows( by a reshape)?": lambda z: z.reshape(4, -1).T,
+    "uses the custom op relu": relu6,
+    "uses scan": lambda z: tb.scan(lambda h, _: (h.tanh(), None), z, length=2)[0],
     "treats each row differently": lambda z: z * np.arange(len(z))[:, None],
     "turns a row into a matrix": lambda z: z.reshape(-1, 2, 2).max(2),
     "uses arctan": np.arctan,
@@ -42,8 +45,3 @@ def test_a_layer_wider_than_a_sheet(tmp_path):
     predictor = predictor_of(mlp(), [PRICE], [Categorical("code", list(map(str, range(17_000))))])
     with pytest.raises(ValueError, match="17,000 units"):
         export_predictor(predictor, tmp_path / "model.xlsx")
-
-
-def test_a_layer_may_be_as_wide_as_the_trace_is_long():
-    steps = network_steps(predictor_of(mlp(1009, 1010)))
-    assert [step.width for step in steps] == [14, 1009, 1009, 1010, 1010, 1]

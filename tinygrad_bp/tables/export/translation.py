@@ -1,60 +1,76 @@
 """A network as a list of formulas, read from its trace, so that a custom `forward` exports too."""
 
-import itertools
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
 
-from ...core import Tensor, TraceError, no_grad
+from ...core import Op, Tensor, no_grad
 from ...core import primitives as ops
-from ...graph.graph import Var, evaluate
-from ...staging.trace import record
+from ...core.bundles import Compound
+from ...core.custom import CustomOp
+from ...graph import Graph, Var, trace
+from ...graph.graph import computed
+from ...graph.simplify import simplified
+from ...purity import TraceError
+from ...transforms import vmap
 from ..model.predictor import Predictor
 from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
 
 _DEEPEST = 8  # calls within calls, before a formula gets a step of its own
 
-_COMPOSED: dict[str, Callable[..., Call]] = {
-    "select": lambda test, x, y: Call("where", test, x, y),
-    "keep": lambda test, x: Call("where", test, x, 0.0),
-    "invert": lambda test: Call("subtract", 1.0, test),
-    "bitwise_and": lambda a, b: Call("minimum", a, b),
-    "bitwise_or": lambda a, b: Call("maximum", a, b),
-    "expm1": lambda x: Call("subtract", Call("exp", x), 1.0),
-    "log1p": lambda x: Call("log", Call("add", 1.0, x)),
-    "cos": lambda x: Call("sin", Call("add", x, np.pi / 2)),
+_SAMPLE_ROWS = 23
+
+_SPELLED = {op: op.name for op in ops.PRIMITIVES if op.name in SPELLINGS}
+_COMPOSED: dict[Op, Callable[..., Call]] = {
+    ops.select: lambda test, x, y: Call("where", test, x, y),
+    ops.keep: lambda test, x: Call("where", test, x, 0.0),
+    ops.invert: lambda test: Call("subtract", 1.0, test),
+    ops.bitwise_and: lambda a, b: Call("minimum", a, b),
+    ops.bitwise_or: lambda a, b: Call("maximum", a, b),
+    ops.expm1: lambda x: Call("subtract", Call("exp", x), 1.0),
+    ops.log1p: lambda x: Call("log", Call("add", 1.0, x)),
+    ops.cos: lambda x: Call("sin", Call("add", x, np.pi / 2)),
 }
 
 
 def network_steps(predictor: Predictor) -> list[Step]:
     """The steps from an encoded row, which is the first, to the network's outputs, the last."""
-    network, inputs = predictor.network, len(predictor.input_labels)
-    # A number of rows that no layer shares, so that their axis is known by its length.
-    taken = {inputs, *(length for p in network.parameters() for length in p.shape)}
-    x = Tensor(np.zeros((next(n for n in itertools.count(1009) if n not in taken), inputs)))
-    try:
+    network = predictor.network
+    rows = np.random.default_rng(0).normal(size=(_SAMPLE_ROWS, len(predictor.input_labels)))
+
+    def predict(x: Tensor) -> Tensor:
         with no_grad():
-            (recording,), _ = record([lambda: network(x)], network, keep_effects=False)
+            return network(x)
+
+    try:
+        traced = trace(predict, rows[:1])
     except TraceError as error:
         raise ValueError(
             f"this network cannot be exported, as it cannot be traced: {error}"
         ) from None
-    graph = recording.graph
-    if list(graph.writes) != [recording.result]:
-        _refuse("changes its own state as it predicts")
-    output = graph.writes[recording.result]
-    reader = _Reader(Counter(arg for var in graph.nodes for arg in var.args), *x.shape)
-    for holder, var in graph.reads.items():
-        if holder is x:
-            reader.terms[var] = reader.steps[0]
-        else:
-            reader.constants[var] = holder.value
+    _require_independent_rows(traced, rows, predict(Tensor(rows)).numpy())
+    graph = Graph(traced.inputs, simplified(traced))
+    reader = _Reader(graph)
     for var in graph.nodes:
         reader.read(var)
-    last = reader.step(output)
+    last = reader.step(graph.outputs[0])
     return reader.steps[: reader.steps.index(last) + 1]
+
+
+def _require_independent_rows(graph: Graph, rows: np.ndarray, together: np.ndarray) -> None:
+    """The graph is of one row, and must give for each what the network gives for all at once."""
+    alone = vmap(graph)(rows[:, None]).numpy()
+    rounding = max(
+        np.finfo(var.dtype).eps for var in graph.nodes + graph.inputs if var.dtype.kind == "f"
+    )
+    slack = rounding**0.5 * np.abs(alone[np.isfinite(alone)]).max(initial=0)
+    if alone.size != together.size or not np.allclose(
+        alone.ravel(), together.ravel(), rtol=0, atol=slack, equal_nan=True
+    ):
+        _refuse("mixes rows, or treats each row differently")
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -67,19 +83,20 @@ def _refuse(reason: str) -> NoReturn:
 class _Reader:
     """Turns each value that depends on the rows into a term for one row."""
 
-    def __init__(self, uses: Counter[Var], rows: int, inputs: int) -> None:
-        self.uses, self.rows = uses, rows
-        self.steps = [Step("x", inputs)]
-        self.terms: dict[Var, Term] = {}
-        self.constants: dict[Var, np.ndarray] = {}
+    def __init__(self, graph: Graph) -> None:
+        (row,) = graph.inputs
+        self.uses = Counter(arg for var in graph.nodes for arg in var.args)
+        self.steps = [Step("x", row.size)]
+        self.terms: dict[Var, Term] = {row: self.steps[0]}
+        self.constants = {var: var.value for var in graph.constants}
 
     def read(self, var: Var) -> None:
         if not any(arg in self.terms for arg in var.args):
-            evaluate([var], self.constants)
+            self.constants[var] = computed(var, [self.constants[arg] for arg in var.args])
             return
-        if var.shape.count(self.rows) != 1:
-            _refuse(f"mixes rows, in its {var.op}")
-        if len(_long_axes(var)) > 2:
+        if isinstance(var.op, Compound):
+            _refuse("uses scan, cond or while_loop")
+        if sum(length != 1 for length in var.shape) > 1:
             _refuse("turns a row into a matrix, as convolution and attention do")
         if var.dtype.kind not in "fb":
             _refuse(f"computes with integers, in its {var.op}")
@@ -90,13 +107,10 @@ class _Reader:
     def step(self, var: Var) -> Step:
         """The value under a name, at its full width."""
         term = self.terms.get(var)
-        if not (isinstance(term, Step) and term.width == self._width(var)):
+        if not (isinstance(term, Step) and term.width == var.size):
             formula = term if isinstance(term, Call) else Call("add", self._operand(var), 0.0)
-            self.terms[var] = term = self._add(formula, self._width(var))
+            self.terms[var] = term = self._add(formula, var.size)
         return term
-
-    def _width(self, var: Var) -> int:
-        return var.size // self.rows
 
     def _add(self, formula: Dense | Reduce | Call, width: int) -> Step:
         letter = "z" if isinstance(formula, Dense) else "h"
@@ -105,44 +119,48 @@ class _Reader:
         return self.steps[-1]
 
     def _term(self, var: Var) -> Term:
-        op, name, first = var.op, str(var.op), var.args[0]
+        op, first = var.op, var.args[0]
+        assert op is not None
         if op is ops.add and (biased := self._with_bias(*var.args)):
             return biased
-        if name in SPELLINGS:
-            return Call(name, *map(self._operand, var.args))
-        if name in _COMPOSED:
-            return _COMPOSED[name](*map(self._operand, var.args))
+        if op in _SPELLED:
+            return Call(_SPELLED[op], *map(self._operand, var.args))
+        if op in _COMPOSED:
+            return _COMPOSED[op](*map(self._operand, var.args))
         if op is ops.matmul:
             return self._product(*var.args)
         if op is ops.reduce_sum or op is ops.reduce_max:
-            return self._add(Reduce(name, self.step(first)), 1)
+            return self._add(Reduce(op.name, self.step(first)), 1)
         if op is ops.slice_ or op is ops.concatenate:
             return self._moved(var)
-        same_order = op is ops.reshape and _long_axes(var) == _long_axes(first)
         to_float = op is ops.astype and var.dtype.kind == "f"
-        if same_order or to_float or op is ops.transpose or op is ops.broadcast_to:
+        if to_float or op in (ops.reshape, ops.transpose, ops.broadcast_to):
             self.uses[var] += self.uses[first] - 1  # it is the same term under another name
             return self.terms[first]
-        _refuse(f"uses {name}")
+        _refuse(f"uses the custom op {op}" if isinstance(op, CustomOp) else f"uses {op}")
 
     def _operand(self, var: Var) -> Term:
         return self.terms[var] if var in self.terms else self._constant(var)
 
     def _constant(self, var: Var) -> np.ndarray:
-        value = _finite(self.constants[var])
-        if self.rows in var.shape:
-            row = value.take([0], var.shape.index(self.rows))
-            value = row if (value == row).all() else _refuse("treats each row differently")
-        return value.ravel()
+        return _finite(self.constants[var]).ravel()
 
     def _dense(self, source: Var, weight: np.ndarray) -> Step:
         dense = Dense(self.step(source), _finite(weight), np.zeros(len(weight)))
         return self._add(dense, len(weight))
 
     def _product(self, left: Var, right: Var) -> Step:
-        if right in self.constants and left.shape[-1] == self._width(left):
+        if (
+            right in self.constants
+            and left.shape[-1] == left.size
+            and right.size == math.prod(right.shape[-2:])
+        ):
             return self._dense(left, self.constants[right].reshape(right.shape[-2:]).T)
-        if left in self.constants and right.shape[-2] == self._width(right):
+        if (
+            left in self.constants
+            and right.shape[-2] == right.size
+            and left.size == math.prod(left.shape[-2:])
+        ):
             return self._dense(right, self.constants[left].reshape(left.shape[-2:]))
         _refuse("multiplies matrices of which neither is a weight")
 
@@ -159,29 +177,18 @@ class _Reader:
 
     def _moved(self, var: Var) -> Term:
         """A slice or a concatenation, as products with matrices of zeros and ones."""
-        # Running the op on each element's number shows where it goes, and that rows stay put.
+        # Running the op on each element's number shows where it goes.
         places, start = {}, 0
         for arg in dict.fromkeys(var.args):
-            if self.rows not in arg.shape:
-                _refuse(f"mixes rows, in its {var.op}")
-            numbers = start + np.arange(self._width(arg)) + 1j * np.arange(self.rows)[:, None]
-            rows_first = _long_axes(arg)[0] == self.rows
-            places[arg] = (numbers if rows_first else numbers.T).reshape(arg.shape)
-            start += self._width(arg)
-        evaluate([var], places)
-        moved = np.moveaxis(places.pop(var), var.shape.index(self.rows), 0).reshape(self.rows, -1)
-        if (moved.imag != np.arange(self.rows)[:, None]).any():
-            _refuse(f"mixes rows, in its {var.op}")
+            places[arg] = start + np.arange(arg.size).reshape(arg.shape)
+            start += arg.size
+        moved = computed(var, [places[arg] for arg in var.args]).ravel()
         total: Term | None = None
         for arg, numbers in places.items():
-            choice = moved[0].real[:, None] == np.unique(numbers.real)
+            choice = moved[:, None] == numbers.ravel()
             part = self._dense(arg, choice) if arg in self.terms else choice @ self._constant(arg)
             total = part if total is None else Call("add", total, part)
         return 0.0 if total is None else total
-
-
-def _long_axes(var: Var) -> list[int]:
-    return [length for length in var.shape if length != 1]
 
 
 def _depth(term: Term) -> int:

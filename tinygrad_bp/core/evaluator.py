@@ -1,0 +1,52 @@
+"""The one hook through which Tensors compute, and reach their values and gradients."""
+
+import operator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from .op import Array, Op
+
+if TYPE_CHECKING:
+    from .tape import Node
+    from .tensor import Tensor
+
+
+class Evaluator:
+    """This one computes at once, on NumPy. A subclass may look on, or put the work off."""
+
+    has_arrays = True  # or else values are stand-ins, which only Tensors can compute with
+    read: Any = staticmethod(operator.attrgetter("value"))  # what ops get of a Tensor
+
+    def apply(self, op: Op, arrays: list, params: dict) -> Array:
+        return op.forward(*arrays, **params)
+
+    def reveal(self, tensor: "Tensor") -> Array:
+        """A Tensor's numbers, for Python code to look at."""
+        return tensor.value
+
+    def write(self, tensor: "Tensor", value: Array) -> None:
+        """Give a Tensor a value, through which no gradient passes."""
+        tensor.value = value
+
+    def bind(self, tensor: "Tensor", value: Array, node: "Node") -> None:
+        """Make a Tensor stand for a node of the tape."""
+        tensor.value, tensor.node = value, node
+
+    def read_grad(self, node: "Node") -> "Tensor | None":
+        return node.grad
+
+    def write_grad(self, node: "Node", grad: "Tensor | None") -> None:
+        node.grad = grad
+
+    def note_result(self, op: Op, result: "Tensor", arrays: list) -> None:
+        """Called after each op."""
+
+    def note_gradient(self, node: "Node", gradient: Array) -> None:
+        """Called with each gradient that a node passes back."""
+
+    def note_unrepeatable(self, action: str, advice: str) -> None:
+        """Called before a step that only Python can take."""
+
+
+EAGER = Evaluator()
+EVALUATOR: ContextVar[Evaluator] = ContextVar("evaluator", default=EAGER)

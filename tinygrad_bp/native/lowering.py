@@ -1,0 +1,296 @@
+"""Turning a graph into a list of kernels, with chains of elementwise ops fused into one."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..core import primitives as ops
+from ..core.bundles import pick
+from ..graph import Graph, Var
+from ..graph.blocks import loop, loop_parts, when
+from .kernels import (
+    Begin,
+    Copy,
+    End,
+    ForEach,
+    If,
+    IndexedCopy,
+    Instruction,
+    Kernel,
+    Map,
+    NoNativeForm,
+    Reduce,
+    While,
+    marker,
+)
+from .llvm_ir import INDEX
+from .op_code import FORMS
+from .views import Buffer, View
+
+_LONGEST_CHAIN = 48  # beyond this, registers run out and equal kernels become rare
+_USUAL_STEPS = 20  # of a loop whose length is not known
+_BLOCK_BYTES = 4096  # of each row of a long product, so that its blocks stay in the cache
+
+
+def lower(graph: Graph, sources: Sequence[View], targets: Sequence[View]) -> list[Kernel]:
+    """Kernels that read the inputs from some views, and leave the outputs in others."""
+    lowering = _Lowering(graph, sources)
+    lowering.write(graph.outputs, targets)
+    return lowering.kernels
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, sources: Sequence[View]) -> None:
+        self.kernels: list[Kernel] = []
+        self._bundles: dict[Var, list[View]] = {}
+        self._views = dict(zip(graph.inputs, sources, strict=True))
+        # Elementwise values that have no kernel yet, each with the whole chain that it is in.
+        self._chains: dict[Var, list[Var]] = {}
+        self._order = {var: i for i, var in enumerate(graph.nodes)}
+        self._users: dict[Var, list[Var | None]] = defaultdict(list)
+        for var in graph.nodes:
+            for arg in var.args:
+                self._users[arg].append(var)
+        for var in graph.outputs:
+            self._users[var].append(None)
+        # The gradients of an array's slices are added up in one buffer, a slice at a time.
+        self._running_sums: set[Var] = set()
+        for var in graph.nodes:
+            if var.op is ops.add and self._can_add_in_place(*var.args):
+                self._running_sums.add(var)
+        added_slices = {var.args[1] for var in self._running_sums}
+        for var in graph.nodes:
+            if var not in added_slices:
+                self._add(var)
+
+    def _can_add_in_place(self, total: Var, part: Var) -> bool:
+        is_total = total.op is ops.unslice or total in self._running_sums
+        unshared = len(self._users[total]) == 1 == len(self._users[part])
+        return is_total and unshared and part.op is ops.unslice and part.shape == total.shape
+
+    def _add(self, var: Var) -> None:
+        op = var.op
+        integer_power = op is ops.power and var.dtype.kind != "f"
+        if var.dtype == np.float16 or integer_power:
+            raise NoNativeForm(f"{op} has no native form for {var.dtype}")
+        if var in self._running_sums:
+            total, part = var.args
+            self._views[var] = view = self._views[total]
+            self._index(
+                view.sliced(part.params["key"]), self._view(part.args[0]), (), scatters=True
+            )
+        elif op is pick:
+            self._views[var] = self._bundles[var.args[0]][var.params["index"]]
+        elif op is loop:
+            self._bundles[var] = self._loop(list(map(self._view, var.args)), **var.params)
+        elif op is when:
+            self._bundles[var] = self._branch(*map(self._view, var.args), **var.params)
+        elif op in FORMS or op is ops.check_index:
+            self._fuse(var)
+        else:
+            self._views[var] = self._lower(var, *map(self._view, var.args))
+
+    def _fuse(self, var: Var) -> None:
+        for arg in var.args:
+            if arg.shape != var.shape or len(self._chains.get(arg, ())) >= _LONGEST_CHAIN:
+                self._view(arg)
+        chains = {
+            id(self._chains[arg]): self._chains[arg] for arg in var.args if arg in self._chains
+        }
+        merged = [*(member for chain in chains.values() for member in chain), var]
+        self._chains.update(dict.fromkeys(merged, merged))
+
+    def _view(self, var: Var) -> View:
+        """Where a value is in memory. Asking for one in an open chain makes that chain a kernel."""
+        if var in self._chains:
+            chain = sorted(self._chains[var], key=self._order.__getitem__)
+            inside = set(chain)
+            inputs = list(dict.fromkeys(a for v in chain for a in v.args if a not in inside))
+            outputs = [v for v in chain if not inside.issuperset(self._users[v])]
+            number = {v: i for i, v in enumerate([*inputs, *chain])}
+            instructions = tuple(
+                Instruction(v.op, tuple(number[a] for a in v.args), tuple(v.params.items()))
+                for v in chain
+                if v.op is not None
+            )
+            self._views.update({v: View.fresh(v.shape, v.dtype) for v in outputs})
+            views = [self._views[v].broadcast(var.shape) for v in [*outputs, *inputs]]
+            self.kernels.append(Kernel(Map(instructions, tuple(number[v] for v in outputs)), views))
+            for member in chain:
+                del self._chains[member]
+        return self._views[var]
+
+    def _lower(self, var: Var, x: View, *others: View) -> View:
+        op, params = var.op, var.params
+        if op is ops.transpose:
+            return x.arranged(params["axes"], var.shape)
+        if op is ops.broadcast_to:
+            return x.broadcast(var.shape)
+        if op is ops.slice_:
+            return x.sliced(params["key"])
+        if op is ops.reshape and (view := x.reshaped(var.shape)):
+            return view
+
+        out = View.fresh(var.shape, var.dtype)
+        if op in (ops.unslice, ops.scatter_add):
+            self.kernels.append(Kernel(Copy(), [out]))
+        if op is ops.unslice:
+            self._copy(out.sliced(params["key"]), x)
+        elif op is ops.reshape:
+            out = out if out.reshaped(x.shape) else View.flat(var.shape, var.dtype)
+            self._copy(out.as_shape(x.shape), x)
+        elif op is ops.concatenate:
+            edges, whole = params["edges"], (slice(None),) * params["axis"]
+            for i, part in enumerate([x, *others]):
+                self._copy(out.sliced((*whole, slice(edges[i], edges[i + 1]))), part)
+        elif op in (ops.reduce_sum, ops.reduce_max):
+            kept = tuple(1 if i in params["axis"] else n for i, n in enumerate(x.shape))
+            work = Reduce("sum" if op is ops.reduce_sum else "max")
+            self.kernels.append(Kernel(work, [out.as_shape(kept).broadcast(x.shape), x]))
+        elif op is ops.matmul:
+            shape = (*var.shape, x.shape[-1])  # the last three are rows, columns and the sum
+            a = x.sliced((*_whole(x, -1), None))
+            b = others[0].sliced((*_whole(others[0], -2), None))
+            b = b.arranged([*range(len(b.shape) - 2), -1, -2], b.shape)
+            views = [out.sliced((*_whole(out, 0), None)), a, b]
+            block = _BLOCK_BYTES // var.dtype.itemsize
+            is_long = shape[-1] > 2 * block
+            if is_long:
+                self.kernels.append(Kernel(Copy(), [out]))
+            views = [view.broadcast(shape) for view in views]
+            self.kernels.append(Kernel(Reduce("sum", block if is_long else None), views))
+        elif op is ops.gather:
+            self._index(x, out, others, scatters=False)
+        elif op is ops.scatter_add:
+            self._index(out, x, others, scatters=True)
+        else:
+            raise NoNativeForm(f"{op} has no native form")
+        return out
+
+    def _loop(
+        self,
+        args: list[View],
+        body: Graph,
+        fixed: int,
+        carried: int,
+        length: int | None,
+        reverse: bool,
+    ) -> list[View]:
+        constants, start, stacks = loop_parts(args, fixed, carried)
+        carry = [self._copy(View.fresh(view.shape, view.buffer.dtype), view) for view in start]
+        counter = View.fresh((), INDEX)
+        rows = [View.fresh(stack.shape[1:], stack.buffer.dtype) for stack in stacks]
+        ys = {y: View.fresh((length or 0, *y.shape), y.dtype) for y in body.outputs[carried:]}
+
+        outer, self.kernels = self.kernels, []
+        for stack, row in zip(stacks, rows, strict=True):
+            self._index(stack, row, [counter], scatters=False)
+        fetches, self.kernels = self.kernels, outer
+        step = _Lowering(body, [*constants, *carry, *rows])
+        for y, stack in ys.items():
+            step._index(stack, step._view(y), [counter], scatters=True, adds=False)
+            if y.op is None and y.size:  # the old carry is put first, so it can be updated in place
+                step.kernels.insert(0, step.kernels.pop())
+        step.write(body.outputs[:carried], carry)
+
+        kernels = fetches + step.kernels
+        if length is None:
+            size = sum((20 + math.prod(kernel.shape)) * kernel.repeats for kernel in kernels)
+            self._block(While(1 + size), carry[:1], kernels, carry, _USUAL_STEPS)
+        else:
+            self._block(
+                ForEach(length, reverse, len(ys)), [counter, *ys.values()], kernels, carry, length
+            )
+        return [*carry, *(ys[y] for y in body.outputs[carried:])]
+
+    def _branch(self, condition: View, *inputs: View, body: Graph) -> list[View]:
+        results = [View.fresh(var.shape, var.dtype) for var in body.outputs]
+        self.kernels += [Kernel(Copy(), [view]) for view in results if 0 not in view.shape]
+        flag = self._copy(View.fresh((), condition.buffer.dtype), condition)
+        self._block(If(), [flag], lower(body, inputs, results), results, 1)
+        return results
+
+    def _block(
+        self, work: Begin, operands: list[View], body: list[Kernel], results: list[View], runs: int
+    ) -> None:
+        written = {view.buffer for kernel in body for view in kernel.outputs}
+        read = [view for kernel in body for view in kernel.inputs if view.buffer not in written]
+        lasting = dict.fromkeys(view.buffer for view in [*operands, *results, *read])
+        for kernel in body:
+            kernel.repeats *= runs
+        self.kernels += [
+            marker(work, (view.buffer for view in operands)),
+            *body,
+            marker(End(), lasting),
+        ]
+
+    def _copy(self, target: View, source: View) -> View:
+        if 0 not in target.shape:
+            self.kernels.append(Kernel(Copy(), [target, source]))
+        return target
+
+    def _index(
+        self, table: View, rows: View, indices: Sequence[View], scatters: bool, adds: bool = True
+    ) -> None:
+        if 0 in rows.shape:
+            return
+        picked = len(indices)
+        trailing = len(table.shape) - picked
+        middle = len(rows.shape) - trailing
+        shape = table.shape[:picked] + rows.shape
+        table = table.arranged(
+            [*range(picked), *[None] * middle, *range(picked, picked + trailing)], shape
+        )
+        spread = [index.sliced((*_whole(index, 0), *[None] * trailing)) for index in indices]
+        moved = [table, rows] if scatters else [rows, table]
+        views = [view.broadcast(shape) for view in moved + spread]
+        self.kernels.append(Kernel(IndexedCopy(picked, adds=scatters and adds), views))
+
+    def write(self, outputs: Sequence[Var], targets: Sequence[View]) -> None:
+        """Put each output in its target, but only once nothing needs the target's old value."""
+        results = list(map(self._view, outputs))
+        buffers = {target.buffer for target in targets}
+        for i, view in enumerate(results):
+            if view.buffer in buffers:  # it must be saved before any target changes
+                results[i] = self._copy(View.fresh(view.shape, view.buffer.dtype), view)
+        first_write, last_read = _lifetimes(self.kernels)
+        # Where it can, a result is computed right in its target.
+        renamed: dict[Buffer, Buffer] = {}
+        for target, view in zip(targets, results, strict=True):
+            same_form = (view.buffer.shape, view.strides) == (target.buffer.shape, target.strides)
+            is_free = first_write.get(view.buffer, -1) > last_read.get(target.buffer, -1)
+            if same_form and is_free and target.buffer.lane is None and view.buffer not in renamed:
+                renamed[view.buffer] = target.buffer
+            else:
+                self._copy(target, view)
+        for kernel in self.kernels:
+            kernel.views = [
+                replace(view, buffer=renamed[view.buffer]) if view.buffer in renamed else view
+                for view in kernel.views
+            ]
+
+
+def _lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    """The kernel that first writes each buffer, and the last one after which it must be intact."""
+    first_write: dict[Buffer, int] = {}
+    last_read: dict[Buffer, int] = {}
+    for i, kernel in enumerate(kernels):
+        for view in kernel.outputs:
+            first_write.setdefault(view.buffer, i)
+        for view in kernel.inputs:
+            # A map may overwrite an element that it has just read, and no other.
+            is_in_step = (
+                isinstance(kernel.work, Map)
+                and view.strides == kernel.views[0].strides
+                and view.buffer.shape == kernel.shape
+            )
+            last_read[view.buffer] = max(last_read.get(view.buffer, -1), i - 1 if is_in_step else i)
+    return first_write, last_read
+
+
+def _whole(view: View, less: int) -> tuple[slice, ...]:
+    """A key that takes all of a view's axes, but for the last `-less`."""
+    return (slice(None),) * (len(view.shape) + less)

@@ -1,0 +1,202 @@
+"""Partitioning a step between cores: which buffers are cut into a piece for each, and along what.
+
+Moving data between cores costs far more than computing it, so each core has its own piece of a
+buffer or its own copy, and works out small results for itself. The search finds what one would do
+by hand: cut the batch when weights are small, and cut the hidden units when they are large.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from .descent import descend
+from .kernels import Kernel, Map, Reduce
+from .layout import Layout
+from .views import Buffer, View
+
+# In rough cycles: a barrier, and moving a byte between them.
+_BARRIER, _BYTE = 2000, 0.5
+_HEAVY = 1000  # only kernels of more cycles than this count towards a core's worth of work
+_REPEATED = 1.25  # work that every core does costs double when no helper is free
+_LATER_STEPS = 0.05  # how often the other kinds of step run, for each run of the first
+_GOOD_ENOUGH = 0.85  # of the time on one core
+_MOST_GROUPS = 48  # to search one by one
+
+# The axis along which each buffer is cut. One that is written and not cut is copied.
+Cuts = Mapping[Buffer, int | None]
+
+
+class Partition(NamedTuple):
+    parts: int
+    cuts: Cuts
+    # For each step, the axis along which each of its kernels' loops are cut, if any.
+    axes: list[list[int | None]]
+
+
+class _Plan(NamedTuple):
+    cycles: float
+    axes: list[int | None]
+
+
+def bounds(length: int, parts: int) -> list[int]:
+    return [length * i // parts for i in range(parts + 1)]
+
+
+def matching_axes(view: View, parts: int) -> dict[int, int]:
+    """For each axis of the buffer, any axis of the view that divides it into the same pieces."""
+    found = {}
+    for axis, stride in enumerate(view.strides):
+        if stride is None or view.shape[axis] < 2 * parts:
+            continue
+        # How far the view's other axes move along the same axis of the buffer.
+        reaches = [
+            (n - 1) * other.step
+            for i, (n, other) in enumerate(zip(view.shape, view.strides, strict=True))
+            if other and other.axis == stride.axis and i != axis
+        ]
+        lowest = view.start[stride.axis] + sum(reach for reach in reaches if reach < 0)
+        highest = view.start[stride.axis] + sum(reach for reach in reaches if reach > 0)
+        # Then all that index i reaches lies in the i-th stretch of `step` elements.
+        stays_within_step = lowest >= 0 and highest < stride.step
+        edges = [edge * stride.step for edge in bounds(view.shape[axis], parts)]
+        if stays_within_step and edges == bounds(view.buffer.shape[stride.axis], parts):
+            found[stride.axis] = axis
+    return found
+
+
+def partition(
+    steps: Sequence[Sequence[Kernel]], whole: set[Buffer], lanes: int, cores: int, least: float
+) -> Partition:
+    """Plan for one core, two, or as many as have `least` cycles of work each: the quickest.
+
+    The `whole` buffers are not to be cut.
+    """
+    alone = Partition(1, {}, [[None] * len(kernels) for kernels in steps])
+    if any(kernel.is_marker for kernels in steps for kernel in kernels):  # loops are not shared
+        return alone
+    if cores < 2 or sum(math.prod(kernel.shape) for kernel in steps[0]) < least:
+        return alone
+    layout = Layout([kernel for kernels in steps for kernel in kernels], lanes)
+    works = [layout.work(kernel) for kernel in steps[0]]
+    most = min(cores, int(sum(work for work in works if work > _HEAVY) / least))
+    best, lowest = alone, _GOOD_ENOUGH * sum(works)
+    for parts in sorted({2, most}) if most >= 2 else ():
+        tasks = [[_Task(kernel, layout, parts) for kernel in kernels] for kernels in steps]
+        cuts = _search(tasks, whole)
+        plans = [_plan(step, cuts) for step in tasks]
+        if plans[0].cycles < lowest:
+            best, lowest = Partition(parts, cuts, [plan.axes for plan in plans]), plans[0].cycles
+    return best
+
+
+def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
+    """Cut buffers of one shape alike at first, and then let smaller groups go their own way."""
+    tasks = [task for step in steps for task in step]
+    allowed = _allowed_cuts(tasks) | {buffer: [None] for buffer in whole}
+
+    def cost(cuts: Cuts) -> float:
+        first, *later = (_plan(step, cuts).cycles for step in steps)
+        return first + _LATER_STEPS * sum(later)
+
+    def improve(cuts: Cuts, group_of: Mapping[Buffer, Hashable]) -> Cuts:
+        options: dict[Hashable, list[int | None]] = {}
+        for buffer, group in group_of.items():
+            so_far = options.get(group, allowed[buffer])
+            options[group] = [cut for cut in so_far if cut in allowed[buffer]]
+
+        def spread(choice: Mapping[Hashable, int | None]) -> Cuts:
+            return {buffer: choice[group] for buffer, group in group_of.items()}
+
+        start = {g: cuts[b] if cuts[b] in options[g] else None for b, g in group_of.items()}
+        return spread(descend(start, options, lambda choice, _: cost(spread(choice))))
+
+    guesses = [
+        dict.fromkeys(allowed, 0),
+        {b: len(b.shape) - 1 for b in allowed},
+        {b: b.shape.index(max(b.shape)) if b.shape else 0 for b in allowed},
+    ]
+    cuts = min((improve(guess, {b: b.shape for b in allowed}) for guess in guesses), key=cost)
+    groups = _groups([task.kernel for task in tasks], list(allowed))
+    choices = {group for buffer, group in groups.items() if len(allowed[buffer]) > 1}
+    return improve(cuts, groups) if len(choices) <= _MOST_GROUPS else cuts
+
+
+class _Task:
+    """What the search needs to know of a kernel."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, parts: int) -> None:
+        self.kernel = kernel
+        self.operands = [(view.buffer, matching_axes(view, parts)) for view in kernel.views]
+        self.inputs = self.operands[len(kernel.outputs) :]
+        self.outputs = self.operands[: len(kernel.outputs)]
+        out = kernel.views[0]
+        is_sum = isinstance(kernel.work, Reduce) and kernel.work.combine == "sum"
+        self.summed = [axis for axis, stride in enumerate(out.strides) if is_sum and not stride]
+        work, vector_axis = layout.work(kernel), layout.vector_axis(kernel)
+        self.work: dict[int | None, float] = {None: work * _REPEATED}
+        for axis, n in enumerate(kernel.shape):
+            unit = layout.lanes if axis == vector_axis else 1
+            self.work[axis] = work * math.ceil(n / parts / unit) / math.ceil(n / unit)
+        self.parts = parts
+
+
+def _bytes(buffer: Buffer) -> int:
+    return math.prod(buffer.shape) * buffer.dtype.itemsize
+
+
+def _plan(tasks: Sequence[_Task], cuts: Cuts) -> _Plan:
+    """What a step costs, and the best axis along which to cut each of its kernels."""
+    total, axes = 0.0, []
+    ready: Counter[Buffer] = Counter()  # how many barriers come before each buffer is written
+    collected: set[Buffer] = set()
+    for task in tasks:
+        out, out_axes = task.operands[0]
+        own = None if (cut := cuts[out]) is None else out_axes[cut]
+        pieces = [
+            (b, along.get(cut)) for b, along in task.inputs if (cut := cuts.get(b)) is not None
+        ]
+        options: list[tuple[float, int, int | None, set[Buffer]]] = []
+        for axis in dict.fromkeys([own, *(a for _, a in pieces if a in task.summed)]):
+            foreign = {buffer for buffer, held in pieces if held is None or held != axis}
+            moved = [_bytes(b) * (1 - 1 / task.parts) for b in foreign - collected]
+            if axis != own:  # each core has a partial sum, to be added to the others'
+                moved.append(_bytes(out) * (task.parts - 1) / (1 if own is None else task.parts))
+            options.append((task.work[axis] + sum(moved) * _BYTE, len(options), axis, foreign))
+        price, _, axis, foreign = min(options)
+        # A barrier comes before reading another core's piece, and before adding up partial sums.
+        barriers = max((ready[b] + (1 if b in foreign else 0) for b, _ in task.inputs), default=0)
+        if axis != own:
+            barriers += 1
+        for buffer, _ in task.outputs:
+            ready[buffer] = max(ready[buffer], barriers)
+        collected |= foreign
+        total += price
+        axes.append(axis)
+    return _Plan(total + _BARRIER * (1 + max(ready.values(), default=0)), axes)
+
+
+def _allowed_cuts(tasks: Sequence[_Task]) -> dict[Buffer, list[int | None]]:
+    """A buffer can be cut where every kernel that writes it can be cut to match."""
+    allowed: dict[Buffer, list[int | None]] = {}
+    for task in tasks:
+        for buffer, along in task.outputs:
+            possible = [None, *(cut for cut, axis in along.items() if axis >= task.kernel.picked)]
+            allowed[buffer] = [cut for cut in allowed.get(buffer, possible) if cut in possible]
+    return allowed
+
+
+def _groups(kernels: Sequence[Kernel], buffers: Sequence[Buffer]) -> dict[Buffer, Hashable]:
+    """Group the buffers of one shape that elementwise kernels tie together."""
+    members = {buffer: [buffer] for buffer in buffers}
+    for kernel in kernels:
+        first, *others = (view.buffer for view in kernel.views)
+        for buffer in others if isinstance(kernel.work, Map) else ():
+            if (
+                buffer.shape == first.shape
+                and members.get(buffer, members[first]) is not members[first]
+            ):
+                joining = members[buffer]
+                members[first] += joining
+                members.update(dict.fromkeys(joining, members[first]))
+    return {buffer: group[0] for buffer, group in members.items()}

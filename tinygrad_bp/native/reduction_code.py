@@ -1,0 +1,180 @@
+"""The code of sums, maxima and matrix products, as tiles of results held in registers.
+
+The vectors run either across the results, or along the sum. In the second case each result has a
+vector of partial sums, whose lanes are combined at the end.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .cursor import Cursor, outermost_first
+from .kernels import Reduce
+from .layout import vector_width
+from .llvm_ir import Value
+from .op_code import maximum
+
+# Independent running sums that keep the adders busy.
+_CHAINS = 4
+# A plain float32 sum of more terms than this runs in float64, to be as exact as NumPy's.
+_LONG_SUM = 4096
+
+
+def emit_reduction(start: Cursor, work: Reduce, lanes: int, registers: int) -> None:
+    def one_block(at: Cursor, length: int) -> None:
+        spec = at.spec._replace(shape=(*at.spec.shape[:-1], length))
+        _Reduction(replace(at, spec=spec), work, lanes, registers).emit()
+
+    if work.block:
+        start.tiles(-1, work.block, one_block)
+    else:
+        _Reduction(start, work, lanes, registers).emit()
+
+
+class _Reduction:
+    def __init__(self, start: Cursor, work: Reduce, lanes: int, registers: int) -> None:
+        self.start, self.work = start, work
+        spec = self.spec = start.spec
+        self.inputs = range(1, len(spec.dtypes))
+        kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
+        self.summed = outermost_first(spec, kept, operand=1)
+        self.along_sum = spec.axis in self.summed
+        if spec.axis is not None and self.along_sum:
+            self.summed = [*(axis for axis in self.summed if axis != spec.axis), spec.axis]
+        self.width = vector_width(start.length(spec.axis), lanes)
+        self.dtype = spec.dtypes[0]
+        terms = math.prod(map(start.length, self.summed))
+        if self.dtype == np.float32 and len(self.inputs) == 1 and terms > _LONG_SUM:
+            self.dtype = np.dtype(np.float64)
+
+        # A tile's columns are adjacent in the output. Its rows share what they load.
+        self.column_axis = start.unit_axis(0)
+        self.column_step = 1 if self.along_sum else self.width
+        self.result_width = vector_width(start.length(self.column_axis), lanes)
+        sharing = [
+            axis
+            for axis in kept
+            if axis != self.column_axis and not all(start.moves(i, axis) for i in self.inputs)
+        ]
+        self.row_axis = max(sharing, key=start.length, default=None)
+        columns = -(-start.length(self.column_axis) // self.column_step)
+        if self.along_sum:
+            # Whole groups of lanes, so that each store but the last is full.
+            self.columns = min(self.result_width, registers // 4 if sharing else registers // 2)
+        else:
+            self.columns = _tile_length(columns, registers // 8 if sharing else registers // 4)
+        in_use = min(self.columns, columns)
+        self.rows = _tile_length(
+            start.length(self.row_axis), min(12, (registers - 2) // in_use - 1) or 1
+        )
+
+    def emit(self) -> None:
+        def strip(at: Cursor, length: int) -> None:
+            at.tiles(
+                self.row_axis, self.rows, lambda corner, rows: self._tile(corner, rows, length)
+            )
+
+        outer = outermost_first(self.spec, [*self.summed, self.column_axis, self.row_axis])
+        span = self.columns * self.column_step
+        self.start.each(outer, lambda at: at.tiles(self.column_axis, span, strip))
+
+    def _tile(self, corner: Cursor, rows: int, length: int) -> None:
+        columns = range(0, length, self.column_step)
+        spots = [(row, column) for row in range(rows) for column in columns]
+        totals = self._totals(corner, spots)
+        for row in range(rows):
+            here, line = (
+                corner.moved(self.row_axis, row),
+                totals[row * len(columns) :][: len(columns)],
+            )
+            if self.along_sum:
+                self._store(here, self._across_lanes(line), length)
+                continue
+            for column, total in zip(columns, line, strict=True):
+                self._store(here.moved(self.column_axis, column), total, length - column)
+
+    def _store(self, at: Cursor, total: Value, count: int) -> None:
+        if self.work.block:
+            total += at.load(0, self.column_axis, total.width)
+        at.store(0, total.astype(self.spec.dtypes[0]), count)
+
+    def _totals(self, corner: Cursor, spots: list[tuple[int, int]]) -> list[Value]:
+        """Run the sum for each spot of a tile."""
+        inner = self.summed[-1] if self.summed else None
+        step = self.width if self.along_sum else 1
+        chains = min(-(-_CHAINS // len(spots)), -(-corner.length(inner) // step))
+
+        def round_of_chains(at: Cursor, length: int, *totals: Value) -> list[Value]:
+            sums = list(totals)
+            for chain, position in enumerate(range(0, length, step)):
+                part = slice(chain * len(spots), (chain + 1) * len(spots))
+                real = min(length - position, step) if self.along_sum else self.width
+                sums[part] = self._add_terms(at.moved(inner, position), spots, sums[part], real)
+            return sums
+
+        totals = corner.each(
+            self.summed[:-1],
+            lambda at, *totals: at.tiles(inner, chains * step, round_of_chains, totals),
+            [self._neutral()] * (chains * len(spots)),
+        )
+        return [self._combine_all(totals[i :: len(spots)]) for i in range(len(spots))]
+
+    def _add_terms(
+        self, at: Cursor, spots: list[tuple[int, int]], totals: Sequence[Value], real: int
+    ) -> list[Value]:
+        loaded: dict[tuple, Value] = {}
+        mask = at.code.lanes_below(real, self.width) if real < self.width else None
+        results = []
+        for (row, column), total in zip(spots, totals, strict=True):
+            here, factors = at.moved(self.row_axis, row).moved(self.column_axis, column), []
+            for i in self.inputs:
+                if (key := (i, here.addresses[i])) not in loaded:
+                    loaded[key] = here.load(i, self.spec.axis, self.width).astype(self.dtype)
+                factors.append(loaded[key])
+            if len(factors) == 2:
+                result = factors[0].fma(factors[1], total)
+            else:
+                result = self._combine(total, factors[0])
+            results.append(result if mask is None else mask.select(result, total))
+        return results
+
+    def _across_lanes(self, vectors: Sequence[Value]) -> Value:
+        """One vector, whose lane i combines all the lanes of vectors[i]."""
+        for _ in range(self.width.bit_length() - 1):
+            width = vectors[0].width
+            if len(vectors) == 1:
+                halves = [[vectors[0].shuffle(range(odd, width, 2)) for odd in (0, 1)]]
+            else:
+                pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+                halves = [
+                    [a.shuffle(range(odd, 2 * width, 2), b) for odd in (0, 1)] for a, b in pairs
+                ]
+            vectors = [self._combine(*pair) for pair in halves]
+        while len(vectors) > 1:  # more results than a vector has lanes
+            pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+            vectors = [a.shuffle(range(2 * a.width), b) for a, b in pairs]
+        return vectors[0]
+
+    def _neutral(self) -> Value:
+        kind = self.dtype.kind
+        lowest = -math.inf if kind == "f" else np.iinfo(self.dtype).min if kind == "i" else 0
+        return self.start.code.constant(
+            lowest if self.work.combine == "max" else 0, self.dtype, self.width
+        )
+
+    def _combine(self, x: Value, y: Value) -> Value:
+        return maximum(x, y) if self.work.combine == "max" else x + y
+
+    def _combine_all(self, values: Sequence[Value]) -> Value:
+        half = len(values) // 2
+        if not half:
+            return values[0]
+        return self._combine(self._combine_all(values[:half]), self._combine_all(values[half:]))
+
+
+def _tile_length(length: int, most: int) -> int:
+    """A long tile, which leaves no remainder if it can, since that needs code of its own."""
+    even = [n for n in range(most // 2 + 1, most + 1) if length % n == 0]
+    return even[-1] if even else -(-length // -(-length // most))

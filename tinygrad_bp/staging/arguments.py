@@ -1,0 +1,127 @@
+"""A jitted function's arguments: which are inputs, and which are part of the program."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor
+from ..core.tensor import Data
+from ..core.trees import BRANCHES, children, leaves, structure, with_children
+from ..purity.trust import is_plain, is_table
+
+
+class NeedsEager(Exception):
+    """An argument has an owner behind it, which compiled code would cut off."""
+
+
+def describe(branch: Any, signature: list, inputs: list, positions: dict[int, int]) -> None:
+    """List what the program depends on in `signature`, and the arrays to pass in `inputs`."""
+    kind, is_dict = type(branch), isinstance(branch, dict)
+    if is_dict:
+        signature.append((kind, *branch, *map(type, branch)))
+    else:
+        signature.append((kind, len(branch)))
+    if kind not in BRANCHES and _has_attributes(branch):
+        signature.append(id(branch))
+    for leaf in branch.values() if is_dict else branch:
+        form: Any
+        if isinstance(leaf, Tensor):
+            node = leaf.node
+            if type(leaf) is Data:
+                raise NeedsEager
+            form = (
+                type(leaf),
+                node.shape,
+                node.dtype,
+                node.requires_grad,
+                node.op is None,
+                node.name,
+            )
+        elif type(leaf) is np.ndarray or isinstance(leaf, np.floating):
+            form = leaf.shape, leaf.dtype
+        elif isinstance(leaf, BRANCHES):
+            describe(leaf, signature, inputs, positions)
+            continue
+        elif is_table(leaf):
+            tensor = Tensor(leaf)
+            form = tensor.shape, tensor.dtype, type(leaf)
+            require_alignment([leaf], inputs)
+        else:
+            signature.append((type(leaf), repr(leaf)) if is_plain(leaf) else id(leaf))
+            continue
+        position = positions.setdefault(id(leaf), len(inputs))
+        signature.append((position, form))
+        if position == len(inputs):
+            inputs.append(leaf)
+
+
+def require_alignment(arguments: Sequence[Any], others: Sequence[Any]) -> None:
+    """pandas pairs elements by their labels, and Tensors by position. The two must agree."""
+    axes = (itertools.chain(*(getattr(x, "axes", ()) for x in xs)) for xs in (arguments, others))
+    for first, second in itertools.product(*axes):
+        if len(first) == len(second) and not first.equals(second) and first.isin(second).any():
+            raise ValueError(
+                "a jitted function pairs the elements of pandas objects by position, but these "
+                f"have their labels in different places: {first[:3].tolist()}... and "
+                f"{second[:3].tolist()}... Align them first, or pass x.to_numpy()."
+            )
+
+
+class Call:
+    """One call's arguments, with Tensors in place of the arrays."""
+
+    def __init__(self, args: tuple, options: dict) -> None:
+        self.tensors: dict[int, Tensor] = {}  # by the id of the array
+        self.roots: list[Any] = []  # the arguments that are watched, as outside values are
+        self._originals: dict[int, Any] = {}  # by the id of what takes each one's place
+        self._copies: list[Any] = []
+        self.args, self.options = self._converted(args), self._converted(options)
+        self._leaves = leaves((self.args, self.options))  # kept, so that their ids are too
+        self._before = self._outline()
+
+    def has_changed_a_container(self) -> bool:
+        return self._outline() != self._before
+
+    def write_back(self) -> None:
+        """What the function did to a copied list or dict, it does to the caller's own."""
+        if not self._copies or not self.has_changed_a_container():
+            return
+        for copy in self._copies:
+            original = self._originals[id(copy)]
+            items = {key: self._originals.get(id(item), item) for key, item in children(copy)}
+            original.clear()
+            if isinstance(original, dict):
+                original.update(items)
+            else:
+                original.extend(items.values())
+
+    def _outline(self) -> Any:
+        return structure((self.args, self.options), id)
+
+    def _converted(self, item: Any) -> Any:
+        if isinstance(item, np.floating) or is_table(item):
+            if id(item) not in self.tensors:
+                self.tensors[id(item)] = Tensor(item)
+            self._originals[id(self.tensors[id(item)])] = item
+            return self.tensors[id(item)]
+        if not isinstance(item, BRANCHES):
+            self.roots.append(type(item) if isinstance(item, Tensor) else item)
+            return item
+        self.roots.append(item if _has_attributes(item) else type(item))
+        old = [child for _, child in children(item)]
+        new = list(map(self._converted, old))
+        if all(map(operator.is_, old, new)):
+            return item
+        copy = with_children(item, new)
+        self._originals[id(copy)] = item
+        if not isinstance(item, tuple):
+            self._copies.append(copy)
+        return copy
+
+
+def _has_attributes(branch: Any) -> bool:
+    attributes = getattr(branch, "__dict__", None)
+    return bool(attributes) and attributes is not branch
