@@ -23,6 +23,7 @@ _LAZY = {
     "draw": "viz.draw",
     "composite_scores": "tables.prepare.weighting",
     "fit": "training.fit",
+    "fit_many": "training.many",
     "gradcheck": "check.gradcheck",
     "jit": "staging.jit",
     "trace": "graph.tracing",

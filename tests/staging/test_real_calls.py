@@ -203,9 +203,19 @@ def changeable():
     late, local, args = types.ModuleType("config"), threading.local(), argparse.Namespace(k1=1.0)
     local.k, sparse, frame = 1.0, scipy.sparse.csr_array(np.eye(2)), pd.DataFrame({"a": X})
     long, buffer, reference = [1.0] * 5000, bytearray(1), weakref.ref(derived)
+    record = np.zeros(1, [("k", float)])[0]
+
+    def matched():
+        match slotted:
+            case Slotted(value):
+                return value
+
     table, index, polynomial = functools.cache(lambda: np.ones(2)), 1, np.poly1d([1.0])
     return [
         (lambda: slotted.k, lambda: setattr(slotted, "k", 5.0)),
+        (matched, lambda: setattr(slotted, "k", 6.0)),
+        (lambda: len("{0.k}".format(slotted)), lambda: setattr(slotted, "k", 70.0)),  # noqa: UP030, UP032
+        (lambda: record["k"], lambda: record.__setitem__("k", 5.0)),
         (lambda: derived.k, lambda: setattr(Derived, "k", 5.0)),
         (lambda: reference().k, lambda: setattr(derived, "k", 7.0)),
         (module.scale, lambda: setattr(module, "k", 5.0)),
@@ -248,7 +258,8 @@ class Ordinary(nn.Module):
     def __init__(self):
         self.first, self.last = nn.Linear(2, 3, seed=0), nn.Linear(3, 1, seed=1)
         self.settings, self.history = Settings(), []
-        self.hidden, self.table, self.kept = None, None, {}
+        self.hidden, self.table, self.kept = None, None, collections.OrderedDict()
+        self.step, self.lock = 0, threading.Lock()
 
     def forward(self, x):
         self.batch_size = len(x)
@@ -305,7 +316,7 @@ def test_an_ordinary_step_compiles(backend):
         for i in range(12):
             model.history.append(step(ROWS[: 4 + i % 2]))
             assert model.training
-            model.eval()
+            model.eval().step += 1
         return step.backend, [*state_of(model), *model.history]
 
     used, state = trained(backend)
@@ -472,6 +483,42 @@ def test_a_changed_argument_reaches_the_caller():
     for _ in range(3):
         halve(params, log)
     assert (params["w"].item(), log) == (1, [0, 1, 2]) and params["other"] is X
+
+
+def test_a_result_that_keeps_its_items_as_attributes_too():
+    class Result(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    f = tb.jit(lambda given: Result(y=given.x * 2), backend="native")
+    assert [f(Result(x=X * i)).y.tolist() for i in range(3)] == [[0, 0], [2, -4], [4, -8]]
+
+
+def test_a_returned_gradient_is_the_gradient_itself():
+    w = tb.Tensor(3.0, requires_grad=True)
+    f = tb.jit(lambda: ((w * w).backward(), w.grad)[1])
+    assert all(f() is w.grad for _ in range(4))
+
+
+def test_a_custom_op_is_not_run_again_by_a_backward_outside():
+    draws, w = iter(range(1, 9)), tb.Tensor(1.0, requires_grad=True)
+    noisy = tb.primitive(lambda x: x * next(draws), lambda g, out, x: g * out / x)
+    f = tb.jit(lambda: noisy(w), backend="numpy")
+    for draw in 1, 2, 3:
+        w.grad = None
+        f().backward()
+        assert w.grad.item() == draw
+
+
+@pytest.mark.parametrize("flags", [[0, 1, 0], [1, 1, 0]])
+def test_a_spell_of_debugging_is_no_bar_to_compiling(flags):
+    box = types.SimpleNamespace()
+    f = tb.jit(lambda x: x * x.sum().item() if box.debug else x + 1)
+    with pytest.warns(UserWarning, match="reads a Tensor"):
+        for box.debug in flags:
+            f(X)
+            assert f.backend == ("eager" if box.debug else "native")
 
 
 def test_profilers_keep_working():

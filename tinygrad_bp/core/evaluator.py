@@ -1,14 +1,17 @@
 """The one hook through which Tensors compute, and reach their values and gradients."""
 
 import operator
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .op import Array, Op
 
 if TYPE_CHECKING:
     from .tape import Node
     from .tensor import Tensor
+
+T = TypeVar("T")
 
 
 class Evaluator:
@@ -19,6 +22,10 @@ class Evaluator:
 
     def apply(self, op: Op, arrays: list, params: dict) -> Array:
         return op.forward(*arrays, **params)
+
+    def go_back(self, walk: Callable[[], T]) -> T:
+        """Run a backward pass whose own work is recorded."""
+        return walk()
 
     def reveal(self, tensor: "Tensor") -> Array:
         """A Tensor's numbers, for Python code to look at."""

@@ -98,9 +98,8 @@ class Op:
         return self(*aligned(mapped, args), **params)
 
     def _broadcast_form(self, *args: Any, **params: Any) -> tuple[Shape, np.dtype]:
-        shapes = {getattr(arg, "shape", ()) for arg in args} - {()}
-        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else max(shapes, default=())
-        return shape, _result_dtype(self, *(getattr(arg, "dtype", arg) for arg in args), **params)
+        shape = broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
+        return shape, _result_dtype(self, *[getattr(arg, "dtype", arg) for arg in args], **params)
 
     def _form_on_zeros(self, *args: Any, **params: Any) -> tuple[Shape, np.dtype]:
         out = self.forward(*(hollow(arg.shape, arg.dtype) for arg in args), **params)
@@ -117,6 +116,9 @@ def aligned(mapped: Sequence[bool], args: Sequence[Array], rank: int = 0) -> lis
         else arg
         for arg, is_stack in pairs
     ]
+
+
+broadcast_shapes = functools.lru_cache(1024)(np.broadcast_shapes)
 
 
 def hollow(shape: Shape, dtype: np.dtype) -> np.ndarray:

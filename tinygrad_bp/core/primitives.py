@@ -14,7 +14,7 @@ import numpy as np
 
 from . import threefry as bits
 from .dispatch import NUMPY
-from .op import Array, Op, Rule, Shape, aligned, hollow
+from .op import Array, Op, Rule, Shape, aligned, broadcast_shapes, hollow
 
 PRIMITIVES: set[Op] = set()
 
@@ -253,7 +253,7 @@ def _matmul_batch(mapped: Sequence[bool], a: Array, b: Array) -> Array:
 def _matmul_form(a: Any, b: Any) -> tuple[Shape, np.dtype]:
     if a.shape[-1] != b.shape[-2]:
         raise ValueError("the inner lengths differ")
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return (*stack, a.shape[-2], b.shape[-1]), np.promote_types(a.dtype, b.dtype)
 
 

@@ -1,5 +1,6 @@
 """Tensor: an array that remembers how it was computed."""
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -129,7 +130,7 @@ class Tensor(Operators, Recordable):
     @property
     def grad(self) -> Any:
         """The gradient that backward has accumulated, as a Tensor, or None."""
-        return _grad_of(self.node)
+        return grad_of(self.node)
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -167,7 +168,7 @@ class Tensor(Operators, Recordable):
             )
         free = not (retain_graph or create_graph)
         for node, grad in gradients(self, gradient, create_graph, free=free).items():
-            if (earlier := _grad_of(node)) is not None:
+            if (earlier := grad_of(node)) is not None:
                 with setting(GRAD, create_graph):
                     grad = earlier + grad
             EVALUATOR.get().write_grad(node, grad)
@@ -327,7 +328,7 @@ def _fill_from(tensor: Any, source: Tensor) -> Any:
     return tensor
 
 
-def _grad_of(node: Node) -> Tensor | None:
+def grad_of(node: Node) -> Tensor | None:
     if not (node.grad is None or isinstance(node.grad, Tensor)):
         node.grad = wrap(node.grad)
     return EVALUATOR.get().read_grad(node)
@@ -378,6 +379,7 @@ def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dic
         found = backpropagate(output.node, getattr(seed, "value", seed), **walk)
         return {node: wrap(grad) for node, grad in found.items()}
     with setting(GRAD, create_graph):
-        found = backpropagate(output.node, as_tensor(seed), lift=lift, **walk)
+        back = functools.partial(backpropagate, output.node, as_tensor(seed), lift=lift, **walk)
+        found = EVALUATOR.get().go_back(back)
         # Rules may hand one Tensor to several leaves, which must not share later updates.
         return {node: grad.copy() for node, grad in found.items()}

@@ -32,6 +32,11 @@ def with_children(branch: Any, new_children: list) -> Any:
     if isinstance(branch, dict):
         rebuilt = copy.copy(branch)  # which keeps a subclass, and its settings
         rebuilt.update(dict(zip(branch, new_children, strict=True)))
+        attributes = getattr(branch, "__dict__", None)
+        if attributes is branch:  # its items are its attributes
+            rebuilt.__dict__ = rebuilt
+        elif attributes:  # or it keeps them twice, as a dataclass that is also a dict does
+            vars(rebuilt).update({key: rebuilt[key] for key in attributes.keys() & branch.keys()})
         return rebuilt
     return getattr(branch, "_make", type(branch))(new_children)  # named tuples are built by _make
 

@@ -65,8 +65,6 @@ class CallTracer(Tracer):
         """Raise now if the op does, so that the function meets the error where it belongs."""
         if not is_fixed:
             super().check(var, is_fixed)
-        if var in self.known:
-            return
         assert var.op is not None
         checked = dict(zip(var.checked_args, self.values_of(var.checked_args), strict=True))
         args = [

@@ -11,6 +11,7 @@ import numpy as np
 from ..core import Array, Op, Shape
 from ..core import primitives as ops
 from ..core.bundles import pick
+from ..core.op import broadcast_shapes
 from .blocks import loop, when
 from .graph import Graph
 from .hoisting import simplified_loop, simplified_when
@@ -208,7 +209,7 @@ class _Simplifier:
         return product
 
     def _binary(self, op: Op, x: Var, y: Var) -> Var:
-        return self._make(op, [x, y], np.broadcast_shapes(x.shape, y.shape), x.dtype, {})
+        return self._make(op, [x, y], broadcast_shapes(x.shape, y.shape), x.dtype, {})
 
     def _transpose(self, x: Var, axes: Shape) -> Var:
         shape = tuple(x.shape[axis] for axis in axes)

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from ..core.operands import NUMBERS
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
 from ..purity import Refusal, TraceError
-from ..purity.profiling import unwatched
+from ..purity.profiling import at_full_speed, unwatched
 from ..purity.refusal import callers_line
 from ..purity.watch import Watch
 from .graph import Graph
 from .var import Var, assigned, constant, needed, stop_gradient
+
+T = TypeVar("T")
 
 _READS = "reads a Tensor's value, as `if t > 0`, t.item(), print(t) and x[mask] do"
 _READ_ADVICE = (
@@ -75,6 +77,7 @@ class Tracer(Evaluator):
         self.found_grads: dict[Node, Tensor | None] = {}  # likewise, outside leaves' gradients
         self.written_grads: dict[Node, Tensor | None] = {}
         self.checks: list[Var] = []  # ops that can raise, and so must run even if unused
+        self.has_custom_ops = False
         self.known: dict[Var, Array] = {}
         self._loaders: dict[Var, Callable[[], Array]] = {}  # for the inputs' values
         # A gradient that was left as a bare array gets a Tensor, a young one, when it is asked for.
@@ -136,29 +139,37 @@ class Tracer(Evaluator):
         return tracked
 
     def apply(self, op: Op, arrays: list, params: dict) -> Array:
+        return at_full_speed(self._record, op, arrays, params)
+
+    def go_back(self, walk: Callable[[], T]) -> T:
+        # Only a custom op has rules that are the user's code.
+        return walk() if self.has_custom_ops else at_full_speed(walk)
+
+    def _record(self, op: Op, arrays: list, params: dict) -> Symbol:
         symbols = [array if type(array) is Symbol else self._constant(array) for array in arrays]
         is_tracked = bool(op.rules) and any(symbol.cut is not True for symbol in symbols)
         if is_tracked and not GRAD.get():
-            symbols, is_tracked = [self._without_gradient(symbol) for symbol in symbols], False
-        args = tuple(symbol.var for symbol in symbols)
-        out = None
-        if op.infer is None:  # only running it tells what it returns
+            symbols, is_tracked = list(map(self._without_gradient, symbols)), False
+        args = tuple([symbol.var for symbol in symbols])
+        source = max([symbol.source for symbol in symbols])
+        if op.infer is None:  # only running it tells what it returns, and next time that may differ
             out = self._forward(op, self.values_of(args), params)
-            shape, dtype = out.shape, out.dtype
+            var = Var(out.shape, out.dtype, op, args, params)
+            self.known[var], source = out, max(source, Source.CAPTURED)
+            self.checks.append(var)
+            self._note_custom_op()
         else:
-            shape, dtype = op.infer(
-                *(arg.value if arg.is_number else arg for arg in args), **params
-            )
-        var = Var(shape, dtype, op, args, params)
-        if out is not None:
-            self.known[var] = out
-        if checked := var.checked_args:
-            is_fixed = all(s.source is Source.CONSTANTS for s in symbols if s.var in checked)
-            self.check(var, is_fixed and out is None)
-        source = max(symbol.source for symbol in symbols)
-        if out is not None:  # the user's code may give another result next time
-            source = max(source, Source.CAPTURED)
-        return Symbol(self, var, source, is_tracked and dtype.kind == "f")
+            operands = [arg.value if type(arg.value) in NUMBERS else arg for arg in args]
+            var = Var(*op.infer(*operands, **params), op, args, params)
+            if checked := var.checked_args:
+                sources = (symbol.source for symbol in symbols if symbol.var in checked)
+                self.check(var, max(sources) is Source.CONSTANTS)
+        return Symbol(self, var, source, is_tracked and var.dtype.kind == "f")
+
+    def _note_custom_op(self) -> None:
+        self.has_custom_ops = True
+        if isinstance(self.outer, Tracer):
+            self.outer._note_custom_op()
 
     def check(self, var: Var, is_fixed: bool) -> None:
         """Called with each op that can raise. If it `is_fixed`, it always or never does."""

@@ -92,9 +92,9 @@ class SGD(Optimizer):
 
     def update(self, value: Array, grad: Array, lr: Array, *state: Array) -> tuple[Array, ...]:
         (velocity,) = state
-        if self.weight_decay:
+        if _is_on(self.weight_decay):
             grad = grad + self.weight_decay * value
-        if self.momentum:
+        if _is_on(self.momentum):
             velocity = _flushed(self.momentum * velocity + grad)
             grad = grad + self.momentum * velocity if self.nesterov else velocity
         return value - lr * grad, velocity
@@ -124,7 +124,7 @@ class Adam(Optimizer):
     def update(self, value: Array, grad: Array, lr: Array, *state: Array) -> tuple[Array, ...]:
         mean, square, mean_weight, square_weight = state
         first, second = self.betas
-        if self.weight_decay:
+        if _is_on(self.weight_decay):
             value, grad = self.decay(value, grad, lr)
         keep, add, keep_square, add_square, floor = _factors(first, second, grad.dtype)
         mean = _flushed(keep * mean + add * grad)
@@ -164,6 +164,11 @@ def _factors(first: float, second: float, dtype: np.dtype) -> list[np.ndarray]:
     """Adam's constants as arrays, with which NumPy computes sooner than with Python's floats."""
     numbers = first, 1 - first, second, 1 - second, _NEGLIGIBLE[dtype] ** 2
     return [np.array(number, dtype) for number in numbers]
+
+
+def _is_on(setting: Array) -> bool:
+    """Under fit_many, a setting that differs between the optimisers is a Tensor."""
+    return isinstance(setting, Tensor) or setting != 0
 
 
 def _flushed(moment: Array) -> Array:

@@ -3,6 +3,7 @@
 import dis
 import functools
 import re
+import sys
 from types import CodeType
 from typing import NamedTuple
 
@@ -14,10 +15,13 @@ _REFLECTION |= {"__reduce_ex__", "__getstate__", "__setattr__"}
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 # What follows one of those where the name is spelled out, as in getattr(self.config, "scale", 1).
 _SPELLED_OUT = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_\w+ )?(PRE)?CALL ")
+_FORMAT_FIELD = re.compile(r"\{\w*\.([\w.]+)")
 
 
 class Mentions(NamedTuple):
     attributes: dict[str, int]  # each with a line that uses it, and best one that sets it
+    called: set[str]  # those of them that are only ever called, and so are no data
+    words: set[str]  # in its strings
     variables: dict[str, int]  # likewise, those of the closure
     globals: dict[str, int]
     stored: set[str]
@@ -28,6 +32,8 @@ class Mentions(NamedTuple):
 @functools.lru_cache(4096)
 def mentions_of(code: CodeType) -> Mentions:
     attributes: dict[str, int] = {}
+    read: dict[str, int] = {}
+    words: dict[str, int] = {}
     variables: dict[str, int] = {}
     global_names: dict[str, int] = {}
     stored, imports, reflects = set(), set(), False
@@ -35,10 +41,13 @@ def mentions_of(code: CodeType) -> Mentions:
     for i, instruction in enumerate(instructions):
         operation, name = instruction.opname, instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
-        if operation == "LOAD_CONST":  # text may be given to getattr
-            for word in _identifiers(name):
-                attributes.setdefault(word, line)
+        if operation == "LOAD_CONST":
+            for text in _strings(name):
+                words.update(dict.fromkeys(filter(str.isidentifier, text.split(".")), line))
+                for field in _FORMAT_FIELD.findall(text):
+                    read.update(dict.fromkeys(field.split("."), line))
             continue
+        reflects = reflects or operation == "MATCH_CLASS"
         if operation == "IMPORT_NAME":
             imports.add(name)
             continue
@@ -48,6 +57,8 @@ def mentions_of(code: CodeType) -> Mentions:
             lines = variables
         elif instruction.opcode in dis.hasname:
             lines = attributes
+            if not _is_method_call(instruction):
+                read.setdefault(name, line)
         else:
             continue
         lines.setdefault(name, line)
@@ -58,10 +69,20 @@ def mentions_of(code: CodeType) -> Mentions:
             following = "".join(f"{later.opname} " for later in instructions[i + 1 : i + 10])
             reflects = reflects or not _SPELLED_OUT.match(following)
         reflects = reflects or name in _REFLECTION
-    return Mentions(attributes, variables, global_names, stored, imports, reflects)
+    if not _BY_NAME.isdisjoint(global_names):
+        read |= words
+    called = attributes.keys() - read.keys()
+    return Mentions(
+        read | attributes, called, set(words), variables, global_names, stored, imports, reflects
+    )
 
 
-def _identifiers(constant: object) -> list[str]:
-    texts = leaves(tuple(constant) if isinstance(constant, frozenset) else constant)
-    words = [word for text in texts if isinstance(text, str) for word in text.split(".")]
-    return [word for word in words if word.isidentifier()]
+def _is_method_call(instruction: dis.Instruction) -> bool:
+    if sys.version_info < (3, 12):
+        return instruction.opname == "LOAD_METHOD"
+    return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
+
+
+def _strings(constant: object) -> list[str]:
+    items = leaves(tuple(constant) if isinstance(constant, frozenset) else constant)
+    return [item for item in items if isinstance(item, str)]

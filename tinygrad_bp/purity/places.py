@@ -62,10 +62,9 @@ class Entry(Variable):
     """An item of a dict or list. Globals and most attributes are such items."""
 
     def get(self) -> Any:
-        try:
-            return self.owner[self.key]
-        except LookupError:
-            return ABSENT
+        if isinstance(self.owner, list):
+            return self.owner[self.key] if self.key < len(self.owner) else ABSENT
+        return self.owner.get(self.key, ABSENT)
 
     def put(self, value: Any) -> None:
         self.owner[self.key] = value

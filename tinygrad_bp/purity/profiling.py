@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Hook = Callable[[FrameType, Any, Any], object]
 
 
 class _Thread(threading.local):
     is_paused = is_collecting = False
+    hook: Hook | None = None  # the one that is on, if it serves no profiler of the user's
 
 
 THREAD = _Thread()
@@ -26,6 +28,18 @@ def unwatched() -> Iterator[None]:
         yield
     finally:
         THREAD.is_paused = before
+
+
+def at_full_speed(function: Callable[..., T], *args: Any) -> T:
+    """Call code of the engine's that runs none of the user's. The hook would triple its time."""
+    hook = sys.getprofile()
+    if hook is None or hook is not THREAD.hook:
+        return function(*args)
+    try:
+        sys.setprofile(None)
+        return function(*args)
+    finally:
+        sys.setprofile(hook)
 
 
 # The finalisers that the garbage collector runs, and its other callbacks, are no part of the
@@ -46,7 +60,7 @@ class Profiling:
     def __init__(self, make_hook: Callable[[Hook | None], Hook]) -> None:
         self._previous: Any = sys.getprofile()
         self._hook = make_hook(self._previous if callable(self._previous) else None)
-        self._was_paused = THREAD.is_paused
+        self._was_paused, self._own_hook = THREAD.is_paused, THREAD.hook
         # Ctrl-C may strike the hook while a finaliser runs, and Python would only report that.
         with unwatched():  # by an enclosing hook
             self._is_main = threading.current_thread() is threading.main_thread()
@@ -83,13 +97,14 @@ class Profiling:
         gc.callbacks.insert(0, _first_callback)
         gc.callbacks.append(_last_callback)
         THREAD.is_paused = THREAD.is_collecting = False
+        THREAD.hook = self._hook if self._previous in (None, self._own_hook) else None
         sys.setprofile(self._hook)
 
     def _take_off(self) -> None:
         if not self._is_on:
             return
         sys.setprofile(None)
-        THREAD.is_paused = self._was_paused
+        THREAD.is_paused, THREAD.hook = self._was_paused, self._own_hook
         if self._is_main:
             sys.unraisablehook = self._report
         for callback in _first_callback, _last_callback:  # one of each: other threads have theirs

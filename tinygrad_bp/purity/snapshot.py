@@ -6,13 +6,16 @@ up in every object found so far, and whatever they lead to is followed in the sa
 
 import functools
 import gc
+import io
+import operator
 import pickle
 import random
 import struct
 import sys
+import threading
 import types
 import weakref
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, MappingView
 from typing import Any
 
@@ -46,8 +49,9 @@ _POINTER = struct.calcsize("P")
 _CACHED_FUNCTION = type(functools.cache(id))
 _WRAPPERS = (
     *(types.MethodType, types.MethodWrapperType, property, staticmethod, classmethod),
-    *(types.MappingProxyType, MappingView, slice),
+    *(types.MappingProxyType, MappingView, slice, operator.itemgetter),
 )
+_HANDLES = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
 _INERT = (
     *(np.ufunc, np.dtype, types.CodeType, types.EllipsisType, types.NotImplementedType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
@@ -63,6 +67,8 @@ class Snapshot:
         self.tensors: dict[int, Tensor] = {}
         self.tables: list[Any] = []
         self.names: set[str] = set()
+        self._data_names: set[str] = set()  # those that are used otherwise than to be called
+        self._words: set[str] = set()  # in strings, which may be handed to getattr
         self.stored: set[str] = set()  # the names that some code assigns to
         self._unwatchable = unwatchable
         self._seen: dict[int, Any] = {}
@@ -103,8 +109,13 @@ class Snapshot:
             self._enter(function)
         if origin is Origin.FOREIGN:
             self._note_globals(mentions, scope)
-        new_names = mentions.attributes.keys() - self.names
+        data_names = mentions.attributes.keys() - mentions.called
+        new_names = (mentions.called - self.names) | (data_names - self._data_names)
         self.names |= new_names
+        self._data_names |= data_names
+        self._words |= mentions.words
+        if self._reflects:
+            new_names |= mentions.words
         modes = self._reflects, self._walks_models
         if mentions.reflects and origin is Origin.FOREIGN:
             self._reflects = True
@@ -127,7 +138,7 @@ class Snapshot:
         package = scope.get("__package__") or ""
         imports = set(mentions.imports)
         if "sys" in mentions.globals and "modules" in mentions.attributes:
-            imports |= {scope.get("__name__", ""), *mentions.attributes}
+            imports |= {scope.get("__name__", ""), *mentions.words}
         for name in imports:
             for full_name in name, name.partition(".")[0], f"{package}.{name}".rstrip("."):
                 self._follow(sys.modules.get(full_name), Label(full_name, name))
@@ -135,13 +146,19 @@ class Snapshot:
     def _matters(self, namespace: Namespace, key: str, value: Any) -> bool:
         """Whether the code that has run may have used this attribute."""
         owner = namespace.owner
-        if key in self.names and key not in ("__dict__", "__weakref__"):
+        if key in ("__dict__", "__weakref__", "_abc_impl"):
+            return False
+        if key in self._data_names or (key in self.names and not _is_data(value)):
             return True
+        if isinstance(value, _HANDLES):  # which are seen when they are used
+            return False
         if key.startswith("__"):  # Python calls special methods without their being named
             is_special = isinstance(owner, type) or key == "__getattr__"
             return is_special and (callable(value) or isinstance(value, classmethod))
         if isinstance(owner, type | types.ModuleType):
-            return self._reflects and _is_users(owner) and key != "_abc_impl"
+            return self._reflects and (key in self._words or _is_users(owner))
+        if _origin(type(owner)) is Origin.ENGINE:
+            return False
         if self._reflects or _origin(type(owner)) is Origin.ARRAYS:
             return True
         return self._walks_models and _is_model(owner) and _may_hold_model(value)
@@ -168,7 +185,8 @@ class Snapshot:
         self._watch(_field(owner, key, label))
 
     def _follow(self, value: Any, label: Label) -> None:
-        if not (is_plain(value) or value is ABSENT or id(value) in self._seen):
+        is_bare = is_plain(value) and not type(value).__dictoffset__
+        if not (is_bare or value is ABSENT or id(value) in self._seen):
             self._seen[id(value)] = value
             self._queue.append((value, label))
 
@@ -210,10 +228,16 @@ class Snapshot:
             self._class(value)
         elif _is_generator(value):
             self._generators.append((value, label, _state_of(value)))
-        elif is_table(value):
+        elif is_table(value) or isinstance(value, np.void):
             self._table(value, label)
+        elif isinstance(value, Op):
+            inner = value.rules
         elif _origin(type(value)) is Origin.ENGINE:
-            inner = value.rules if isinstance(value, Op) else [getattr(value, "__wrapped__", None)]
+            if hasattr(
+                value, "__wrapped__"
+            ):  # a jitted function, on which users may set attributes
+                inner = [value.__wrapped__]
+                self._namespace(value, label)
         elif isinstance(value, (*CONTAINERS, tuple, frozenset)):
             self._container(value, label)
             self._instance(value, label)
@@ -267,7 +291,7 @@ class Snapshot:
         self.places.append(place := Table(table, label))
         for item in place.objects:
             self._follow(item, label)
-        if not isinstance(table, np.ndarray):
+        if hasattr(table, "to_numpy"):
             self._follow(sys.modules.get("numpy.random"), label)  # which frame.sample() draws from
         elif type(table) is not np.ndarray:
             self._instance(table, label)
@@ -275,11 +299,14 @@ class Snapshot:
     def _container(self, container: Any, label: Label) -> None:
         if isinstance(container, tuple | frozenset):
             items = container
-        elif type(container) in (list, dict) and len(container) <= _FEW_ITEMS:
+        elif (
+            type(container) in (list, dict, OrderedDict, defaultdict)
+            and len(container) <= _FEW_ITEMS
+        ):
             self.places.append(Keys(container, label))
             for key, item in list(children(container)):
                 self._watch(Entry(container, key, item, label.item(key)))
-            items = tuple(container) if type(container) is dict else ()
+            items = tuple(container) if isinstance(container, dict) else ()
         else:
             self.places.append(contents := Contents(container, label))
             items = () if contents.is_plain else tuple(contents.then)
@@ -306,7 +333,9 @@ class Snapshot:
         is_fixed_module = _is_fixed(owner) and not isinstance(owner, type)
         if not is_fixed_module:
             self.places.append(namespace)
-        self._look_up(namespace, self.names if is_fixed_module else namespace.then.keys())
+        self._look_up(
+            namespace, self.names | self._words if is_fixed_module else namespace.then.keys()
+        )
 
 
 def _field(owner: Any, key: str, label: Label) -> Field:
@@ -321,6 +350,13 @@ def _origin(definition: Any) -> Origin:
         return origin_of(definition.__globals__.get("__name__"))
     is_module = isinstance(definition, types.ModuleType)
     return origin_of(definition.__name__ if is_module else definition.__module__)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether this surely cannot be called, as `trainer.step` cannot beside `optimizer.step()`."""
+    return value is not None and (
+        is_plain(value) or type(value) in (*CONTAINERS, tuple, np.ndarray)
+    )
 
 
 def _is_users(definition: Any) -> bool:

@@ -17,7 +17,7 @@ _ARRAY_PACKAGES = ("numpy", "pandas")
 # The engine calls these on its own behalf.
 PLUMBING = {"functools", "copy", "copyreg", "abc", "collections"}
 
-PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+PLAIN = (bool, int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64)
 
 _PURE_BUILTINS = {
     *("abs", "all", "any", "ascii", "bin", "callable", "chr", "delattr", "dir", "divmod", "format"),
@@ -27,6 +27,7 @@ _PURE_BUILTINS = {
     *("compile", "eval", "exec"),  # the code that they run is judged in its turn
 }
 _PURE_MODULES = {"math", "cmath", "_operator", "_functools", "_abc", "_bisect", "_heapq", "_struct"}
+_PURE_MODULES |= {"_collections"}
 # A method of one of these touches only its own object, and that is watched.
 _PURE_OWNERS = (
     *(*PLAIN, tuple, list, dict, set, frozenset, range, slice, collections.deque, property),
@@ -61,6 +62,13 @@ def origin_of(module: str | None) -> Origin:
 
 def is_plain(value: Any) -> bool:
     return isinstance(value, PLAIN)
+
+
+def is_bare_branch(branch: Any) -> bool:
+    """Whether a list, tuple or dict holds nothing besides its items but plain attributes."""
+    attributes = getattr(branch, "__dict__", {}).items()
+    keys = branch if isinstance(branch, dict) else ()
+    return all(is_plain(value) or key in keys for key, value in attributes)
 
 
 def is_table(value: Any) -> bool:

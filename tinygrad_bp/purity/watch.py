@@ -147,11 +147,14 @@ class Watch:
         if set(code.co_freevars) - {"__class__"} and not is_known:
             action = f"calls {code.co_qualname}, whose closure cannot be watched"
             self._refuse(Refusal(action, _PASS_IT, callers_line(frame.f_back)))
-        names = mentions_of(code).attributes.keys() | mentions_of(code).globals.keys()
-        if "raise" in names and names & {"errstate", "seterr"}:
+        mentions = mentions_of(code)
+        names = mentions.attributes.keys() | mentions.globals.keys()
+        if "raise" in mentions.words and (setters := names & {"errstate", "seterr"}):
             advice = "Test the result with np.isfinite instead."
-            self._refuse(Refusal("has NumPy raise its errors", advice, self._line_naming("raise")))
-        if "datetime64" in names and names & {"now", "today"}:
+            self._refuse(
+                Refusal("has NumPy raise its errors", advice, self._line_naming(min(setters)))
+            )
+        if "datetime64" in names and mentions.words & {"now", "today"}:
             self._refuse(Refusal("reads the clock", _PASS_IT, self._line_naming("datetime64")))
 
     def _guarded(self, walk: Callable[..., None], *args: Any) -> None:

@@ -50,7 +50,7 @@ def describe(branch: Any, signature: list, inputs: list, positions: dict[int, in
             form = tensor.shape, tensor.dtype, type(leaf)
             require_alignment([leaf], inputs)
         else:
-            signature.append((type(leaf), repr(leaf)) if is_plain(leaf) else id(leaf))
+            signature.append((type(leaf), repr(leaf)) if _is_literal(leaf) else id(leaf))
             continue
         position = positions.setdefault(id(leaf), len(inputs))
         signature.append((position, form))
@@ -108,7 +108,9 @@ class Call:
             self._originals[id(self.tensors[id(item)])] = item
             return self.tensors[id(item)]
         if not isinstance(item, BRANCHES):
-            self.roots.append(type(item) if isinstance(item, Tensor) else item)
+            self.roots.append(
+                type(item) if isinstance(item, Tensor) and not _has_attributes(item) else item
+            )
             return item
         self.roots.append(item if _has_attributes(item) else type(item))
         old = [child for _, child in children(item)]
@@ -120,6 +122,13 @@ class Call:
         if not isinstance(item, tuple):
             self._copies.append(copy)
         return copy
+
+
+def _is_literal(leaf: Any) -> bool:
+    """Whether its text says all there is to it."""
+    if type(leaf) is slice:
+        return all(map(is_plain, (leaf.start, leaf.stop, leaf.step)))
+    return type(leaf) is range or (is_plain(leaf) and not _has_attributes(leaf))
 
 
 def _has_attributes(branch: Any) -> bool:

@@ -8,13 +8,14 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.evaluator import EAGER, EVALUATOR
 from ..core.modes import GRAD
 from ..native.runtime import Arena
 from ..purity import Refusal, TraceError
 from ..purity.effects import Strikes
+from ..purity.guard import Guard
 from ..purity.refusal import warn_caller
 from .arguments import Call, NeedsEager, describe, require_alignment
 from .backends import check_backend
@@ -23,16 +24,22 @@ from .recording import Recording
 from .replay import Replay, replay_of
 from .step import Fault, Owner, Step
 
-_MOST_SIGNATURES = 256
+_MOST_SIGNATURES = 128
 _MOST_VARIANTS = 8  # of one signature, such as training and evaluation
-_MOST_REFUSED = 4  # signatures, after which no other is tried
+_MOST_REFUSED = 4  # after which nothing more is traced, unless the back end was named
 _SLOW_GUARD = 1e6  # nanoseconds, from which checking the state may outweigh the work
+
+
+class _Refused(NamedTuple):
+    refusal: Refusal
+    guard: Guard  # while it holds, another try would end in the same way
 
 
 class Jitted:
     """A function that is traced at its first call with each signature, and compiled."""
 
     __wrapped__: Callable[..., Any]
+    is_thrifty = True  # whether it keeps to a budget of traces
 
     def __init__(self, function: Callable[..., Any], backend: str) -> None:
         check_backend(backend)
@@ -41,8 +48,8 @@ class Jitted:
         self.requested = backend
         self.backend: str | None = None  # what ran the latest call
         self.has_warned = False
-        self._is_eager = backend == "eager"
-        self._refusals: dict[tuple, Refusal] = {}
+        self._refusals: dict[tuple, _Refused] = {}
+        self._refusal_count = 0
         self._start_afresh()
         _ALL.add(weakref.ref(self, _ALL.discard))
 
@@ -56,8 +63,6 @@ class Jitted:
         if self.requested == "eager" or EVALUATOR.get() is not EAGER:
             return self._run_eagerly(args, options)
         with self._lock:
-            if self._is_eager:
-                return self._run_eagerly(args, options)
             signature: list = [GRAD.get()]
             positions: dict[int, int] = {}
             inputs: list = []
@@ -91,9 +96,13 @@ class Jitted:
             call.write_back()
 
     def _is_worth_tracing(self, key: tuple) -> bool:
-        if key in self._refusals:
-            self._complain(self._refusals[key])
+        if self.requested == "auto" and self._refusal_count >= _MOST_REFUSED:
             return False
+        if (refused := self._refusals.get(key)) and refused.guard.holds():
+            self._complain(refused.refusal)
+            return False
+        if not self.is_thrifty:
+            return True
         is_allowed = self._budget.allows_trace(key)
         if self._budget.misses_most_calls and not self.has_warned:
             changes = (step.replay.guard.first_change() for step in self._steps.get(key, ()))
@@ -109,11 +118,11 @@ class Jitted:
         self.backend = "eager"
         arguments = [call.tensors.get(id(x), x) for x in inputs]
         flags = [x.requires_grad for x in arguments]
-        converted = {tensor: tensor.value for tensor in call.tensors.values()}
+        converted = list(call.tensors.values())
         run = functools.partial(self.__wrapped__, *call.args, **call.options)
         roots = {"": (self.__wrapped__, *call.roots)}
         try:
-            recording = Recording(run, roots, arguments, list(converted))
+            recording = Recording(run, roots, arguments, converted)
         finally:
             call.write_back()
         try:
@@ -123,8 +132,12 @@ class Jitted:
                     "changes a list or dict that it was passed",
                     "Return the new values, or update each Tensor with assign().",
                 )
-            updates_array = not recording.tracer.written.keys().isdisjoint(converted)
-            refusal = None if updates_array else self._compile(key, recording, flags)
+            if not recording.tracer.written.keys().isdisjoint(converted):
+                recording.refuse(
+                    "updates a NumPy argument in place, which changes only its own copy",
+                    "Write `x = x - y` in place of `x -= y`, or pass a Tensor.",
+                )
+            refusal = self._compile(key, recording, flags)
         except BaseException as error:
             # A pure call that has touched no Python state can fail whole.
             is_traceless = recording.effects.is_steady and not recording.effects.stores
@@ -133,12 +146,13 @@ class Jitted:
             raise
         finally:
             recording.finish()
-        if any(x.value is not value and x.node.op is None for x, value in converted.items()):
-            raise TypeError("a compiled function cannot update a NumPy argument; pass a Tensor")
         if refusal is not None:
-            self._refusals[key] = refusal
-            self._is_eager = self.requested == "auto" and len(self._refusals) >= _MOST_REFUSED
-            self._steps.pop(key, None)
+            # Another state may be pure, as when a flag for debugging is off again.
+            guard = Guard(recording.effects.places if recording.is_final else ())
+            self._refusals[key] = _Refused(refusal, guard)
+            self._refusal_count += 1
+            if len(self._refusals) > _MOST_SIGNATURES:
+                del self._refusals[next(iter(self._refusals))]
             self._complain(refusal)
         return recording.take_result()
 

@@ -173,7 +173,7 @@ class Loop:
         recording = Recording(stage.call, {"": stage.function}, stage.batch, stage.batch, catch_up)
         try:
             variant, refusal = self._variant_of(stage, recording)
-            is_waiting = variant is not None and not recording.has_run_custom_ops
+            is_waiting = variant is not None and not recording.tracer.has_custom_ops
             if is_waiting and not self._has_stopped():
                 recording.postpone()
                 return variant

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..core import Array, Tensor
-from ..core.custom import CustomOp
 from ..core.op import hollow
 from ..graph import Var
 from ..graph.call_tracer import CallTracer
@@ -49,10 +48,6 @@ class Recording:
     def is_final(self) -> bool:
         """Whether the refusal will stand. A call that changed things may have been setting up."""
         return self.tracer.refusal is not None and self.effects.is_steady
-
-    @property
-    def has_run_custom_ops(self) -> bool:
-        return any(isinstance(var.op, CustomOp) for var in self.tracer.checks)
 
     def finish(self) -> None:
         self.tracer.settle()

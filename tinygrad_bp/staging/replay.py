@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from ..core import Op, Tensor
 from ..core.tape import Node
-from ..core.tensor import wrap
+from ..core.tensor import grad_of, wrap
 from ..core.trees import BRANCHES, children, with_children
 from ..graph import Graph, Var
 from ..native.runtime import Cell
 from ..purity.guard import Guard
 from ..purity.places import Variable
-from ..purity.trust import is_plain
+from ..purity.trust import is_bare_branch, is_plain
 from .backends import Box, Computation, GradCell
 from .recording import Recording
 
@@ -95,6 +95,8 @@ class Replay:
         self._nodes = {x.node: stand_in.node for x, stand_in in self._cells.items()}
         self._positions = {x: i for i, x in enumerate(arguments) if x not in recording.converted}
 
+        final_grads = {} if in_place else tracer.found_grads | tracer.written_grads
+        self._final_grads = {grad: node for node, grad in final_grads.items() if grad is not None}
         self.outputs: list[Output] = []
         self.made: list[Tensor] = []  # the recorded call's own, one for each output
         self.output_vars: list[Var] = []
@@ -127,6 +129,7 @@ class Replay:
             t for t in [*self.made, *grads] if t.node.time > tracer.began and t.node.op
         ]
         del self._recording, self._cells, self._nodes, self._positions, self._grad_nodes
+        del self._final_grads
 
     def cut_results(self) -> None:
         """Leave the recorded call's Tensors with no graph behind them, as later calls will."""
@@ -174,6 +177,9 @@ class Replay:
 
     def _maker(self, item: Any) -> Maker:
         recording = self._recording
+        if isinstance(item, Tensor) and item in self._final_grads:
+            node = self._node(self._final_grads[item])
+            return lambda _: grad_of(node)
         if isinstance(item, Tensor):
             is_made_anew = recording.is_fresh(item) or item in self._grad_nodes
             if is_made_anew and item not in self._positions:
@@ -185,7 +191,7 @@ class Replay:
                 return lambda _: item
         elif is_plain(item) or recording.snapshot.has(item):
             return lambda _: item
-        elif isinstance(item, BRANCHES):
+        elif isinstance(item, BRANCHES) and is_bare_branch(item):
             makers = [self._maker(child) for _, child in children(item)]
             branch = with_children(item, [None] * len(makers))
             return lambda tensors: with_children(branch, [make(tensors) for make in makers])

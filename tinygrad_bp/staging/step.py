@@ -19,7 +19,7 @@ from .replay import Replay, cut_from_tape
 
 
 class Fault(Exception):
-    """The step met a bad index or the like, and has changed nothing."""
+    """Only Python can make this call, as when an index is bad. Nothing has changed."""
 
 
 class _Saved(NamedTuple):
@@ -57,7 +57,13 @@ class Step:
             and (stand_in in targets or stand_in.node in replay.has_grad or x.requires_grad != flag)
         ]
 
-        self._derivatives = self._differentiate(owner) if replay.live else None
+        # Derivatives computes the function again, and a custom op must run only once.
+        self._needs_tape = bool(replay.live) and recording.tracer.has_custom_ops
+        self._derivatives = None
+        if self._needs_tape:
+            self.backend = "eager"
+        elif replay.live:
+            self._derivatives = self._differentiate(owner)
 
     def _differentiate(self, owner: Owner) -> Derivatives:
         traced = self.replay.computation
@@ -88,6 +94,9 @@ class Step:
     def finish(self, recording: Recording) -> None:
         """Give the recorded call the very numbers and the same tape that later calls will get."""
         replay, traced = self.replay, self.replay.computation
+        if self._needs_tape:
+            replay.made.clear()
+            return
         self._take(recording.arguments)
         saved = None if self._derivatives is None else self._save(recording.arguments)
         values = None if self._program is None else self._program.results()
@@ -104,6 +113,9 @@ class Step:
         replay.made.clear()
 
     def accepts(self, inputs: list) -> bool:
+        for variable, _ in self.replay.stores:  # the function may test `x is self.previous`
+            if not self.replay.pinned and any(x is variable.get() for x in inputs):
+                return False
         return self._take(inputs) and self.replay.holds()
 
     def _take(self, inputs: list) -> bool:
@@ -125,6 +137,8 @@ class Step:
 
     def run(self, inputs: list) -> object:
         replay, derivatives = self.replay, self._derivatives
+        if self._needs_tape:
+            raise Fault
         if derivatives is not None:
             saved = self._save(inputs)
         if self._program is None:

@@ -25,7 +25,9 @@ def compiled_caller(backend: str) -> Jitted:
     def training(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
-    return Jitted(training, backend)
+    jitted = Jitted(training, backend)
+    jitted.is_thrifty = False  # its few signatures are each called at every step
+    return jitted
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -11,6 +11,7 @@ from ..core import Tensor, as_tensor, no_grad
 from ..nn import Module
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
+from .history import History
 
 
 @contextmanager
@@ -103,6 +104,16 @@ class Steps:
         elif self.scheduler is not None:
             self.scheduler.step()
         return Report(go_on, [*trained[1:], *validated])
+
+    def note(self, history: History, losses: np.ndarray, measured: np.ndarray) -> None:
+        """Add some epochs to a history. `measured` has a row from the end of each."""
+        history.loss += losses.tolist()
+        series = [history.metrics.setdefault(name, []) for name in self.metrics]
+        if self.validation:
+            series.append(history.validation_loss)
+            series += [history.validation_metrics.setdefault(name, []) for name in self.metrics]
+        for column, values in enumerate(series):
+            values += measured[:, column].tolist()
 
     def _measure(self, x: Tensor, *y: Tensor) -> list[Tensor]:
         output = self.model(x.detach())

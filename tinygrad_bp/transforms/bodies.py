@@ -46,6 +46,7 @@ class Body(NamedTuple):
     result: Any  # a tree of Vars and None
     updates: dict[Tensor, Var]  # the new values that it assigns to some of those Tensors
     checks: list[Var]
+    has_python_effects: bool  # harmless ones, such as filling a cache or keeping an activation
 
     @property
     def results(self) -> list[Var]:
@@ -79,6 +80,7 @@ def trace_body(
     f: Callable[..., Any], examples: Sequence[Example], caller: str | None = None
 ) -> Body:
     """Trace f(*tensors). `caller` names the transform that a user gave it to, if one did."""
+    has_python_effects = False
     for is_last_try in False, True:
         tracer = _BodyTracer()
         arguments = [Var(example.shape, example.dtype) for example in examples]
@@ -93,25 +95,27 @@ def trace_body(
             return map_present(lambda leaf: tracer.read(as_tensor(leaf)).var, result)
 
         result = tracer.run(call, None if caller is None else {"": f})
-        if caller is None or _is_pure(tracer, caller, is_last_try):
+        if caller is None:
+            break
+        effects = Effects(tracer.watch, tracer.has_made, tracer.has_used)
+        has_python_effects = is_last_try or bool(effects.stores)
+        tracer.hand_over_escapes()
+        if effects.is_steady or is_last_try:  # the first try may have filled a cache
+            _require_pure(tracer, effects, caller)
             break
     updates = {tensor: tracer.read(tensor).var for tensor in tracer.written}
     captured = {tensor: symbol.var for tensor, symbol in tracer.captured.items()}
-    return Body(arguments, captured, result, updates, tracer.checks)
+    return Body(arguments, captured, result, updates, tracer.checks, has_python_effects)
 
 
-def _is_pure(tracer: _BodyTracer, caller: str, is_last_try: bool) -> bool:
-    """False if it is worth another try: the first may have filled a cache."""
-    effects = Effects(tracer.watch, tracer.has_made, tracer.has_used)
-    tracer.hand_over_escapes()
-    if not effects.is_steady and not is_last_try:
-        return False
+def _require_pure(tracer: Tracer, effects: Effects, caller: str) -> None:
     refusal = tracer.refusal
-    if tracer.written_grads:
-        refusal = Refusal("calls backward()", "Use tb.grad.", tracer.watch.first_line())
-    if refusal is None and effects.is_steady:
-        return True
-    raise TraceError(f"{caller} needs a pure function, but this one {refusal or effects.refusal()}")
+    if any(grad is not tracer.outer.read_grad(node) for node, grad in tracer.written_grads.items()):
+        advice = "Use tb.grad, or end with zero_grad()."
+        refusal = Refusal("changes the .grad of a Tensor", advice, tracer.watch.first_line())
+    if refusal is not None or not effects.is_steady:
+        reason = refusal or effects.refusal()
+        raise TraceError(f"{caller} needs a pure function, but this one {reason}")
 
 
 def map_present(function: Callable[[Any], Any], tree: Any) -> Any:

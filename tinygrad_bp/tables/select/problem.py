@@ -10,6 +10,7 @@ import numpy as np
 from ... import nn, optim
 from ...core import Tensor, no_grad
 from ...core.tensor import wrap
+from ...training.epochs import Epochs
 from ...training.fit import run_steps
 from ...training.history import History
 from ...training.steps import Steps
@@ -102,7 +103,8 @@ class Problem:
             plan.scheduler,
         )
         history = run_steps(
-            steps, stop_after or plan.epochs, plan.batch_size, True, recipe.seed, self.progress
+            steps,
+            Epochs(stop_after or plan.epochs, plan.batch_size, True, recipe.seed, self.progress),
         )
         return Run(model.eval(), history)
 

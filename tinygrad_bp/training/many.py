@@ -1,0 +1,177 @@
+"""fit_many: many models of one architecture, trained at once in the lanes of the vectors."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor, enable_grad
+from ..core import primitives as ops
+from ..optim.second_order import SecondOrder
+from ..purity import TraceError
+from ..purity.refusal import warn_caller
+from ..staging.loop import Report
+from ..transforms.batching import Batched, apply_batched
+from ..transforms.bodies import trace_body
+from .epochs import Epochs
+from .fit import Diverged, checked_data, conclude, diverged, run_steps, undoing_failure, warn_of
+from .history import History
+from .metrics import named_metrics
+from .stacking import Stacked
+from .steps import Steps, mode
+
+
+def fit_many(
+    models: Sequence[Callable[..., Any]],
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Callable[..., Any],
+    optimizers: Sequence[Any],
+    epochs: int = 100,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = 0,
+    validation: Any = None,
+    metrics: Any = None,
+    patience: int | None = None,
+    schedulers: Sequence[Any] | None = None,
+    progress: bool | None = None,
+    backend: str = "auto",
+) -> list[History]:
+    """Train each model as `fit` would, with its own optimiser and scheduler, but all at once.
+
+    A model that diverges is left as it was, and its history's `diagnoses` say so.
+    """
+    models, optimizers = list(models), list(optimizers)
+    schedulers = [None] * len(models) if schedulers is None else list(schedulers)
+    for name, others in ("optimizers", optimizers), ("schedulers", schedulers):
+        if len(others) != len(models):
+            raise ValueError(f"there are {len(models)} models, but {len(others)} {name}")
+    parameters = [id(p) for optimizer in optimizers for p in optimizer.params]
+    if len(set(parameters)) < len(parameters):
+        raise ValueError("each model needs parameters and an optimiser of its own")
+    training, held_out = checked_data(x, y, validation, epochs, batch_size, patience)
+    named = named_metrics(metrics, loss)
+    members = [
+        Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
+        for model, optimizer, scheduler in zip(models, optimizers, schedulers, strict=True)
+    ]
+    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend)
+    histories = _together(members, plan) if members else []
+    if histories is None:
+        histories = [_alone(steps, plan) for steps in members]
+    for i, history in enumerate(histories):
+        warn_of([f"model {i}: {diagnosis}" for diagnosis in history.diagnoses])
+    return histories
+
+
+def _alone(steps: Steps, plan: Epochs) -> History:
+    try:
+        return run_steps(steps, plan)
+    except Diverged as error:
+        return History(plan.backend.replace("auto", "native"), diagnoses=[str(error)])
+
+
+def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
+    """None if they have to be trained one by one. Nothing has changed then."""
+    with contextlib.ExitStack() as modes, enable_grad():
+        for steps in members:
+            modes.enter_context(mode(steps.model, training=True))
+            steps.optimizer.zero_grad()
+        lanes = _Lanes(members)
+        is_second_order = isinstance(members[0].optimizer, SecondOrder)
+        if plan.backend == "eager" or is_second_order or len(members) == 1:
+            return None
+        try:
+            return lanes.run(plan)
+        except TraceError as error:
+            if plan.backend != "auto":
+                raise
+            warn_caller(f"training the models one by one, which is slower, because {error}")
+            return None
+
+
+class _Lanes:
+    def __init__(self, members: list[Steps]) -> None:
+        self._members, self._stacked = members, Stacked(members)
+        self._template: Steps = self._stacked.template
+        self._is_active = Tensor(np.ones(len(members), bool))
+        self._losses: list[np.ndarray] = []
+        self._reports: list[np.ndarray] = []
+
+    def run(self, plan: Epochs) -> list[History]:
+        template, count = self._template, len(self._members)
+        end_epoch = self._end_epoch if template.has_epoch_end else None
+        data = [tensor.value for tensor in template.training]
+        try:
+            backend = plan.run(self._train, end_epoch, data, self._note).backend
+        except KeyboardInterrupt:
+            for i in range(count):
+                self._stacked.hand_back(i)
+            raise
+        losses = np.concatenate(self._losses or [np.zeros((0, count))])
+        # Each report begins with whether the model went on after that epoch.
+        reports = np.concatenate(self._reports or [np.zeros((0, 1, count))])
+        return [
+            self._history(i, History(backend), losses[:, i], reports[:, :, i], plan)
+            for i in range(count)
+        ]
+
+    def _note(self, losses: np.ndarray, reports: np.ndarray) -> None:
+        count = len(self._members)
+        self._losses.append(losses[:, :count])
+        self._reports.append(reports.reshape(len(reports), -1, count).copy())
+
+    def _history(
+        self, i: int, history: History, losses: np.ndarray, reports: np.ndarray, plan: Epochs
+    ) -> History:
+        steps = self._members[i]
+        stops = np.flatnonzero(reports[:, 0] == 0) if steps.stopping else []
+        epochs = stops[0] + 1 if len(stops) else len(losses)
+        failures = np.flatnonzero(~np.isfinite(losses[:epochs]))
+        sound = failures[0] if len(failures) else epochs
+        if sound:
+            steps.note(history, losses[:sound], reports[:sound, 1:])
+        start = [p.value for p in steps.optimizer.params]
+        try:
+            with undoing_failure(steps):
+                if len(failures):
+                    raise diverged(f"the loss became {losses[sound]}", sound + 1, steps.training)
+                self._stacked.hand_back(i)
+                conclude(steps, history, start, plan.batch_size)
+        except Diverged as error:
+            history.diagnoses = [str(error)]
+        return history
+
+    def _train(self, *batch: Tensor) -> Report:
+        _, loss = self._in_lanes(lambda: self._template.train(*map(Tensor.detach, batch)))
+        return Report(True, [loss])
+
+    def _end_epoch(self) -> Report:
+        goes_on, *measurements = self._in_lanes(self._template.end_epoch)
+        self._is_active.assign(self._is_active & goes_on)
+        return Report(self._is_active.any(), [self._is_active, *measurements])
+
+    def _in_lanes(self, step: Callable[[], Report]) -> list[Tensor]:
+        """Run the template's step for every model that is still training, and stack its report."""
+        body, stacks = trace_body(step, [], "fit_many"), self._stacked.stacks
+        if body.has_python_effects or not body.updates.keys() <= stacks.keys():
+            raise TraceError(
+                "a step keeps something in Python, such as an activation, or updates a Tensor that "
+                "the models share, as nn.dropout does. Use nn.Dropout, and return what is needed."
+            )
+        inputs = [
+            Batched(stacks[tensor].tensor, True) if tensor in stacks else Batched(tensor, False)
+            for tensor in body.captured
+        ]
+        graph = body.graph([*body.results, *body.updates.values(), *body.checks])
+        outputs = [output.stack(len(self._members)) for output in apply_batched(graph, inputs)]
+        for tensor, value in zip(body.updates, outputs[len(body.results) :], strict=False):
+            stack = stacks[tensor].tensor
+            if self._template.stopping is not None:
+                is_active = self._is_active.reshape(-1, *[1] * tensor.ndim)
+                value = ops.select(is_active, value, stack)
+            stack.assign(value)
+        return outputs[: len(body.results)]
