@@ -26,6 +26,7 @@ from .activations import (
     tanh,
 )
 from .dense import MLP, Flatten, Linear, Sequential, linear
+from .functional import functional_call
 from .images import Conv2d, MaxPool2d
 from .losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss
 from .module import Module, Parameter
