@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, as_tensor
+from ..core import Array, Tensor, as_tensor, enable_grad
 from ..core import primitives as ops
 from ..core.bundles import Seed, pick
 from ..core.tensor import wrap
@@ -170,26 +170,30 @@ def _loop_gradients(
         )
     constants, carry, xs = loop_parts(args, fixed, carried)
     count = len(body.outputs)
-    history = [_result(out, body, carried, length, i) for i in range(count - carried, count)]
+    with enable_grad():  # or a stop_gradient would hide from the loop which results are used
+        history = [_result(out, body, carried, length, i) for i in range(count - carried, count)]
     wanted = _wanted(out, args)
     of_constants = [i for i in wanted if i < fixed]
     of_carry = _floats(carry)
     of_xs = [i for i in wanted if i >= fixed + carried]
     chosen = [*of_constants, *(fixed + i for i in of_carry), *of_xs]
     seeded_ys = [i for i in seeds if i >= carried]
+    masked_ys = [i for i in seeded_ys if seeds[i].live is not None]
 
     def step(state: Tensors, row: Tensors) -> Tensors:
         totals, carry_seeds = state[: len(of_constants)], state[len(of_constants) :]
+        masks, row = dict(zip(masked_ys, row, strict=False)), row[len(masked_ys) :]
         inputs, y_seeds = row[: carried + len(xs)], row[carried + len(xs) :]
         given = zip([*of_carry, *seeded_ys], [*carry_seeds, *y_seeds], strict=True)
-        step_seeds = {i: Seed(gradient, None) for i, gradient in given}
+        step_seeds = {i: Seed(gradient, masks.get(i)) for i, gradient in given}
         gradients = pull_through(body, [*constants, *inputs], chosen, step_seeds)
         totals = [total + g for total, g in zip(totals, gradients, strict=False)]
         return [*totals, *gradients[len(totals) :]]
 
     start = [_zeros(args[i]) for i in of_constants]
     start += [seeds[i].gradient if i in seeds else _zeros(carry[i]) for i in of_carry]
-    rows = [*history, *xs, *(seeds[i].gradient for i in seeded_ys)]
+    rows = [ops.broadcast_to(seeds[i].live, shape=seeds[i].gradient.shape) for i in masked_ys]
+    rows += [*history, *xs, *(seeds[i].gradient for i in seeded_ys)]
     last, stacked = _loop(step, start, rows, length=length, reverse=not how["reverse"])
     return _scattered([*last, *stacked], chosen, len(args))
 

@@ -1,7 +1,7 @@
 """scan, cond and while_loop, as in jax.lax. Eagerly they are plain `for`, `if` and `while`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def scan(
             carry.adopt_dtypes(state)
             ys.append(y)
         columns = zip(*(_aligned(y, ys[0], "scan's ys") for y in ys), strict=True)
-        stacked = [np.stack(column[::-1] if reverse else column) for column in columns]
+        stacked = [_stacked(column, reverse) for column in columns]
         return refill(init, state), refill(ys[0], stacked)
     body = carry.trace(step, list(map(like_row, stacks)))
     state, outputs = record_loop(body, carry.start, stacks, length, bool(reverse))
@@ -144,6 +144,13 @@ class _Carry:
                     f"{_form(old)} and comes out as {_form(new)}"
                 )
             self.start[i] = old.astype(new.dtype)
+
+
+def _stacked(ys: Sequence[Tensor], reverse: bool) -> Tensor:
+    """In the last step's dtype, since the first may have met a Python number in the carry."""
+    dtype = ys[-1].dtype
+    rows = [y if y.dtype == dtype else y.astype(dtype) for y in ys]
+    return as_tensor(np.stack(rows[::-1] if reverse else rows))
 
 
 def _length(stacks: Tensors, length: int | None) -> int:
