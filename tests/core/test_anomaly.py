@@ -75,3 +75,17 @@ def test_the_mode_ends_with_its_block():
     complaint(np.log, -1.0)
     with pytest.warns(RuntimeWarning):
         assert np.isnan(np.log(tb.Tensor(-1.0)).item())
+
+
+def test_a_users_function_may_be_called_backpropagate():
+    def backpropagate(x):
+        with tb.detect_anomaly():
+            np.sqrt(x).sum().backward()
+
+    x = tb.Tensor([4.0], requires_grad=True)
+    backpropagate(x)
+    assert x.grad.tolist() == [0.25]
+    with pytest.raises(FloatingPointError, match=r"^sqrt made NaN in the forward pass"):
+        backpropagate(-x)
+    with pytest.raises(FloatingPointError, match=r"gradient of sqrt.*backward pass"):
+        backpropagate(x - 4)
