@@ -12,9 +12,9 @@ class Recurrent(nn.Module):
         self.head = nn.Linear(width, outputs)
 
     def forward(self, x: tb.Tensor | np.ndarray) -> tb.Tensor:
-        hidden = None
-        for time in range(x.shape[1]):
-            hidden = self.cell(x[:, time], hidden)
+        start = np.zeros((len(x), self.cell.hidden_size))
+        by_time = np.swapaxes(x, 0, 1)
+        hidden, _ = tb.scan(lambda hidden, row: (self.cell(row, hidden), None), start, by_time)
         return self.head(hidden)
 
 
