@@ -68,10 +68,8 @@ class Generator:
         if any(bound.dtype.kind not in "iu" for bound in bounds):
             raise TypeError("integers needs whole numbers for low and high")
         first, end = (bound.astype(np.int64) for bound in bounds)
-        # The range that check_index allows must hold 0, which it is traced with.
-        reach = end - first if endpoint else end - first - 1
-        what = "integers: high - low =" if endpoint else "integers: high - low - 1 ="
-        span = ops.check_index(reach, low=0, high=_WIDEST, what=what) + 1
+        span = end - first + 1 if endpoint else end - first
+        span = ops.check_index(span, low=1, high=_WIDEST + 1, what="integers: high - low =")
         return first + (self.bits(shape) % span.astype(np.uint64)).astype(np.int64)
 
 

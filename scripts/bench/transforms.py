@@ -117,7 +117,7 @@ def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) 
     """tanh networks in float64 under Adam, each with its own rate and decay."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, sizes[0]))
-    y = np.tanh(x @ rng.normal(size=(sizes[0], sizes[-1])))
+    y = np.tanh(x @ rng.normal(size=(sizes[0], sizes[-1]))) + rng.normal(size=(rows, 1)) / 3
     rates, decays = np.geomspace(1e-3, 1e-2, count), np.linspace(0, 1e-3, count)
     start = [nn.MLP(sizes, "tanh", seed) for seed in range(count)]
     options: dict = {"loss": nn.mse_loss, "epochs": epochs, "batch_size": batch, "shuffle": False}

@@ -20,6 +20,10 @@ class Seed(NamedTuple):
     gradient: Array
     live: Array | None  # see masks.py
 
+    def plus(self, other: "Seed") -> "Seed":
+        live = None if self.live is None or other.live is None else self.live | other.live
+        return Seed(self.gradient + other.gradient, live)
+
 
 class Seeds:
     """The gradient of a Bundle: a Seed for each part that has been used."""
@@ -28,19 +32,17 @@ class Seeds:
 
     def __init__(self, parts: dict[int, Seed]) -> None:
         self.parts = parts
-        self.passed_back: Sequence[Array] | None = None
+        self.passed_back: Sequence[Seed] | None = None
 
     def __add__(self, other: "Seeds") -> "Seeds":
         parts = self.parts | other.parts
         for index in self.parts.keys() & other.parts.keys():
-            first, second = self.parts[index], other.parts[index]
-            live = None if first.live is None or second.live is None else first.live | second.live
-            parts[index] = Seed(first.gradient + second.gradient, live)
+            parts[index] = self.parts[index].plus(other.parts[index])
         return Seeds(parts)
 
 
 class Compound(Op):
-    """Its one rule, `rule(seeds, out, *args)`, gives the gradients of all the arguments at once."""
+    """Its one rule, `rule(seeds, out, *args)`, gives a Seed for each argument, all at once."""
 
     def __init__(self, name: str, forward: Callable[..., Bundle]) -> None:
         super().__init__(name, forward, infer=lambda *args, **params: ((), _FLOAT))
@@ -50,7 +52,7 @@ class Compound(Op):
         self.rules, self.tangent, self.batch = (gradients,), tangents, batch
 
     def rule(self, position: int) -> Rule:
-        def gradient(seeds: Seeds, *arrays: Array, **params: Any) -> Array:
+        def gradient(seeds: Seeds, *arrays: Array, **params: Any) -> Seed:
             if seeds.passed_back is None:
                 seeds.passed_back = Op.rule(self, 0)(seeds.parts, *arrays, **params)
             return seeds.passed_back[position]

@@ -8,7 +8,7 @@ A zero that arises in any other way gets no such help, so `sqrt(x)**2` at 0 stay
 import numpy as np
 
 from . import primitives as ops
-from .bundles import pick, seeds_of
+from .bundles import Seeds, pick, seeds_of
 from .op import Array, Op, Rule, Shape
 
 
@@ -19,6 +19,8 @@ def masked_gradient(
     if op is ops.where:
         taken = ops.broadcast_to(args[1] if position == 1 else ~args[1], shape=g.shape)
         return rule(g, *args), taken if live is None else live & taken
+    if type(g) is Seeds:
+        return rule(g, *args, **params)
     if op is pick:
         return seeds_of(g, live, params["index"]), None
     if op.kind == "elementwise":

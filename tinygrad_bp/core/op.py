@@ -60,7 +60,7 @@ class Op:
         self.checked, self.source = checked, source
         if kind == "elementwise":
             self.tangent = self._elementwise_tangent
-            self.infer = self._broadcast_form
+            self.infer = infer or self._broadcast_form
         if kind in ("elementwise", "matrix"):
             self.batch = self._broadcast_batch
         if kind == "structural":

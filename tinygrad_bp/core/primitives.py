@@ -138,7 +138,13 @@ bitwise_xor = _ufunc(np.bitwise_xor)
 invert = _ufunc(np.invert)
 right_shift = _ufunc(np.right_shift)
 threefry = _elementwise("threefry", np.errstate(over="ignore")(bits.threefry))
-check_index = _elementwise("check_index", _check_index, checked=slice(1), source="{0}")
+check_index = _elementwise(
+    "check_index",
+    _check_index,
+    infer=lambda index, **_: (index.shape, index.dtype),
+    checked=slice(1),
+    source="{0}",
+)
 
 
 # Choices and conversions

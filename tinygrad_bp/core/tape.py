@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
+from .bundles import Seeds
 from .evaluator import EVALUATOR
 from .masks import masked_gradient, merge_masks, unbroadcast_mask
 from .modes import Scope
@@ -84,11 +85,13 @@ def backpropagate(
     lift: Callable[[Array, Node], Array] | None = None,
     within: Container[Node] | None = None,
     wanted: Container[Node] = (),
+    masks: dict[Node, Array | None] | None = None,
 ) -> dict[Node, Array]:
     """Return the gradients of the leaves, of nodes that retain theirs, and of those `wanted`.
 
     Rules run on plain arrays, unless `lift` turns each into a Tensor so that they are recorded
-    in their turn. `within` confines the walk to some nodes.
+    in their turn. `within` confines the walk to some nodes. `masks` gets the live elements of
+    each gradient.
     """
     evaluator = EVALUATOR.get()
     found = {}
@@ -101,6 +104,8 @@ def backpropagate(
         op = node.op
         if op is None or node.retains_grad or node in wanted:
             found[node] = g
+            if masks is not None:
+                masks[node] = live
         if op is None:
             continue
         arrays = node.values(lift)
@@ -110,7 +115,7 @@ def backpropagate(
             if within is not None and parent not in within:
                 continue
             rule = op.rule(position)
-            if live is None and op is not ops.where:
+            if live is None and op is not ops.where and type(g) is not Seeds:
                 part, mask = rule(g, *arrays, **node.params), None
             else:
                 part, mask = masked_gradient(op, rule, position, g, live, arrays, node.params)

@@ -9,8 +9,9 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from ..core import Array, Op, Tensor
+from ..core.bundles import pick
 from ..core.evaluator import EAGER, EVALUATOR, Evaluator
-from ..core.modes import GRAD, setting
+from ..core.modes import GRAD, enable_grad, setting
 from ..core.operands import NUMBERS
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
@@ -149,6 +150,9 @@ class Tracer(Evaluator):
         symbols = [array if type(array) is Symbol else self._constant(array) for array in arrays]
         is_tracked = bool(op.rules) and any(symbol.cut is not True for symbol in symbols)
         if is_tracked and not GRAD.get():
+            if op is pick:  # which must take straight from its bundle
+                with enable_grad():
+                    return self._without_gradient(self._record(op, arrays, params))
             symbols, is_tracked = list(map(self._without_gradient, symbols)), False
         args = tuple([symbol.var for symbol in symbols])
         source = max([symbol.source for symbol in symbols])

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, as_tensor, enable_grad
+from ..core import Array, Tensor, as_tensor
 from ..core import primitives as ops
 from ..core.bundles import Seed, pick
+from ..core.tape import Node
 from ..core.tensor import wrap
-from ..core.trees import tree_map
 from ..graph import Graph, Var
 from ..graph.blocks import loop, loop_parts, when
 from .batching import Batched, apply_batched, mapped_outputs
-from .bodies import Body, like, like_row, trace_body
+from .bodies import Body, like, like_row, map_present, trace_body
 from .forward import push_forward
 from .reverse import Linearization
 
@@ -101,15 +101,20 @@ def _linearized(graph: Graph, inputs: Tensors, chosen: Sequence[int]) -> Lineari
 
 def pull_through(
     graph: Graph, inputs: Tensors, chosen: Sequence[int], seeds: Mapping[int, Seed]
-) -> Tensors:
-    """The gradients of the chosen inputs, given seeds for some outputs."""
+) -> list[Seed]:
+    """The gradients of the chosen inputs, with their masks, given seeds for some outputs."""
     run = _linearized(graph, inputs, chosen)
     for index, seed in seeds.items():
         if seed.live is not None:
             run.discard(index, seed.live)
-    return run.pull_back(
-        [seeds[i].gradient if i in seeds else None for i in range(len(run.outputs))]
-    )
+    masks: dict[Node, Any] = {}
+    given = [seeds[i].gradient if i in seeds else None for i in range(len(run.outputs))]
+    gradients = run.pull_back(given, masks)
+    lives = [masks[x.node] if x.node in masks else _filled(x, False) for x in run.inputs]
+    return [
+        Seed(g, live if live is None else as_tensor(live))
+        for g, live in zip(gradients, lives, strict=True)
+    ]
 
 
 def push_through(graph: Graph, inputs: Tensors, tangents: Sequence[Any]) -> tuple[Tensors, Tensors]:
@@ -125,14 +130,10 @@ def on_tensors(rule: Callable[..., Sequence]) -> Callable[..., Sequence]:
     def either(given: Any, out: Any, *args: Array, **params: Any) -> Sequence:
         if isinstance(out, Tensor):
             return rule(given, out, *args, **params)
-        results = rule(tree_map(_wrapped, given), out, *map(_wrapped, args), **params)
-        return [result if result is None else result.value for result in results]
+        results = rule(map_present(wrap, given), out, *map(wrap, args), **params)
+        return map_present(lambda result: result.value, results)
 
     return either
-
-
-def _wrapped(array: Array) -> Tensor | None:
-    return None if array is None else wrap(array)
 
 
 def _wanted(out: Any, args: Sequence[Tensor]) -> list[int]:
@@ -143,6 +144,22 @@ def _wanted(out: Any, args: Sequence[Tensor]) -> list[int]:
 
 def _zeros(like: Tensor | Var) -> Tensor:
     return ops.broadcast_to(Tensor(np.zeros((), like.dtype)), shape=like.shape)
+
+
+def _filled(like: Tensor | Var, truth: bool) -> Tensor:
+    return ops.broadcast_to(Tensor(truth), shape=like.shape)
+
+
+def _mask_of(seed: Seed) -> Tensor:
+    return _filled(seed.gradient, True) if seed.live is None else seed.live
+
+
+def _discards(graph: Graph) -> bool:
+    """Whether a backward pass through it may make masks."""
+    return any(
+        var.op is ops.where or var.op is when or (var.op is loop and _discards(var.params["body"]))
+        for var in graph.nodes
+    )
 
 
 def _scattered(values: Sequence[Any], positions: Sequence[int], count: int) -> list:
@@ -170,32 +187,43 @@ def _loop_gradients(
         )
     constants, carry, xs = loop_parts(args, fixed, carried)
     count = len(body.outputs)
-    with enable_grad():  # or a stop_gradient would hide from the loop which results are used
-        history = [_result(out, body, carried, length, i) for i in range(count - carried, count)]
+    history = [_result(out, body, carried, length, i) for i in range(count - carried, count)]
     wanted = _wanted(out, args)
     of_constants = [i for i in wanted if i < fixed]
     of_carry = _floats(carry)
     of_xs = [i for i in wanted if i >= fixed + carried]
     chosen = [*of_constants, *(fixed + i for i in of_carry), *of_xs]
     seeded_ys = [i for i in seeds if i >= carried]
-    masked_ys = [i for i in seeded_ys if seeds[i].live is not None]
+    # Masks go round the loop only if there are any, since they slow every rule.
+    is_masked = _discards(body) or any(seed.live is not None for seed in seeds.values())
+
+    def packed(parts: Sequence[Seed]) -> Tensors:
+        masks = map(_mask_of, parts) if is_masked else []
+        return [*(part.gradient for part in parts), *masks]
+
+    def unpacked(tensors: Tensors) -> list[Seed]:
+        if not is_masked:
+            return [Seed(tensor, None) for tensor in tensors]
+        half = len(tensors) // 2
+        return list(map(Seed, tensors[:half], tensors[half:]))
 
     def step(state: Tensors, row: Tensors) -> Tensors:
-        totals, carry_seeds = state[: len(of_constants)], state[len(of_constants) :]
-        masks, row = dict(zip(masked_ys, row, strict=False)), row[len(masked_ys) :]
-        inputs, y_seeds = row[: carried + len(xs)], row[carried + len(xs) :]
-        given = zip([*of_carry, *seeded_ys], [*carry_seeds, *y_seeds], strict=True)
-        step_seeds = {i: Seed(gradient, masks.get(i)) for i, gradient in given}
-        gradients = pull_through(body, [*constants, *inputs], chosen, step_seeds)
-        totals = [total + g for total, g in zip(totals, gradients, strict=False)]
-        return [*totals, *gradients[len(totals) :]]
+        inputs, y_seeds = row[: carried + len(xs)], unpacked(row[carried + len(xs) :])
+        totals, carry_seeds = loop_parts(unpacked(state), len(of_constants), len(of_carry))[:2]
+        given = dict(zip([*of_carry, *seeded_ys], [*carry_seeds, *y_seeds], strict=True))
+        found = pull_through(body, [*constants, *inputs], chosen, given)
+        parts, before, for_xs = loop_parts(found, len(of_constants), len(of_carry))
+        totals = [total.plus(part) for total, part in zip(totals, parts, strict=True)]
+        return [*packed([*totals, *before]), *packed(for_xs)]
 
-    start = [_zeros(args[i]) for i in of_constants]
-    start += [seeds[i].gradient if i in seeds else _zeros(carry[i]) for i in of_carry]
-    rows = [ops.broadcast_to(seeds[i].live, shape=seeds[i].gradient.shape) for i in masked_ys]
-    rows += [*history, *xs, *(seeds[i].gradient for i in seeded_ys)]
-    last, stacked = _loop(step, start, rows, length=length, reverse=not how["reverse"])
-    return _scattered([*last, *stacked], chosen, len(args))
+    def nothing(like: Tensor) -> Seed:
+        return Seed(_zeros(like), _filled(like, False))
+
+    start = [nothing(args[i]) for i in of_constants]
+    start += [seeds[i] if i in seeds else nothing(carry[i]) for i in of_carry]
+    rows = [*history, *xs, *packed([seeds[i] for i in seeded_ys])]
+    last, stacked = _loop(step, packed(start), rows, length=length, reverse=not how["reverse"])
+    return _scattered([*unpacked(last), *unpacked(stacked)], chosen, len(args))
 
 
 def _loop_tangents(
@@ -286,7 +314,13 @@ def _against(condition: Tensor, stack: Tensor) -> Tensor:
 def _when_gradients(seeds: Mapping[int, Seed], out: Any, *args: Tensor, body: Graph) -> list:
     condition, *inputs = args
     chosen = _wanted(out, inputs)
-    gradients = _when(condition, lambda: pull_through(body, inputs, chosen, seeds))
+
+    def branch() -> Tensors:
+        found = pull_through(body, inputs, chosen, seeds)
+        return [*(seed.gradient for seed in found), *map(_mask_of, found)]
+
+    both = _when(condition, branch)  # where it is not taken, nothing is live
+    gradients = list(map(Seed, both[: len(chosen)], both[len(chosen) :]))
     return [None, *_scattered(gradients, chosen, len(inputs))]
 
 

@@ -62,7 +62,7 @@ class Linearization:
                 self.outputs[index] = ops.where(live, self.outputs[index], 0)
             self.between.add(self.outputs[index].node)
 
-    def pull_back(self, seeds: Sequence[Any]) -> list[Tensor]:
+    def pull_back(self, seeds: Sequence[Any], masks: dict | None = None) -> list[Tensor]:
         """The inputs' gradients, given one seed or None for each output."""
         pairs = [(y, g) for y, g in zip(self.outputs, seeds, strict=True) if g is not None]
         for y, seed in pairs:
@@ -74,7 +74,8 @@ class Linearization:
             create_graph = GRAD.get() and (self.nested or any(map(is_tracked, seeds)))
             root, seed, joints = _joined(pairs)
             wanted = {x.node for x in self.inputs}
-            found = gradients(root, seed, create_graph, within=self.between | joints, wanted=wanted)
+            walk = {"within": self.between | joints, "wanted": wanted, "masks": masks}
+            found = gradients(root, seed, create_graph, **walk)
         return [
             found[x.node] if x.node in found else Tensor(np.zeros(x.shape, x.dtype))
             for x in self.inputs
