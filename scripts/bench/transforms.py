@@ -108,9 +108,7 @@ def per_example(name: str, rows: int) -> None:
         np.testing.assert_allclose(in_their_layout(g.numpy(), g.ndim - 1), expected, atol=1e-4)
     times = race(lambda: ours(*our_args), lambda: jax.block_until_ready(theirs(*their_args)))
     medians = 1e6 * np.median(times, axis=0)
-    click.echo(
-        f"| {name} | {rows} | {medians[0]:.0f}, {medians[1]:.0f} | {ratio(times[:, 1], times[:, 0])} |"
-    )
+    _row(name, rows, f"{medians[0]:.0f}, {medians[1]:.0f}", ratio(times[:, 1], times[:, 0]))
 
 
 def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) -> None:
@@ -121,15 +119,20 @@ def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) 
     rates, decays = np.geomspace(1e-3, 1e-2, count), np.linspace(0, 1e-3, count)
     start = [nn.MLP(sizes, "tanh", seed) for seed in range(count)]
     options: dict = {"loss": nn.mse_loss, "epochs": epochs, "batch_size": batch, "shuffle": False}
+    options |= {"backend": "native", "progress": False}
 
-    def ours(is_together: bool) -> list[np.ndarray]:
+    def members() -> tuple[list, list]:
         models = [nn.MLP(sizes, "tanh", seed) for seed in range(count)]
         settings = zip(models, rates, decays, strict=True)
-        optimizers = [optim.Adam(m.parameters(), lr, weight_decay=wd) for m, lr, wd in settings]
-        if is_together:
-            tb.fit_many(models, x, y, optimizers=optimizers, backend="native", **options)
-        for model, optimizer in () if is_together else zip(models, optimizers, strict=True):
-            tb.fit(model, x, y, optimizer=optimizer, backend="native", **options)
+        return models, [optim.Adam(m.parameters(), lr, weight_decay=wd) for m, lr, wd in settings]
+
+    def together(models: list, optimizers: list) -> list[np.ndarray]:
+        tb.fit_many(models, x, y, optimizers=optimizers, **options)
+        return [model[0].weight.numpy().T for model in models]
+
+    def apart(models: list, optimizers: list) -> list[np.ndarray]:
+        for model, optimizer in zip(models, optimizers, strict=True):
+            tb.fit(model, x, y, optimizer=optimizer, **options)
         return [model[0].weight.numpy().T for model in models]
 
     def loss(weights: list, x: Any, y: Any) -> Any:
@@ -162,14 +165,18 @@ def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) 
     def theirs() -> Any:
         return np.asarray(compiled(stacked, rates, decays, batches)[0][0][0][0])
 
-    gap = max(np.abs(np.subtract(ours(True), other)).max() for other in (ours(False), theirs()))
+    ours = together(*members())
+    gap = max(np.abs(np.subtract(ours, other)).max() for other in (apart(*members()), theirs()))
     if not gap < 1e-6:
         raise click.ClickException(f"the weights differ by {gap:.1e}")
-    together, apart, in_jax = race(lambda: ours(True), lambda: ours(False), theirs).T
-    click.echo(
-        f"| {'-'.join(map(str, sizes))} | {rows}, {batch} | {epochs} | {np.median(together):.3f} | "
-        f"{ratio(apart, together)} | {ratio(in_jax, together)} | {gap:.0e} |"
+    times = np.array(
+        [
+            [seconds(together, *members()), seconds(apart, *members()), seconds(theirs)]
+            for _ in range(5)
+        ]
     )
+    cells = ["-".join(map(str, sizes)), f"{rows}, {batch}", epochs, f"{np.median(times[:, 0]):.2f}"]
+    _row(*cells, ratio(times[:, 1], times[:, 0]), ratio(times[:, 2], times[:, 0]), f"{gap:.0e}")
 
 
 def python_loop(steps: int) -> None:
@@ -184,6 +191,10 @@ def python_loop(steps: int) -> None:
     rng = np.random.default_rng(0)
     point = rng.normal(size=(48, 48)) / 7, rng.normal(size=(steps, 32, 48))
     click.echo(f"| {steps:,} | {seconds(tb.jit(tb.grad(loss), backend='native'), *point):.2f} |")
+
+
+def _row(*cells: object) -> None:
+    click.echo(f"| {' | '.join(map(str, cells))} |")
 
 
 def _header(*cells: str) -> None:
@@ -206,9 +217,10 @@ def main(parts: tuple[str, ...]) -> None:
             per_example(name, rows)
     if not parts or "many" in parts:
         _header("Network", "Rows, batch", "Epochs", "Ours, s", "48 fits", "JAX", "Largest gap")
-        many([4, 10, 6, 3], 128, 16, 300)
+        many([4, 10, 6, 3], 128, 16, 50)
+        many([4, 10, 6, 3], 128, 16, 500)
         many([4, 10, 6, 3], 120, 120, 1000)
-        many([8, 16, 1], 256, 32, 100)
+        many([8, 16, 1], 256, 32, 500)
     if not parts or "loop" in parts:
         _header("Steps", "First call, s")
         for steps in 100, 1000, 10_000:

@@ -80,8 +80,8 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
             stack.enter_context(patch)
         yield
     for program in programs:
-        gaps = np.ones(len(program.arena.memory), bool)
+        gaps = np.ones(len(program.arena.memory.bytes), bool)
         for start, size in [(0, _HEADER), *program.executable.used]:
             gaps[start : start + size] = False
-        if (program.arena.memory[gaps] != _JUNK).any():
+        if (program.arena.memory.bytes[gaps] != _JUNK).any():
             raise AssertionError("native code wrote outside its buffers")

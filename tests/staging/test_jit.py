@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import queue
 import types
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
+from tinygrad_bp.staging.notice import noticing_delay
 
 X = np.random.default_rng(0).normal(size=(7, 3))
 LABELS = np.arange(7) % 2
@@ -123,6 +125,24 @@ def test_results_are_fresh(jit):
         buffer[:] = i
         results.append(f(buffer))
     assert [(a.tolist(), b.item()) for a, b in results] == [([i + 1] * 2, i) for i in range(4)]
+
+
+def test_large_results_stay_as_they_are_though_they_are_not_copied():
+    f = tb.jit(lambda a, b: a[:, None] * b, backend="native")
+    ones = np.ones(400)
+    kept = [f(ones * i, ones)[::2, 1] for i in range(6)]
+    dropped = [f(ones * i, ones).sum().item() for i in range(3)]
+    assert [set(part.tolist()) for part in kept] == [{i} for i in range(6)]
+    assert dropped == [0, 400**2, 2 * 400**2]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_compile_says_so_on_a_terminal(is_terminal, monkeypatch):
+    said = queue.SimpleQueue()
+    stream = types.SimpleNamespace(isatty=lambda: is_terminal, write=said.put, flush=lambda: None)
+    monkeypatch.setattr("sys.stderr", stream)
+    with noticing_delay(began=-np.inf):
+        assert "tb.scan" in said.get(timeout=60) if is_terminal else said.empty()
 
 
 def test_shapes_and_aliases(jit):

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import primitives as ops
 from .bundles import Seeds
-from .evaluator import EVALUATOR
+from .evaluator import EAGER, EVALUATOR
 from .masks import masked_gradient, merge_masks, unbroadcast_mask
 from .modes import Scope
 from .op import Array, Op
@@ -130,7 +130,8 @@ def backpropagate(
             else:
                 heappush(queue, (-parent.time, parent))
             pending[parent] = part, mask
-            evaluator.note_gradient(node, part)
+            if evaluator is not EAGER:
+                evaluator.note_gradient(node, part)
         if free:
             node.arrays = None
     return found

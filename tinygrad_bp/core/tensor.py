@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
-from .evaluator import EVALUATOR
+from .evaluator import EAGER, EVALUATOR
 from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
@@ -88,7 +88,8 @@ class Tensor(Operators, Recordable):
         else:
             is_part = op in _VIEWS and (tracked or isinstance(args[0], Data | _Part))
             result = _fill(_new(_Part if is_part else Tensor), out, False)
-        evaluator.note_result(op, result, arrays)
+        if evaluator is not EAGER:
+            evaluator.note_result(op, result, arrays)
         return result
 
     # What it is

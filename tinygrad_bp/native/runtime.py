@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -76,15 +77,31 @@ class _Slot:
         self.resident: Array = None  # the array that the window is known to hold
 
 
-class Arena:
-    """Memory that programs take turns in, so that weights are not kept again for each shape."""
+class _Memory:
+    """A block of memory, and the program whose values are in it."""
 
     def __init__(self) -> None:
-        self.memory = np.zeros(0, np.uint8)
+        self.bytes = np.zeros(0, np.uint8)
         self.address = 0
         self.tenant: object = None
         self.reads: list[_Slot] = []
         self.writes: list[_Slot] = []
+        self.loan: Callable[[], np.ndarray | None] | None = None  # alive while results lie here
+
+
+class Arena:
+    """Memory that programs take turns in, so that weights are not kept again for each shape."""
+
+    def __init__(self) -> None:
+        self.memory, self._spare = _Memory(), _Memory()
+
+    def vacate(self) -> None:
+        """Move on from memory that has been lent out. A loop usually holds one earlier result."""
+        if self.memory.loan is not None and self.memory.loan() is not None:
+            self.memory, self._spare = self._spare, self.memory
+            if self.memory.loan is not None and self.memory.loan() is not None:
+                self.memory = _Memory()
+        self.memory.loan = None
 
 
 class Program:
@@ -97,6 +114,7 @@ class Program:
         self.arena = arena if self.executable.size > _SMALL else Arena()
         self._routines, self._cells, self._fixed = routines, cells, fixed
         self._poll = Poll() if self.executable.polls else None
+        self._lends = _is_mostly_results(routines, self.executable)
         self._identity = object()  # as the tenant, since the program itself would make a cycle
         self._is_ahead = False  # whether the arena has results that the cells have yet to get
 
@@ -105,13 +123,20 @@ class Program:
         self._load()
         if self._enter(1):
             return False
-        self._store()
+        if self._lends:
+            self._lend()
+        else:
+            self._store()
         return True
 
     def results(self) -> list[np.ndarray] | None:
         """What `call` would write, in the order of the routine's outputs."""
         self._load()
-        return None if self._enter(1) else [slot.window.__copy__() for slot in self.arena.writes]
+        return (
+            None
+            if self._enter(1)
+            else [slot.window.__copy__() for slot in self.arena.memory.writes]
+        )
 
     def run(self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]) -> Log | int:
         """Run the routines numbered in `plan`, which use up `rows` in turn, and change no cell.
@@ -121,7 +146,7 @@ class Program:
         """
         if not self._is_ahead:
             self._load()
-        memory, homes = self.arena.memory, self.executable.homes
+        memory, homes = self.arena.memory.bytes, self.executable.homes
         plan, rows = (np.ascontiguousarray(array, np.int64) for array in (plan, rows))
         if len(rows):
             addresses = np.ndarray(len(data), INDEX, memory, self.executable.addresses_offset)
@@ -141,21 +166,21 @@ class Program:
 
     def sync(self) -> None:
         """Bring the cells up to date."""
-        if self._is_ahead and not self.arena.memory[0]:
+        if self._is_ahead and not self.arena.memory.bytes[0]:
             self._store()
         self._is_ahead = False
 
     def _move_in(self) -> None:
-        arena = self.arena
-        arena.tenant, arena.reads, arena.writes = None, [], []
-        if len(arena.memory) < self.executable.size:
-            arena.memory = np.zeros(0, np.uint8)  # the old goes first
-            arena.memory = allocate(self.executable.size)
-        arena.address, arena.memory[0] = arena.memory.ctypes.data, 0
+        memory = self.arena.memory
+        memory.tenant, memory.reads, memory.writes = None, [], []
+        if len(memory.bytes) < self.executable.size:
+            memory.bytes = np.zeros(0, np.uint8)  # the old goes first
+            memory.bytes = allocate(self.executable.size)
+        memory.address, memory.bytes[0] = memory.bytes.ctypes.data, 0
         if self._poll is not None:
-            np.ndarray((), np.uintp, arena.memory, POLL_OFFSET)[...] = self._poll.address
+            np.ndarray((), np.uintp, memory.bytes, POLL_OFFSET)[...] = self._poll.address
         pairs = zip(self._cells, self.executable.homes, strict=True)
-        slots = [_Slot(cell, home, arena.memory) for cell, home in pairs]
+        slots = [_Slot(cell, home, memory.bytes) for cell, home in pairs]
         for i in self._fixed:
             slots[i].window[...] = slots[i].cell.value
         reads = {i for routine in self._routines for i in routine.reads}
@@ -163,38 +188,61 @@ class Program:
         fed = {i for routine in self._routines if routine.feed for i in routine.feed.batch}
         if len(self._routines) > 1:  # one that never runs must leave its outputs as they were
             reads |= {i for i in writes if self._cells[i].value is not None}
-        arena.reads = [slots[i] for i in sorted(reads - self._fixed - fed)]
-        arena.writes = [slots[i] for i in writes]
-        arena.tenant = self._identity
+        memory.reads = [slots[i] for i in sorted(reads - self._fixed - fed)]
+        memory.writes = [slots[i] for i in writes]
+        memory.tenant = self._identity
 
     def _load(self) -> None:
-        arena = self.arena
-        if arena.tenant is not self._identity or arena.memory[0]:
+        if self.arena.memory.loan is not None:
+            self.arena.vacate()
+        memory = self.arena.memory
+        if memory.tenant is not self._identity or memory.bytes[0]:
             self._move_in()
-        for slot in arena.reads:
+        for slot in memory.reads:
             value = slot.cell.value
             if value is not slot.resident:
                 slot.resident = None
                 slot.window[...] = value
                 slot.resident = value
-        for slot in arena.writes:
+        for slot in memory.writes:
             slot.resident = None
 
     def _enter(self, steps: int, *args: int) -> int:
-        entry, pool, arena = self.executable.entry, self.executable.pool, self.arena
+        entry, pool, memory = self.executable.entry, self.executable.pool, self.arena.memory
         if self._poll is not None:
             try:
-                return entry(arena.address, *args)
+                return entry(memory.address, *args)
             finally:
                 if self._poll.errors:
                     raise self._poll.errors.pop()
         if pool is None:
-            return entry(arena.address, *args)
-        return pool.run(arena.memory, steps, lambda: entry(arena.address, *args))
+            return entry(memory.address, *args)
+        return pool.run(memory.bytes, steps, lambda: entry(memory.address, *args))
+
+    def _lend(self) -> None:
+        """Hand out the results where they lie. The memory is not used again while they live."""
+        memory = self.arena.memory
+        block = np.frombuffer(memory.bytes.data, np.uint8)  # the base of every view of them
+        memory.loan = weakref.ref(block)
+        for i in self._routines[0].writes:
+            dtype, _, (window,) = self.executable.homes[i]
+            self._cells[i].value = np.ndarray(
+                window.shape, dtype, block, window.offset, window.strides
+            )
 
     def _store(self) -> None:
-        writes = self.arena.writes
+        writes = self.arena.memory.writes
         for slot in writes:  # all are copied first, in case of Ctrl-C
             slot.resident = slot.window.__copy__()
         for slot in writes:
             slot.cell.value = slot.resident
+
+
+def _is_mostly_results(routines: Sequence[Routine], executable: Executable) -> bool:
+    """Whether copying the results out would be much of the work, and lending them no waste."""
+    reads, writes = routines[0].reads, routines[0].writes
+    homes = [executable.homes[i] for i in writes]
+    if not set(reads).isdisjoint(writes) or any(len(home.windows) > 1 for home in homes):
+        return False
+    size = sum(math.prod(home.windows[0].shape) * home.dtype.itemsize for home in homes)
+    return size > max(_SMALL, executable.size / 2)

@@ -20,6 +20,7 @@ from ..purity.refusal import warn_caller
 from .arguments import Call, NeedsEager, describe, require_alignment
 from .backends import check_backend
 from .budget import Budget
+from .notice import noticing_delay
 from .recording import Recording
 from .replay import Replay, replay_of
 from .step import Fault, Owner, Step
@@ -173,7 +174,10 @@ class Jitted:
             return None
         if self.requested == "auto" and (refusal := _if_guard_is_slow(recording, replay)):
             return refusal
-        step = Step(recording, replay, flags, Owner(self._name, self.requested, self._arena, jit))
+        with noticing_delay(recording.began):
+            step = Step(
+                recording, replay, flags, Owner(self._name, self.requested, self._arena, jit)
+            )
         step.finish(recording)
         self.backend = step.backend
         self._steps[key] = [step, *self._steps.pop(key, [])][:_MOST_VARIANTS]

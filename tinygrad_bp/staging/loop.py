@@ -4,6 +4,7 @@ Each kind of step is traced when its turn comes, as a real call. If it proves pu
 wait. So a whole epoch is surveyed first, and then compiled and run as one.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from ..purity import Refusal, TraceError
 from ..purity.effects import Strikes
 from ..purity.refusal import warn_caller
 from .backends import Box, Computation, GradCell, Ports, check_backend, native_program
+from .notice import noticing_delay
 from .recording import Recording
 from .replay import Replay, replay_of
 
@@ -135,7 +137,7 @@ class Loop:
 
     def _survey(self) -> None:
         """Find what the rest of the epoch does, unless a step on the way has to run at once."""
-        self._is_in_doubt = False
+        self._is_in_doubt, began = False, time.perf_counter()
         while (index := len(self._schedule)) < len(self._epoch):
             stage = self._epoch[index]
             variant = next((variant for variant in stage.variants if variant.holds()), None)
@@ -152,7 +154,7 @@ class Loop:
         if {variant.stage for variant in variants} != set(self._epoch):
             self._is_in_doubt = True
         if not self._is_in_doubt:
-            self._compile(variants)
+            self._compile(variants, began)
 
     def _trace(self, stage: Stage) -> _Variant | None:
         """Call a stage. If its numbers cannot wait, run all the steps up to it and return None."""
@@ -239,16 +241,17 @@ class Loop:
             raise TraceError(f"training cannot be compiled, because a step {refusal}")
         warn_caller(f"training eagerly, which is much slower, because a step {refusal}")
 
-    def _compile(self, variants: list[_Variant]) -> None:
+    def _compile(self, variants: list[_Variant], began: float) -> None:
         if not all(variant.computation in self._compiled for variant in variants):
             if self._program is not None:
                 self._program.sync()
             # The first is the one that the cores are shared out for.
             variants.sort(key=self._schedule.count, reverse=True)
             stages = {variant.computation: variant.stage for variant in variants}
-            optimised = [computation.optimised() for computation in stages]
             ports = [Ports(stage.rows, stage.batch, *stage.report) for stage in stages.values()]
-            self._program = native_program(optimised, self._requested, Arena(), ports)
+            with noticing_delay(began):
+                optimised = [computation.optimised() for computation in stages]
+                self._program = native_program(optimised, self._requested, Arena(), ports)
             self._compiled = dict(zip(stages, optimised, strict=True))
         numbers = {computation: i for i, computation in enumerate(self._compiled)}
         self._plan = np.array([numbers[v.computation] if v else 0 for v in self._schedule])

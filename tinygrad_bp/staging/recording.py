@@ -1,6 +1,7 @@
 """One real call of a function, with all that was seen of it."""
 
 import functools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ class Recording:
         converted: Sequence[Tensor] = (),
         before_reading: Callable[[Tensor | None], None] = lambda _: None,
     ) -> None:
+        self.began = time.perf_counter()
         self.tracer = tracer = CallTracer(before_reading)
         self.arguments, self.converted = list(arguments), set(converted)
         self.passed = set(arguments)

@@ -41,6 +41,7 @@ class Output(NamedTuple):
 
     def make(self) -> Tensor:
         tensor = wrap(self.cell.value)
+        self.cell.value = None  # it is the caller's alone, to keep or to free
         if self.is_computed:
             cut_from_tape(tensor)
         node = tensor.node

@@ -10,6 +10,7 @@ from ..core import Tensor, enable_grad
 from ..core import primitives as ops
 from ..optim.second_order import SecondOrder
 from ..purity import TraceError
+from ..purity.profiling import at_full_speed
 from ..purity.refusal import warn_caller
 from ..staging.loop import Report
 from ..transforms.batching import Batched, apply_batched
@@ -94,19 +95,20 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
 
 
 class _Lanes:
+    """One run, from stacking the models to handing back their weights and histories."""
+
     def __init__(self, members: list[Steps]) -> None:
         self._members, self._stacked = members, Stacked(members)
-        self._template: Steps = self._stacked.template
-        self._is_active = Tensor(np.ones(len(members), bool))
         self._losses: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
 
     def run(self, plan: Epochs) -> list[History]:
-        template, count = self._template, len(self._members)
-        end_epoch = self._end_epoch if template.has_epoch_end else None
+        template, count = self._stacked.template, len(self._members)
+        lockstep = _Lockstep(self._stacked, count)
+        end_epoch = lockstep.end_epoch if template.has_epoch_end else None
         data = [tensor.value for tensor in template.training]
         try:
-            backend = plan.run(self._train, end_epoch, data, self._note).backend
+            backend = plan.run(lockstep.train, end_epoch, data, self._note).backend
         except KeyboardInterrupt:
             for i in range(count):
                 self._stacked.hand_back(i)
@@ -145,31 +147,42 @@ class _Lanes:
             history.diagnoses = [str(error)]
         return history
 
-    def _train(self, *batch: Tensor) -> Report:
-        _, loss = self._in_lanes(lambda: self._template.train(*map(Tensor.detach, batch)))
+
+class _Lockstep:
+    """The template's steps, for all the models at once. trace_body watches them by itself."""
+
+    def __init__(self, stacked: Stacked, count: int) -> None:
+        self._template: Steps = stacked.template
+        self._stacks = {tensor: stack.tensor for tensor, stack in stacked.stacks.items()}
+        self._is_active = Tensor(np.ones(count, bool))
+
+    def train(self, *batch: Tensor) -> Report:
+        _, loss = at_full_speed(
+            self._in_lanes, lambda: self._template.train(*map(Tensor.detach, batch))
+        )
         return Report(True, [loss])
 
-    def _end_epoch(self) -> Report:
-        goes_on, *measurements = self._in_lanes(self._template.end_epoch)
+    def end_epoch(self) -> Report:
+        goes_on, *measurements = at_full_speed(self._in_lanes, self._template.end_epoch)
         self._is_active.assign(self._is_active & goes_on)
         return Report(self._is_active.any(), [self._is_active, *measurements])
 
     def _in_lanes(self, step: Callable[[], Report]) -> list[Tensor]:
         """Run the template's step for every model that is still training, and stack its report."""
-        body, stacks = trace_body(step, [], "fit_many"), self._stacked.stacks
+        body, stacks = trace_body(step, [], "fit_many"), self._stacks
         if body.has_python_effects or not body.updates.keys() <= stacks.keys():
             raise TraceError(
                 "a step keeps something in Python, such as an activation, or updates a Tensor that "
                 "the models share, as nn.dropout does. Use nn.Dropout, and return what is needed."
             )
         inputs = [
-            Batched(stacks[tensor].tensor, True) if tensor in stacks else Batched(tensor, False)
+            Batched(stacks[tensor], True) if tensor in stacks else Batched(tensor, False)
             for tensor in body.captured
         ]
         graph = body.graph([*body.results, *body.updates.values(), *body.checks])
-        outputs = [output.stack(len(self._members)) for output in apply_batched(graph, inputs)]
+        outputs = [y.stack(len(self._is_active)) for y in apply_batched(graph, inputs)]
         for tensor, value in zip(body.updates, outputs[len(body.results) :], strict=False):
-            stack = stacks[tensor].tensor
+            stack = stacks[tensor]
             if self._template.stopping is not None:
                 is_active = self._is_active.reshape(-1, *[1] * tensor.ndim)
                 value = ops.select(is_active, value, stack)

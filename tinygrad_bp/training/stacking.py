@@ -42,7 +42,6 @@ class Stacked:
         identity = tuple(map(id, items))
         if identity in self._merged:
             return self._merged[identity]
-        _require_equal([type(item).__name__ for item in items], "type", path)
         _require_equal(list(map(type, items)), "type", path)
         if isinstance(first, Tensor | np.ndarray):
             merged = self._arrays(items, path)
@@ -67,7 +66,7 @@ class Stacked:
         if isinstance(first, Tensor) and any(item.node.op is not None for item in items):
             return _Differing(items, path)  # an activation that was kept
         _require_equal([item.shape for item in items], "shape", path)
-        _require_equal([str(item.dtype) for item in items], "dtype", path)
+        _require_equal([item.dtype for item in items], "dtype", path)
         if isinstance(first, Tensor):
             _require_equal([item.requires_grad for item in items], "requires_grad", path)
             return self._stack(copy.copy(first), [item.value for item in items], items)
@@ -127,9 +126,10 @@ def _is_record(item: Any) -> bool:
 def _require_equal(values: Sequence[Any], what: str, path: str) -> None:
     for i, value in enumerate(values):
         if value != values[0]:
+            first, other = (getattr(x, "__name__", x) for x in (values[0], value))
             raise ValueError(
                 "fit_many needs models of one architecture, with optimisers of one kind, but the "
-                f"{what} of {path.lstrip('.')} is {values[0]} in the first and {value} in "
+                f"{what} of {path.lstrip('.')} is {first} in the first and {other} in "
                 f"number {i}"
             )
 
