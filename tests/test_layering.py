@@ -2,8 +2,10 @@
 
 import ast
 import importlib.util
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,14 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
 """
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
     assert set(loaded.split()) <= {"numpy", "tinygrad_bp"}
+
+
+def test_no_two_files_share_a_name():
+    # Those of cli/ are named after their commands.
+    paths = [path for path in PACKAGE.rglob("[!_]*.py") if path.parent.name != "cli"]
+    assert [name for name, count in Counter(p.name for p in paths).items() if count > 1] == []
+
+
+def test_the_core_knows_of_no_compiler():
+    text = " ".join(path.read_text("utf-8") for path in PACKAGE.glob("core/*.py"))
+    assert re.findall(r"(?i)\b(?:compil|tracer|native code)\w*", text) == []

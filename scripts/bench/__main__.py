@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import click
 import numpy as np
@@ -25,15 +26,18 @@ _TURN_SECONDS = 1.0
 _REST_SECONDS = 0.15  # for the last engine's threads to stop spinning
 
 
-def _start(*args: str) -> "subprocess.Popen[str]":
+def _start(*args: str, folder: Path | None = None) -> "subprocess.Popen[str]":
     pipe = subprocess.PIPE
     return subprocess.Popen(
-        [sys.executable, *args], stdin=pipe, stdout=pipe, text=True, env=_ENVIRONMENT
+        [sys.executable, *args], stdin=pipe, stdout=pipe, text=True, env=_ENVIRONMENT, cwd=folder
     )
 
 
-def _worker(*args: str) -> "subprocess.Popen[str]":
-    return _start("-m", f"{__package__}.worker", *args)
+def _worker(engine: str, *args: str) -> "subprocess.Popen[str]":
+    """An engine that is no peer's name is the folder of another checkout of this project."""
+    if engine in ("ours", *PEERS):
+        return _start("-m", f"{__package__}.worker", engine, *args)
+    return _start("-m", f"{__package__}.worker", "ours", *args, folder=Path(engine))
 
 
 def _finish(process: "subprocess.Popen[str]") -> str:
@@ -147,11 +151,11 @@ def whole_runs(names: Sequence[str], peers: Sequence[str], rounds: int) -> None:
         )
 
 
-def single_steps(names: Sequence[str], mode: str, peer: str, rounds: int) -> None:
-    _header(f"A Python loop of {mode} steps.", "Workload", "Ours, µs", f"{peer}, µs", "Ratio")
+def against_one(names: Sequence[str], mode: str, peer: str, rounds: int) -> None:
+    _header(f"One step, under {mode}.", "Workload", "Ours, µs", f"{peer}, µs", "Ratio")
     for name in names:
         race = Race(name, mode, [peer], rounds)
-        _row(name, f"{race.median('ours'):.1f}", f"{race.median(peer):.1f}", race.against(peer))
+        _row(name, f"{race.median('ours'):.4g}", f"{race.median(peer):.4g}", race.against(peer))
 
 
 def processes(rounds: int) -> None:
@@ -176,15 +180,22 @@ def processes(rounds: int) -> None:
 @click.option("--only", type=click.Choice(["fit", "eager", "jit", "process"]), help="One table.")
 @click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS), default=PEERS)
 @click.option("--rounds", default=5)
-def main(names: Sequence[str], only: str | None, peers: Sequence[str], rounds: int) -> None:
-    """Time the named workloads, or all of them, beside the peers."""
-    if only in (None, "fit"):
+@click.option("--beside", type=click.Path(exists=True, resolve_path=True), help="Another checkout.")
+def main(
+    names: Sequence[str], only: str | None, peers: Sequence[str], rounds: int, beside: str | None
+) -> None:
+    """Time the named workloads, or all of them, beside the peers or another checkout."""
+    if only in (None, "fit") and beside:
+        against_one(names or list(ALL), "fit", beside, rounds)
+    elif only in (None, "fit"):
         whole_runs(names or list(ALL), peers, rounds)
     if only in (None, "eager"):
-        single_steps(names or ["score", "iris", "tabular", "wide"], "eager", "torch", rounds)
+        against_one(
+            names or ["score", "iris", "tabular", "wide"], "eager", beside or "torch", rounds
+        )
     if only in (None, "jit"):
-        single_steps(names or ["score", "iris", "tabular", "digits"], "jit", "jax", rounds)
-    if only in (None, "process"):
+        against_one(names or ["score", "iris", "tabular", "digits"], "jit", beside or "jax", rounds)
+    if only in (None, "process") and not beside:
         processes(rounds)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from ..core import Op, Tensor
 from ..core import primitives as ops
 from ..core.dispatch import NUMPY
-from .replay import MistakeTape
+from .mistake_tape import MistakeTape
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
 from .twin import Twin

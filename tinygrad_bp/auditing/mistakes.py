@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.primitives import sigmoid
-from .replay import MistakeTape, SlopeRule
+from .mistake_tape import MistakeTape, SlopeRule
 from .subject import Values
 
 

@@ -10,7 +10,7 @@ from numpy.linalg import norm
 
 from ..check.differences import Slope, measure, measure_carefully
 from .capture import candidates, with_tensors
-from .replay import MistakeTape
+from .mistake_tape import MistakeTape
 from .subject import Subject, Values
 
 POINTS = 4

@@ -164,7 +164,8 @@ class Tracer(Evaluator):
             self._note_custom_op()
         else:
             operands = [arg.value if type(arg.value) in NUMBERS else arg for arg in args]
-            var = Var(*op.infer(*operands, **params), op, args, params)
+            shape, dtype = op.infer(*operands, **params)
+            var = Var(shape, dtype, op, args, params)
             if checked := var.checked_args:
                 sources = (symbol.source for symbol in symbols if symbol.var in checked)
                 self.check(var, max(sources) is Source.CONSTANTS)

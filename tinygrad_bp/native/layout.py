@@ -7,7 +7,7 @@ The lane axis is innermost, and padded to whole vectors. Padding holds junk, whi
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core import Shape
@@ -37,6 +37,11 @@ class _Option(NamedTuple):
     vector_axis: int | None
 
 
+def _form(kernel: Kernel) -> tuple:
+    views = ((view.buffer.shape, view.buffer.lane, view.strides) for view in kernel.views)
+    return type(kernel.work), kernel.shape, _instructions(kernel), *views
+
+
 def _sort_of(kernels: Sequence[Kernel], versions: Mapping[Buffer, int]) -> _Sort:
     """`versions` counts the times that a loop writes a buffer."""
     views = zip(*(kernel.views for kernel in kernels), strict=True)
@@ -51,8 +56,7 @@ class Layout:
         self._versions = {v.buffer: k.repeats for k in kernels if k.repeats > 1 for v in k.outputs}
         alike = defaultdict(list)
         for kernel in kernels:
-            views = ((view.buffer.shape, view.buffer.lane, view.strides) for view in kernel.views)
-            alike[type(kernel.work), kernel.shape, _instructions(kernel), *views].append(kernel)
+            alike[_form(kernel)].append(kernel)
         self._sorts = [_sort_of(group, self._versions) for group in alike.values()]
         self._users = defaultdict(list)
         for sort in self._sorts:
@@ -65,6 +69,7 @@ class Layout:
             for guess in (self._last, self._first, self._fullest)
         ]
         self._choice = min(tries, key=self._cost)
+        self._chosen: dict[Hashable, _Option] = {}
 
     def _last(self, shape: Shape) -> int:
         return len(shape) - 1
@@ -117,18 +122,21 @@ class Layout:
     # What things cost, in rough cycles
 
     def vector_axis(self, kernel: Kernel) -> int | None:
-        return None if kernel.is_marker else self._plan(self._alone(kernel)).vector_axis
+        return None if kernel.is_marker else self._best(kernel).vector_axis
 
     def work(self, kernel: Kernel) -> float:
-        return 0 if kernel.is_marker else self._plan(self._alone(kernel)).cycles
+        return 0 if kernel.is_marker else self._best(kernel).cycles
 
     def fits(self, view: View, axis: int | None) -> bool:
         """Whether one load or broadcast gives a vector along this axis."""
         return axis is None or view.strides[axis] in (None, Stride(self.lane(view.buffer), 1))
 
-    def _alone(self, kernel: Kernel) -> _Sort:
+    def _best(self, kernel: Kernel) -> _Option:
         arrays = [min(self._versions.get(view.buffer, 1), kernel.repeats) for view in kernel.views]
-        return _Sort(kernel, kernel.repeats, arrays)
+        key = _form(kernel), kernel.picked, kernel.repeats, *arrays
+        if key not in self._chosen:
+            self._chosen[key] = self._plan(_Sort(kernel, kernel.repeats, arrays))
+        return self._chosen[key]
 
     def _plan(self, sort: _Sort) -> _Option:
         kernel, runs, arrays = sort

@@ -5,15 +5,17 @@ buffer or its own copy, and works out small results for itself. The search finds
 by hand: cut the batch when weights are small, and cut the hidden units when they are large.
 """
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..core import Shape
 from .descent import descend
 from .kernels import Kernel, Map, Reduce
 from .layout import Layout
-from .views import Buffer, View
+from .views import Buffer, Stride, View
 
 # In rough cycles: a barrier, and moving a byte between them.
 _BARRIER, _BYTE = 2000, 0.5
@@ -21,6 +23,7 @@ _HEAVY = 1000  # only kernels of more cycles than this count towards a core's wo
 _REPEATED = 1.25  # work that every core does costs double when no helper is free
 _LATER_STEPS = 0.05  # how often the other kinds of step run, for each run of the first
 _GOOD_ENOUGH = 0.85  # of the time on one core
+_STRETCHES, _STRETCH = 8, 100  # of kernels, by which the search judges a long step
 _MOST_GROUPS = 48  # to search one by one
 
 # The axis along which each buffer is cut. One that is written and not cut is copied.
@@ -45,22 +48,29 @@ def bounds(length: int, parts: int) -> list[int]:
 
 def matching_axes(view: View, parts: int) -> dict[int, int]:
     """For each axis of the buffer, any axis of the view that divides it into the same pieces."""
+    return _matching_axes(view.shape, view.strides, view.start, view.buffer.shape, parts)
+
+
+@functools.lru_cache(4096)  # an unrolled loop asks the same again and again
+def _matching_axes(
+    shape: Shape, strides: tuple[Stride | None, ...], start: Shape, whole: Shape, parts: int
+) -> dict[int, int]:
     found = {}
-    for axis, stride in enumerate(view.strides):
-        if stride is None or view.shape[axis] < 2 * parts:
+    for axis, stride in enumerate(strides):
+        if stride is None or shape[axis] < 2 * parts:
             continue
         # How far the view's other axes move along the same axis of the buffer.
         reaches = [
             (n - 1) * other.step
-            for i, (n, other) in enumerate(zip(view.shape, view.strides, strict=True))
+            for i, (n, other) in enumerate(zip(shape, strides, strict=True))
             if other and other.axis == stride.axis and i != axis
         ]
-        lowest = view.start[stride.axis] + sum(reach for reach in reaches if reach < 0)
-        highest = view.start[stride.axis] + sum(reach for reach in reaches if reach > 0)
+        lowest = start[stride.axis] + sum(reach for reach in reaches if reach < 0)
+        highest = start[stride.axis] + sum(reach for reach in reaches if reach > 0)
         # Then all that index i reaches lies in the i-th stretch of `step` elements.
         stays_within_step = lowest >= 0 and highest < stride.step
-        edges = [edge * stride.step for edge in bounds(view.shape[axis], parts)]
-        if stays_within_step and edges == bounds(view.buffer.shape[stride.axis], parts):
+        edges = [edge * stride.step for edge in bounds(shape[axis], parts)]
+        if stays_within_step and edges == bounds(whole[stride.axis], parts):
             found[stride.axis] = axis
     return found
 
@@ -95,8 +105,10 @@ def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
     tasks = [task for step in steps for task in step]
     allowed = _allowed_cuts(tasks) | {buffer: [None] for buffer in whole}
 
+    samples = list(map(_sample, steps))
+
     def cost(cuts: Cuts) -> float:
-        first, *later = (_plan(step, cuts).cycles for step in steps)
+        first, *later = (_plan(sample, cuts).cycles for sample in samples)
         return first + _LATER_STEPS * sum(later)
 
     def improve(cuts: Cuts, group_of: Mapping[Buffer, Hashable]) -> Cuts:
@@ -120,6 +132,14 @@ def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
     groups = _groups([task.kernel for task in tasks], list(allowed))
     choices = {group for buffer, group in groups.items() if len(allowed[buffer]) > 1}
     return improve(cuts, groups) if len(choices) <= _MOST_GROUPS else cuts
+
+
+def _sample(tasks: "list[_Task]") -> "list[_Task]":
+    """So many kernels come from an unrolled loop, of which a few stretches tell as much as all."""
+    if len(tasks) <= _STRETCHES * _STRETCH:
+        return tasks
+    starts = bounds(len(tasks) - _STRETCH, _STRETCHES - 1)
+    return [task for start in starts for task in tasks[start : start + _STRETCH]]
 
 
 class _Task:

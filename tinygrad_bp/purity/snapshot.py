@@ -8,9 +8,6 @@ import functools
 import gc
 import io
 import operator
-import pickle
-import random
-import struct
 import sys
 import threading
 import types
@@ -22,8 +19,20 @@ from typing import Any
 import numpy as np
 
 from ..core import Op, Tensor
-from ..core.trees import children, leaves
+from ..core.trees import children
 from .mentions import Mentions, mentions_of
+from .objects import (
+    hides_state,
+    is_data,
+    is_fixed,
+    is_generator,
+    is_model,
+    is_users,
+    may_hold_model,
+    slots_of,
+    state_of,
+    whose,
+)
 from .places import (
     ABSENT,
     CONTAINERS,
@@ -37,26 +46,18 @@ from .places import (
     Place,
     Table,
     Variable,
-    attributes_of,
 )
-from .refusal import Line
-from .trust import Origin, is_plain, is_pure, is_table, origin_of
+from .trust import Origin, is_plain, is_pure, is_table
 
 MOST_OBJECTS = 100_000
 _FEW_ITEMS = 64  # each of which is a place of its own, so that a store there can be repeated
 _IMMUTABLE_TYPE = 1 << 8  # among a class's flags
-_POINTER = struct.calcsize("P")
 _CACHED_FUNCTION = type(functools.cache(id))
 _WRAPPERS = (
     *(types.MethodType, types.MethodWrapperType, property, staticmethod, classmethod),
     *(types.MappingProxyType, MappingView, slice, operator.itemgetter),
 )
 _HANDLES = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
-_INERT = (
-    *(np.ufunc, np.dtype, types.CodeType, types.EllipsisType, types.NotImplementedType),
-    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
-    *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, type(Label.path)),
-)
 
 
 class Snapshot:
@@ -89,7 +90,7 @@ class Snapshot:
 
     def drawn_from(self) -> Label | None:
         """A random generator that has moved on."""
-        moved = (label for rng, label, state in self._generators if _state_of(rng) != state)
+        moved = (label for rng, label, state in self._generators if state_of(rng) != state)
         return next(moved, None)
 
     def close(self) -> None:
@@ -148,7 +149,7 @@ class Snapshot:
         owner = namespace.owner
         if key in ("__dict__", "__weakref__", "_abc_impl"):
             return False
-        if key in self._data_names or (key in self.names and not _is_data(value)):
+        if key in self._data_names or (key in self.names and not is_data(value)):
             return True
         if isinstance(value, _HANDLES):  # which are seen when they are used
             return False
@@ -156,21 +157,21 @@ class Snapshot:
             is_special = isinstance(owner, type) or key == "__getattr__"
             return is_special and (callable(value) or isinstance(value, classmethod))
         if isinstance(owner, type | types.ModuleType):
-            return self._reflects and (key in self._words or _is_users(owner))
-        if _origin(type(owner)) is Origin.ENGINE:
+            return self._reflects and (key in self._words or is_users(owner))
+        if whose(type(owner)) is Origin.ENGINE:
             return False
-        if self._reflects or _origin(type(owner)) is Origin.ARRAYS:
+        if self._reflects or whose(type(owner)) is Origin.ARRAYS:
             return True
-        return self._walks_models and _is_model(owner) and _may_hold_model(value)
+        return self._walks_models and is_model(owner) and may_hold_model(value)
 
     def _look_up(self, namespace: Namespace, keys: Any) -> None:
-        is_fixed = _is_fixed(namespace.owner)
+        is_ours = is_fixed(namespace.owner)
         for key in namespace.then.keys() & keys:
             value = namespace.then[key]
             if not (isinstance(key, str) and self._matters(namespace, key, value)):
                 continue
             label = namespace.label.attribute(key)
-            if is_fixed and (callable(value) or not isinstance(namespace.owner, type)):
+            if is_ours and (callable(value) or not isinstance(namespace.owner, type)):
                 self._follow(value, label)
             else:
                 self._watch(Entry(namespace.live, key, value, label))
@@ -205,7 +206,7 @@ class Snapshot:
         if isinstance(value, Tensor):
             self.tensors[id(value)] = value
             self._watch_field(value.node, "requires_grad", label.attribute("requires_grad"))
-            if _origin(type(value)) is Origin.FOREIGN:
+            if whose(type(value)) is Origin.FOREIGN:
                 self._instance(value, label)
         elif isinstance(value, types.FunctionType):
             self._function(value, label)
@@ -226,13 +227,13 @@ class Snapshot:
             self._module(value)
         elif isinstance(value, type):
             self._class(value)
-        elif _is_generator(value):
-            self._generators.append((value, label, _state_of(value)))
+        elif is_generator(value):
+            self._generators.append((value, label, state_of(value)))
         elif is_table(value) or isinstance(value, np.void):
             self._table(value, label)
         elif isinstance(value, Op):
             inner = value.rules
-        elif _origin(type(value)) is Origin.ENGINE:
+        elif whose(type(value)) is Origin.ENGINE:
             if hasattr(
                 value, "__wrapped__"
             ):  # a jitted function, on which users may set attributes
@@ -241,7 +242,7 @@ class Snapshot:
         elif isinstance(value, (*CONTAINERS, tuple, frozenset)):
             self._container(value, label)
             self._instance(value, label)
-        elif _hides_state(value):
+        elif hides_state(value):
             self._unwatchable(value, label)
         else:
             self._instance(value, label)
@@ -249,7 +250,7 @@ class Snapshot:
             self._follow(item, label)
 
     def _function(self, function: types.FunctionType, label: Label) -> None:
-        if _origin(function) in (Origin.ENGINE, Origin.ARRAYS):  # it may wrap one of the user's
+        if whose(function) in (Origin.ENGINE, Origin.ARRAYS):  # it may wrap one of the user's
             for cell in function.__closure__ or ():
                 self._follow(_field(cell, "cell_contents", label).then, label)
             return
@@ -264,9 +265,9 @@ class Snapshot:
         label = Label(function.__name__, function.__name__)
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         for name, cell in cells:
-            if _origin(function) is Origin.FOREIGN or name != "__class__":
+            if whose(function) is Origin.FOREIGN or name != "__class__":
                 self._watch_field(cell, "cell_contents", Label(name, name))
-        if _origin(function) is Origin.FOREIGN:
+        if whose(function) is Origin.FOREIGN:
             self._watch_field(function, "__code__", label)  # notebooks reload it
             for key in "__defaults__", "__kwdefaults__":
                 if getattr(function, key):
@@ -281,7 +282,7 @@ class Snapshot:
             self._follow(module.rand.__self__, Label("np.random", "random"))
 
     def _class(self, kind: type) -> None:
-        if not kind.__flags__ & _IMMUTABLE_TYPE and _origin(kind) is not Origin.ENGINE:
+        if not kind.__flags__ & _IMMUTABLE_TYPE and whose(kind) is not Origin.ENGINE:
             self._namespace(kind, Label(kind.__name__, kind.__name__))
         for base in kind.__mro__[1:]:
             self._follow(base, Label(base.__name__, base.__name__))
@@ -316,13 +317,13 @@ class Snapshot:
     def _instance(self, value: Any, label: Label) -> None:
         kind = type(value)
         self._follow(kind, label)
-        if _origin(kind) is Origin.FOREIGN and not kind.__flags__ & _IMMUTABLE_TYPE:
+        if whose(kind) is Origin.FOREIGN and not kind.__flags__ & _IMMUTABLE_TYPE:
             self._watch_field(value, "__class__", label)
         if kind.__dictoffset__:
             self._namespace(value, label)
-        for key in _slots_of(kind):
+        for key in slots_of(kind):
             field = _field(value, key, label.attribute(key))
-            if key in self.names or self._reflects or _origin(kind) is Origin.ARRAYS:
+            if key in self.names or self._reflects or whose(kind) is Origin.ARRAYS:
                 self._watch(field)
             else:
                 self._slots[key].append(field)
@@ -330,7 +331,7 @@ class Snapshot:
     def _namespace(self, owner: Any, label: Label) -> None:
         namespace = Namespace(owner, label, self._matters)
         self._namespaces.append(namespace)
-        is_fixed_module = _is_fixed(owner) and not isinstance(owner, type)
+        is_fixed_module = is_fixed(owner) and not isinstance(owner, type)
         if not is_fixed_module:
             self.places.append(namespace)
         self._look_up(
@@ -342,84 +343,3 @@ def _field(owner: Any, key: str, label: Label) -> Field:
     field = Field(owner, key, ABSENT, label)
     field.then = field.get()
     return field
-
-
-def _origin(definition: Any) -> Origin:
-    """Whose module, class or function this is."""
-    if isinstance(definition, types.FunctionType):  # functools.wraps rewrites its __module__
-        return origin_of(definition.__globals__.get("__name__"))
-    is_module = isinstance(definition, types.ModuleType)
-    return origin_of(definition.__name__ if is_module else definition.__module__)
-
-
-def _is_data(value: Any) -> bool:
-    """Whether this surely cannot be called, as `trainer.step` cannot beside `optimizer.step()`."""
-    return value is not None and (
-        is_plain(value) or type(value) in (*CONTAINERS, tuple, np.ndarray)
-    )
-
-
-def _is_users(definition: Any) -> bool:
-    """Whether a module or class is the user's own. A library's would lead on to all the rest."""
-    is_module = isinstance(definition, types.ModuleType)
-    module = definition if is_module else sys.modules.get(definition.__module__)
-    file = vars(module).get("__file__") if module else None
-    if file is None:
-        return getattr(module, "__name__", None) not in sys.builtin_module_names
-    return _origin(definition) is Origin.FOREIGN and not Line(file, 0).is_installed
-
-
-def _is_fixed(owner: Any) -> bool:
-    """Whether this is a module or class of ours or of NumPy's, whose functions stay as they are."""
-    return isinstance(owner, type | types.ModuleType) and _origin(owner) is not Origin.FOREIGN
-
-
-def _is_model(value: Any) -> bool:
-    """Whether this is a Module or a Parameter."""
-    return any(_origin(base) is Origin.LAYERS for base in type(value).__mro__)
-
-
-def _may_hold_model(value: Any) -> bool:
-    try:
-        held = leaves(value)
-    except RecursionError:
-        return True
-    return any(map(_is_model, held)) or all(leaf is None for leaf in held)
-
-
-def _is_generator(value: Any) -> bool:
-    if isinstance(value, random.Random):
-        return not isinstance(value, random.SystemRandom)  # which has no state, and is seen to draw
-    if "numpy.random" not in sys.modules:
-        return False
-    return isinstance(value, np.random.Generator | np.random.RandomState | np.random.BitGenerator)
-
-
-def _state_of(generator: Any) -> bytes:
-    return pickle.dumps(generator)
-
-
-def _slots_of(kind: type) -> list[str]:
-    return [
-        key
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for key, member in attributes_of(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-
-
-def _hides_state(value: Any) -> bool:
-    """Whether an object has more to it than attributes, which may change or be called unseen."""
-    kind = type(value)
-    if isinstance(value, _INERT) or value is sys.stdout or value is sys.stderr:
-        return False
-    if kind.__name__ == "_lru_list_elem":  # its cache has shown what it holds
-        return False
-    if callable(value) and is_pure(value):
-        return False
-    compares_by_value = isinstance(kind.__hash__, types.WrapperDescriptorType)
-    if compares_by_value and kind.__hash__ is not object.__hash__ and kind is not memoryview:
-        return False  # as a date or a Decimal does, which Python allows only if it never changes
-    pointers = len(_slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
-    return kind.__basicsize__ > object.__basicsize__ + _POINTER * pointers

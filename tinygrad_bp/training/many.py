@@ -130,8 +130,8 @@ class _Lanes:
         self, i: int, history: History, losses: np.ndarray, reports: np.ndarray, plan: Epochs
     ) -> History:
         steps = self._members[i]
-        stops = np.flatnonzero(reports[:, 0] == 0) if steps.stopping else []
-        epochs = stops[0] + 1 if len(stops) else len(losses)
+        stops = np.flatnonzero(reports[:, 0] == 0)
+        epochs = stops[0] + 1 if steps.stopping and len(stops) else len(losses)
         failures = np.flatnonzero(~np.isfinite(losses[:epochs]))
         sound = failures[0] if len(failures) else epochs
         if sound:
