@@ -245,4 +245,4 @@ def _is_mostly_results(routines: Sequence[Routine], executable: Executable) -> b
     if not set(reads).isdisjoint(writes) or any(len(home.windows) > 1 for home in homes):
         return False
     size = sum(math.prod(home.windows[0].shape) * home.dtype.itemsize for home in homes)
-    return size > max(_SMALL, executable.size / 2)
+    return size > max(_SMALL, executable.size / 4)

@@ -119,7 +119,8 @@ class Namespace(Place):
         test = f"len({live}) == {len(self.live)}"
         if isinstance(self.owner, type):
             return test
-        return f"{name(self.owner)}.__dict__ is {live} and {test}"
+        found = f"{name(self.owner)}.__dict__"
+        return f"{found} is {live} and {test}" if self.live else f"not {found}"
 
 
 class Keys(Place):

@@ -54,7 +54,7 @@ _FEW_ITEMS = 64  # each of which is a place of its own, so that a store there ca
 _IMMUTABLE_TYPE = 1 << 8  # among a class's flags
 _CACHED_FUNCTION = type(functools.cache(id))
 _WRAPPERS = (
-    *(types.MethodType, types.MethodWrapperType, property, staticmethod, classmethod),
+    *(types.MethodType, types.MethodWrapperType, property),
     *(types.MappingProxyType, MappingView, slice, operator.itemgetter),
 )
 _HANDLES = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
@@ -219,6 +219,8 @@ class Snapshot:
         elif isinstance(value, _CACHED_FUNCTION):
             self.places.append(cache := Cache(value, label))
             inner = [held for held in cache.then if type(held) is not object]
+        elif isinstance(value, staticmethod | classmethod):
+            inner = [value.__func__]
         elif isinstance(value, _WRAPPERS):
             inner = gc.get_referents(value)
         elif isinstance(value, weakref.ref):
@@ -234,9 +236,7 @@ class Snapshot:
         elif isinstance(value, Op):
             inner = value.rules
         elif whose(type(value)) is Origin.ENGINE:
-            if hasattr(
-                value, "__wrapped__"
-            ):  # a jitted function, on which users may set attributes
+            if hasattr(value, "__wrapped__"):  # jitted, and users may set attributes on it
                 inner = [value.__wrapped__]
                 self._namespace(value, label)
         elif isinstance(value, (*CONTAINERS, tuple, frozenset)):

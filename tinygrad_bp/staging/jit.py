@@ -158,7 +158,7 @@ class Jitted:
         return recording.take_result()
 
     def _compile(self, key: tuple, recording: Recording, flags: list[bool]) -> Refusal | None:
-        """Keep a step for later calls, if one can stand in. A refusal says that none ever will."""
+        """Keep a step for later calls, if one can stand in. Return a refusal to stop trying."""
         replay = replay_of(recording)
         if recording.is_final:
             return recording.refusal

@@ -123,7 +123,7 @@ class Step:
         for i, pinned in replay.pinned.items():
             if inputs[i] is not pinned:
                 return False
-        for stand_in, x in zip(replay.stand_ins, inputs, strict=True):
+        for stand_in, x in zip(replay.stand_ins, inputs):  # noqa: B905, as any keyword slows zip
             if isinstance(x, Tensor):
                 if id(x) in replay.reached and x is not stand_in:
                     return False
