@@ -50,11 +50,11 @@ def _trend(losses: np.ndarray) -> str | None:
 
 def _only_decayed(now: np.ndarray, before: np.ndarray) -> bool:
     """Unchanged, or shrunk as a whole, as weight decay does to a weight with no gradient."""
-    now, before = np.ravel(now)[:_MOST_ROWS], np.ravel(before)[:_MOST_ROWS]  # a sample will do
-    if np.size(now) < 2 or not np.any(before):
+    now, before = now.ravel()[:_MOST_ROWS], before.ravel()[:_MOST_ROWS]  # a sample will do
+    if now.size < 2 or not (length := before @ before):
         return np.array_equal(now, before)
-    shrink = np.linalg.norm(now) / np.linalg.norm(before)
-    return bool(np.allclose(now, shrink * before, rtol=1e-5, atol=0))
+    shrunk = before * np.sqrt(now @ now / length)
+    return bool((abs(now - shrunk) <= 1e-5 * abs(shrunk)).all())  # np.allclose is slow
 
 
 class _Examination:
