@@ -75,15 +75,19 @@ def _require_memory(run: Linearization) -> None:
         return
     try:
         np.empty(needed, np.uint8)  # untouched, and so free
-        if hasattr(os, "sysconf") and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
-            "SC_PAGESIZE"
-        ):
+        if needed > _physical_memory():
             raise MemoryError
     except (MemoryError, ValueError):
         raise MemoryError(
             f"a Jacobian of {_size(run.outputs):,} by {_size(run.inputs):,} needs "
             f"{needed / 2**30:,.1f} GiB of memory; take its products with jvp or vjp instead"
         ) from None
+
+
+def _physical_memory() -> float:
+    if not hasattr(os, "sysconf"):  # on Windows, which refuses to allocate more by itself
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 
 
 def _by_rows(run: Linearization) -> list[list[Tensor]]:
@@ -130,7 +134,11 @@ def _on_basis(run: Linearization, space: Tensor, linear: Callable[[Any], list]) 
 
     body = trace_body(linear, [Example(space.shape, space.dtype, lambda: basis(0, 1)[0], False)])
     graph = body.graph(body.results)
-    largest = max(math.prod(var.shape) for var in [*body.arguments, *graph.nodes])
+    stacked = set(body.arguments)
+    for var in graph.nodes:
+        if not stacked.isdisjoint(var.args):
+            stacked.add(var)
+    largest = max(math.prod(var.shape) for var in stacked)
     count = max(1, _STACKED_ELEMENTS // largest)
     captured = [Batched(tensor, False) for tensor in body.captured]
     blocks = []
