@@ -34,6 +34,7 @@ import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
 
 X = np.array([1.0, -2.0])
+LOCK = threading.Lock()
 
 
 class World:
@@ -103,6 +104,10 @@ class World:
         self.queue.put(1)
         return x * self.queue.qsize()
 
+    def locked(self, x):
+        with LOCK:
+            return x * 2
+
     def other_thread(self, x):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(np.tanh, x * 2).result()
@@ -133,6 +138,7 @@ IMPURE = {
     "loop_over": ("iterator draws", "in self.draws"),
     "show": ("prints", 'print("step")'),
     "put": ("cannot be watched", "self.queue.put"),
+    "locked": ("calls lock", "with LOCK"),
     "other_thread": ("runs eagerly|cannot be compiled", ""),
     "new_array": ("returns a new ndarray", "def new_array"),
     "raising_numpy": ("raise its errors", "np.errstate"),

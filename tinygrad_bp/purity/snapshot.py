@@ -57,7 +57,8 @@ _WRAPPERS = (
     *(types.MethodType, types.MethodWrapperType, property),
     *(types.MappingProxyType, MappingView, slice, operator.itemgetter),
 )
-_HANDLES = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_HANDLES = (io.IOBase, *_LOCKS)
 
 
 class Snapshot:
@@ -202,6 +203,8 @@ class Snapshot:
     def _visit(self, value: Any, label: Label) -> None:
         inner: Any = ()
         if value is sys.modules:  # which leads everywhere, so only the modules that are named count
+            return
+        if isinstance(value, _LOCKS):  # the watch sees it released, in a call that takes it
             return
         if isinstance(value, Tensor):
             self.tensors[id(value)] = value
