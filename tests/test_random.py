@@ -130,6 +130,7 @@ def test_float32_parameters_give_float32():
     ("mistake", "error", "words"),
     [
         (lambda rng: rng.normal(0, -1), ValueError, "negative"),
+        (lambda rng: rng.uniform([0, 2], 1), ValueError, "negative"),
         (lambda rng: rng.normal(np.zeros((2, 3)), 1, 3), ValueError, "cannot draw size"),
         (lambda rng: rng.random(-1), ValueError, "cannot draw size"),
         (lambda rng: rng.random(2, int), TypeError, "float32 or float64"),

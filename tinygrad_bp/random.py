@@ -44,8 +44,10 @@ class Generator:
 
     def uniform(self, low: Array = 0.0, high: Array = 1.0, size: Size = None) -> Tensor:
         """Uniform in [low, high)."""
+        width = _operand(high) - _operand(low)
+        _require_spread(width, "a uniform distribution's high - low")
         draws = self.random(_shape(size, low, high), _dtype_of(low, high))
-        return draws * (_operand(high) - _operand(low)) + low
+        return draws * width + low
 
     def standard_normal(self, size: Size = None, dtype: Any = np.float64) -> Tensor:
         shape = _shape(size)
@@ -53,8 +55,7 @@ class Generator:
         return _box_muller(self.bits((2, pairs)), _float_dtype(dtype), shape)
 
     def normal(self, loc: Array = 0.0, scale: Array = 1.0, size: Size = None) -> Tensor:
-        if not isinstance(scale, Tensor) and np.any(np.less(scale, 0)):
-            raise ValueError("a normal distribution's scale cannot be negative")
+        _require_spread(scale, "a normal distribution's scale")
         draws = self.standard_normal(_shape(size, loc, scale), _dtype_of(loc, scale))
         return draws * scale + loc
 
@@ -96,6 +97,12 @@ def _gaussians(bits: Tensor, dtype: np.dtype, shape: Shape) -> Tensor:
 
 
 _box_muller = composite(_gaussians, "standard_normal")
+
+
+def _require_spread(spread: Array, name: str) -> None:
+    """A Tensor is not checked, since reading its value would keep the step from compiling."""
+    if not isinstance(spread, Tensor) and np.any(np.less(spread, 0)):
+        raise ValueError(f"{name} cannot be negative")
 
 
 def _operand(value: Array) -> Array:
