@@ -109,7 +109,7 @@ class Op:
 def aligned(mapped: Sequence[bool], args: Sequence[Array], rank: int = 0) -> list[Array]:
     """Give stacks axes of length 1 after their first, so that it leads when they broadcast."""
     pairs = list(zip(args, mapped, strict=True))
-    rank = max(rank, *(np.ndim(arg) - is_stack for arg, is_stack in pairs))
+    rank = max(rank, *(getattr(arg, "ndim", 0) - is_stack for arg, is_stack in pairs))
     return [
         arg.reshape(len(arg), *[1] * (rank + 1 - arg.ndim), *arg.shape[1:])
         if is_stack and arg.ndim <= rank

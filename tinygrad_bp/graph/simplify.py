@@ -21,6 +21,7 @@ from .var import Var, assigned, constant, stop_gradient
 COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 CHOICES = (ops.where, ops.select, ops.keep)
 _BOOL, _INT64, _UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
+_SMALL_MATRIX = 2048  # elements, which stay in the nearest cache
 
 
 @np.errstate(all="ignore")
@@ -149,6 +150,9 @@ class _Simplifier:
     def _rewrite(self, var: Var) -> Var | None:
         """A cheaper way to the same value, if there is one."""
         op, x, y = var.op, var.args[0], var.args[-1]
+        if op is ops.reshape and _is_flattened_product(x, var.shape):
+            rows, matrix = x.args
+            return self._make(ops.matmul, [rows.args[0], matrix], var.shape, var.dtype, {})
         if op in (ops.astype, ops.reshape, ops.broadcast_to):
             return x if (x.shape, x.dtype) == (var.shape, var.dtype) else None
         if op is ops.transpose:
@@ -217,6 +221,15 @@ class _Simplifier:
 
     def _spread(self, x: Var, shape: Shape) -> Var:
         return self._make(ops.broadcast_to, [x], shape, x.dtype, {"shape": shape})
+
+
+def _is_flattened_product(x: Var, shape: Shape) -> bool:
+    """Whether a stack was made one matrix, which takes a copy, just to meet a small matrix."""
+    if x.op is not ops.matmul or len(x.shape) != 2 or len(shape) < 3:
+        return False
+    rows, matrix = x.args
+    is_flattened = rows.op is ops.reshape and rows.args[0].shape == (*shape[:-1], rows.shape[1])
+    return is_flattened and matrix.size <= _SMALL_MATRIX
 
 
 def _is_inverse(x: Var, y: Var) -> bool:

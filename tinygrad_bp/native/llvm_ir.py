@@ -1,8 +1,9 @@
 """Writing LLVM IR as text, with Python's operators for arithmetic and Python calls for loops."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -235,6 +236,16 @@ class Function:
     def copy(self, target: str, source: str, size: int) -> None:
         self.module.declare("void", "llvm.memcpy.p0.p0.i64", ["ptr", "ptr", "i64", "i1"])
         self.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)")
+
+    def interleave(self, bodies: Iterable[Callable[[], None]]) -> None:
+        """Emit independent stretches of code, a line of each in turn. Two or more cannot branch."""
+        stretches = []
+        for body in list(bodies):
+            start = len(self.lines)
+            body()
+            stretches.append(self.lines[start:])
+        lines = [line for line in chain(*zip_longest(*stretches)) if line is not None]
+        self.lines[len(self.lines) - len(lines) :] = lines
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:

@@ -1,11 +1,16 @@
 """The code of a fused chain of elementwise ops."""
 
+import functools
+
 from ..core import primitives as ops
 from .cursor import Cursor, outermost_first
 from .kernels import Map
 from .layout import vector_width
 from .llvm_ir import BYTE, INDEX, Index, Value
-from .op_code import FORMS
+from .op_code import FORMS, LONG_FORMS
+
+# Vectors to work on at once. The processor cannot see past one long form to the next.
+_IN_FLIGHT = 4
 
 
 def emit_map(start: Cursor, work: Map, lanes: int) -> None:
@@ -28,10 +33,23 @@ def emit_map(start: Cursor, work: Map, lanes: int) -> None:
         for output, result in enumerate(work.results):
             here.store(output, values[result], width)
 
-    def one_row(row: Cursor) -> None:
-        row.code.repeat(-(-length // width), lambda i: one_vector(row, i))
+    def one_tile(corner: Cursor, rows: int, first: Index, count: int) -> None:
+        corner.code.interleave(
+            functools.partial(one_vector, corner.moved(row_axis, row), first + i)
+            for row in range(rows)
+            for i in range(count)
+        )
 
-    start.each(outermost_first(spec, [axis]), one_row)
+    def one_strip(strip: Cursor, rows: int) -> None:
+        whole, rest = divmod(vectors, in_flight)
+        strip.code.repeat(whole, lambda i: one_tile(strip, rows, i * in_flight, in_flight))
+        one_tile(strip, rows, whole * in_flight, rest)
+
+    used = {instruction.op for instruction in work.instructions}
+    in_flight = _IN_FLIGHT if used & LONG_FORMS.keys() and ops.check_index not in used else 1
+    vectors, outer = -(-length // width), outermost_first(spec, [axis])
+    row_axis = outer.pop() if outer else None
+    start.each(outer, lambda at: at.tiles(row_axis, max(1, in_flight // vectors), one_strip))
 
 
 def checked(here: Cursor, index: Value, low: int, high: int, real: Value | None = None) -> Value:

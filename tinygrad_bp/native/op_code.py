@@ -58,6 +58,16 @@ _LIBM = {
     ops.power: "pow",
 }
 
+# Each is one long chain of instructions that wait for one another.
+LONG_FORMS = {
+    ops.exp: vector_math.exp,
+    ops.expm1: vector_math.expm1,
+    ops.log: vector_math.log,
+    ops.log1p: vector_math.log1p,
+    ops.tanh: vector_math.tanh,
+    ops.sigmoid: vector_math.sigmoid,
+}
+
 FORMS: dict[Op, Callable[..., Any]] = {
     ops.add: operator.add,
     ops.subtract: operator.sub,
@@ -70,12 +80,7 @@ FORMS: dict[Op, Callable[..., Any]] = {
     ops.maximum: maximum,
     ops.minimum: lambda x, y: ((x < y) | (x != x)).select(x, y),
     ops.sqrt: lambda x: x.intrinsic("sqrt"),
-    ops.exp: vector_math.exp,
-    ops.expm1: vector_math.expm1,
-    ops.log: vector_math.log,
-    ops.log1p: vector_math.log1p,
-    ops.tanh: vector_math.tanh,
-    ops.sigmoid: vector_math.sigmoid,
+    **LONG_FORMS,
     ops.relu: lambda x: (x < 0).select(0, x),
     ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     ops.floor: lambda x: x.intrinsic("floor") if x.dtype.kind == "f" else x,
@@ -100,7 +105,7 @@ FORMS: dict[Op, Callable[..., Any]] = {
 # Roughly how many instructions the longer forms take, for choosing layouts.
 COSTS = {
     **dict.fromkeys([ops.divide, ops.sqrt], 8),
-    **dict.fromkeys([ops.exp, ops.expm1, ops.log, ops.log1p, ops.tanh, ops.sigmoid], 30),
+    **dict.fromkeys(LONG_FORMS, 30),
     ops.threefry: 100,
     **dict.fromkeys(_LIBM, 300),
 }

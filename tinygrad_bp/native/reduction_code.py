@@ -49,38 +49,41 @@ class _Reduction:
         if self.dtype == np.float32 and len(self.inputs) == 1 and terms > _LONG_SUM:
             self.dtype = np.dtype(np.float64)
 
-        # A tile's columns are adjacent in the output. Its rows share what they load.
-        self.column_axis = start.unit_axis(0)
-        self.column_step = 1 if self.along_sum else self.width
-        self.result_width = vector_width(start.length(self.column_axis), lanes)
-        sharing = [
-            axis
-            for axis in kept
-            if axis != self.column_axis and not all(start.moves(i, axis) for i in self.inputs)
-        ]
-        self.row_axis = max(sharing, key=start.length, default=None)
+        self.column_axis, self.row_axis = _tile_axes(start, kept)
+        # The vectors' own axis, if it is neither in the tile nor summed.
+        self.lane_axis = None if self.along_sum or spec.axis == self.column_axis else spec.axis
+        self.column_step = self.width if spec.axis == self.column_axis else 1
         columns = -(-start.length(self.column_axis) // self.column_step)
+        shares = self.row_axis is not None
         if self.along_sum:
             # Whole groups of lanes, so that each store but the last is full.
-            self.columns = min(self.result_width, registers // 4 if sharing else registers // 2)
+            group = vector_width(start.length(self.column_axis), lanes)
+            self.columns = min(group, registers // 4 if shares else registers // 2)
+        elif self.lane_axis is not None:
+            self.columns = _tile_length(columns, math.isqrt(registers - 4))
         else:
-            self.columns = _tile_length(columns, registers // 8 if sharing else registers // 4)
+            self.columns = _tile_length(columns, registers // 8 if shares else registers // 4)
         in_use = min(self.columns, columns)
         self.rows = _tile_length(
-            start.length(self.row_axis), min(12, (registers - 2) // in_use - 1) or 1
+            start.length(self.row_axis), min(12, (registers - 1) // in_use - 1) or 1
         )
 
     def emit(self) -> None:
-        def strip(at: Cursor, length: int) -> None:
-            at.tiles(
-                self.row_axis, self.rows, lambda corner, rows: self._tile(corner, rows, length)
+        def one_tile(corner: Cursor, rows: int, length: int) -> None:
+            corner.tiles(
+                self.lane_axis, self.width, lambda at, lanes: self._tile(at, rows, length, lanes)
             )
 
-        outer = outermost_first(self.spec, [*self.summed, self.column_axis, self.row_axis])
-        span = self.columns * self.column_step
-        self.start.each(outer, lambda at: at.tiles(self.column_axis, span, strip))
+        def strip(at: Cursor, length: int) -> None:
+            at.tiles(self.row_axis, self.rows, lambda corner, rows: one_tile(corner, rows, length))
 
-    def _tile(self, corner: Cursor, rows: int, length: int) -> None:
+        inner = [*self.summed, self.column_axis, self.row_axis, self.lane_axis]
+        span = self.columns * self.column_step
+        self.start.each(
+            outermost_first(self.spec, inner), lambda at: at.tiles(self.column_axis, span, strip)
+        )
+
+    def _tile(self, corner: Cursor, rows: int, length: int, lanes: int) -> None:
         columns = range(0, length, self.column_step)
         spots = [(row, column) for row in range(rows) for column in columns]
         totals = self._totals(corner, spots)
@@ -90,14 +93,18 @@ class _Reduction:
                 totals[row * len(columns) :][: len(columns)],
             )
             if self.along_sum:
-                self._store(here, self._across_lanes(line), length)
-                continue
+                vector = self._across_lanes(line)
+                if self.column_axis == here.unit_axis(0):
+                    self._store(here, vector, length)
+                    continue
+                line = [vector.lane(column) for column in columns]
             for column, total in zip(columns, line, strict=True):
-                self._store(here.moved(self.column_axis, column), total, length - column)
+                count = length - column if self.lane_axis is None else lanes
+                self._store(here.moved(self.column_axis, column), total, count)
 
     def _store(self, at: Cursor, total: Value, count: int) -> None:
         if self.work.block:
-            total += at.load(0, self.column_axis, total.width)
+            total += at.load(0, at.unit_axis(0), total.width)
         at.store(0, total.astype(self.spec.dtypes[0]), count)
 
     def _totals(self, corner: Cursor, spots: list[tuple[int, int]]) -> list[Value]:
@@ -172,6 +179,23 @@ class _Reduction:
         if not half:
             return values[0]
         return self._combine(self._combine_all(values[:half]), self._combine_all(values[half:]))
+
+
+def _tile_axes(start: Cursor, kept: Sequence[int]) -> tuple[int | None, int | None]:
+    """The axes of a tile's columns and rows. At best, each shares the loads of another factor."""
+    unit = start.unit_axis(0)
+    longest_first = sorted(kept, key=start.length, reverse=True)
+    factors = range(1, len(start.spec.dtypes))
+    still = [[axis for axis in longest_first if not start.moves(i, axis)] for i in factors]
+    if len(still) == 2 and all(still):
+        for own, other in still, still[::-1]:
+            if unit in own and unit not in other:
+                return unit, other[0]
+        if still[0][0] != still[1][0]:
+            rows, columns = sorted((axes[0] for axes in still), key=longest_first.index)
+            return columns, rows
+    sharing = [axis for axis in longest_first if axis != unit and any(axis in s for s in still)]
+    return unit, next(iter(sharing), None)
 
 
 def _tile_length(length: int, most: int) -> int:

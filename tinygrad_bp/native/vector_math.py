@@ -43,9 +43,10 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return (x > high).select(high, x)
 
 
-def _reduce(x: Value, lift: int = 0) -> tuple[Value, Value, Value]:
+def _reduce(x: Value, lift: int) -> tuple[Value, Value, Value]:
     """Return n + lift, even and odd, for which exp(x) = 2**n * (even + odd) / (even - odd).
 
+    Only the lowest bits of the first are right, which are all that fit in an exponent.
     The fraction is Padé's. It takes half the work of a series, and sigmoid and tanh divide anyway.
     """
     f = _FORMATS[x.dtype.itemsize]
@@ -59,19 +60,17 @@ def _reduce(x: Value, lift: int = 0) -> tuple[Value, Value, Value]:
     terms = [
         math.comb(degree, k) * math.perm(2 * degree - k, degree - k) for k in range(degree + 1)
     ]
-    whole = shifted.convert("bitcast", f.integer) - x.like(rounder).convert("bitcast", f.integer)
-    square = r * r
+    whole, square = shifted.convert("bitcast", f.integer), r * r
     return whole, _polynomial(square, terms[::2]), r * _polynomial(square, terms[1::2])
 
 
-def _two_to(n: Value, dtype: np.dtype) -> Value:
-    f = _FORMATS[dtype.itemsize]
-    return ((n + f.bias) << f.mantissa).convert("bitcast", dtype)
+def _two_to(biased: Value, dtype: np.dtype) -> Value:
+    return (biased << _FORMATS[dtype.itemsize].mantissa).convert("bitcast", dtype)
 
 
 def exp(x: Value) -> Value:
     f = _FORMATS[x.dtype.itemsize]
-    n, even, odd = _reduce(_clamp(x, f.underflow, f.overflow))
+    n, even, odd = _reduce(_clamp(x, f.underflow, f.overflow), 2 * f.bias)
     # In two halves, since 2**n alone may be out of range when the result is not.
     half = n >> 1
     scale = _two_to(half, x.dtype)
@@ -79,15 +78,16 @@ def exp(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    n, even, odd = _reduce(_clamp(x, -_SATURATED, _SATURATED))
+    n, even, odd = _reduce(_clamp(x, -_SATURATED, _SATURATED), _FORMATS[x.dtype.itemsize].bias)
     scale = _two_to(n, x.dtype)
     bounded = ((odd + odd) / (even - odd)).fma(scale, scale - 1)
     return (x > _SATURATED).select(exp(x), bounded).intrinsic("copysign", x)
 
 
 def tanh(x: Value) -> Value:
-    size = x.intrinsic("fabs")
-    n, even, odd = _reduce(_clamp(size + size, -math.inf, _SATURATED))
+    size = (x + x).intrinsic("fabs")
+    size = (size > _SATURATED).select(_SATURATED, size)
+    n, even, odd = _reduce(size, _FORMATS[x.dtype.itemsize].bias)
     scale, above = _two_to(n, x.dtype), even + odd
     # The numerator is scale * above - (even - odd), in a form that loses nothing near 0.
     ratio = (scale - 1).fma(above, odd + odd) / scale.fma(above, even - odd)
