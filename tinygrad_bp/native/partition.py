@@ -128,7 +128,8 @@ def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
         {b: len(b.shape) - 1 for b in allowed},
         {b: b.shape.index(max(b.shape)) if b.shape else 0 for b in allowed},
     ]
-    cuts = min((improve(guess, {b: b.shape for b in allowed}) for guess in guesses), key=cost)
+    alike = {b: (b.shape, b in whole) for b in allowed}
+    cuts = min((improve(guess, alike) for guess in guesses), key=cost)
     groups = _groups([task.kernel for task in tasks], list(allowed))
     choices = {group for buffer, group in groups.items() if len(allowed[buffer]) > 1}
     return improve(cuts, groups) if len(choices) <= _MOST_GROUPS else cuts
