@@ -1,0 +1,57 @@
+"""Norms of vectors and matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor, implements
+from ..core.primitives import select
+from .basics import Axis, axes_of
+from .common import floating, kinked_power, safe_scale
+from .shapes import expand_dims, moveaxis, squeeze
+from .spectral import singular_values
+
+
+@implements(np.linalg.norm)
+def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    x = floating(x)
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise ValueError(f"a norm is taken over one axis or two, not axes {axes} of {x.shape}")
+    if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
+        result = _vector_norm(x, 2, axes)
+    else:
+        result = (_vector_norm if len(axes) == 1 else _matrix_norm)(x, ord, axes)
+    return result if keepdims else squeeze(result, axes)
+
+
+def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
+    if isinstance(p, str):
+        raise ValueError(f"vectors have no norm of order {p!r}")
+    if p == 0:
+        return (x != 0).sum(axes, x.dtype, keepdims=True)
+    if p == 1:
+        return abs(x).sum(axes, keepdims=True)
+    if not x.size and p != -np.inf:
+        return x.sum(axes, keepdims=True) + (0 if p > 0 else np.inf)
+    extreme = np.max if p > 0 else np.min
+    if abs(p) == np.inf:
+        return extreme(abs(x), axes, keepdims=True)
+    leading = extreme(abs(x.detach()), axes, keepdims=True)
+    if p == 2:
+        scale = safe_scale(leading)
+        return kinked_power(np.square(x * scale).sum(axes, keepdims=True), 0.5) / scale
+    # Dividing by the leading element keeps the powers in range.
+    regular = (leading > 0) & (leading < np.inf)
+    scale = select(regular, leading, 1)
+    powers = (x / scale) ** p if p > 0 and p % 2 == 0 else kinked_power(abs(x / scale), p)
+    return select(regular, kinked_power(powers.sum(axes, keepdims=True), 1 / p) * scale, leading)
+
+
+def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
+    if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
+        raise ValueError(f"matrices have no norm of order {ord!r}")
+    x = moveaxis(x, axes, (-2, -1))
+    sizes = singular_values(x) if ord in ("nuc", 2, -2) else abs(x).sum(-2 if abs(ord) == 1 else -1)
+    combine = np.sum if ord == "nuc" or (ord > 0 and not x.size) else np.max if ord > 0 else np.min
+    return expand_dims(combine(sizes, -1), axes)
