@@ -1,9 +1,10 @@
 """The switches that change how operations run. Each thread has its own."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
 from typing import Any, ParamSpec, TypeVar
 
 from numpy import ndarray
@@ -39,14 +40,63 @@ def setting(switch: ContextVar[T], value: T) -> Iterator[None]:
         switch.reset(token)
 
 
-def no_grad() -> AbstractContextManager[None]:
+class GradMode:
+    """A block, or a decorator, that turns the recording of operations on or off."""
+
+    def __init__(self, is_enabled: bool) -> None:
+        self._is_enabled = is_enabled
+        self._tokens: list[Token[bool]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(GRAD.set(self._is_enabled))
+
+    def __exit__(self, *error: object) -> None:
+        GRAD.reset(self._tokens.pop())
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            name = "enable_grad" if self._is_enabled else "no_grad"
+            raise TypeError(
+                f"{name} cannot decorate an async function; write `with tb.{name}():` inside it"
+            )
+        is_enabled = self._is_enabled
+
+        def call(*args: Any, **options: Any) -> Any:
+            with setting(GRAD, is_enabled):
+                return function(*args, **options)
+
+        def generate(*args: Any, **options: Any) -> Any:
+            return (yield from _resumed_in_mode(call(*args, **options), is_enabled))
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return functools.wraps(function)(wrapper)
+
+
+def _resumed_in_mode(generator: Generator, is_enabled: bool) -> Generator:
+    """The mode holds while the generator runs, and the caller's own holds between its items."""
+    resume: Callable[[Any], Any] = generator.send
+    message = None
+    while True:
+        try:
+            with setting(GRAD, is_enabled):
+                item = resume(message)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            message = yield item
+            resume = generator.send
+        except BaseException as error:  # from throw() or close()
+            resume, message = generator.throw, error
+
+
+def no_grad() -> GradMode:
     """A block, or a decorator, in which operations are not recorded for backward."""
-    return setting(GRAD, False)
+    return GradMode(False)
 
 
-def enable_grad() -> AbstractContextManager[None]:
+def enable_grad() -> GradMode:
     """A block, or a decorator, that undoes an enclosing no_grad."""
-    return setting(GRAD, True)
+    return GradMode(True)
 
 
 def call_in_scope(owner: Any, function: Callable[..., T], args: tuple, options: dict) -> T:
