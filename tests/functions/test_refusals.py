@@ -1,20 +1,24 @@
 """What is not supported, or not valid, raises and says why."""
 
+import re
+
 import numpy as np
 import pytest
+import scipy
 
 import tinygrad_bp as tb
 
 
 def run(expression):
-    return eval(expression, {"np": np, "x": tb.Tensor(np.arange(6.0).reshape(2, 3), True)})
+    x, a = tb.Tensor(np.arange(6.0).reshape(2, 3), True), tb.Tensor(np.eye(2), True)
+    return eval(expression, {"np": np, "scipy": scipy, "x": x, "a": a})
 
 
 @pytest.mark.parametrize(
     ("expression", "named"),
     [
         ("np.fft.fft(x)", "numpy.fft.fft"),
-        ("np.linalg.svd(x)", "numpy.linalg.svd"),
+        ("np.linalg.eig(x)", "numpy.linalg.eig"),
         ("np.unique(x)", "numpy.unique"),
         ("np.spacing(x)", "numpy.spacing"),
         ("np.add.accumulate(x)", "numpy.add.accumulate"),
@@ -76,3 +80,89 @@ def test_invalid_arguments_raise_as_in_numpy(expression):
         eval(expression, {"np": np, "x": np.arange(6.0).reshape(2, 3)})
     with pytest.raises(ValueError):
         run(expression)
+
+
+@pytest.mark.parametrize(
+    ("expression", "nearest"),
+    [
+        ("scipy.special.logsumexp(x)", "nn.logsumexp"),
+        ("scipy.special.softmax(x)", "nn.softmax"),
+        ("scipy.special.log_softmax(x)", "nn.log_softmax"),
+        ("scipy.special.entr(x)", "xlogy"),
+        ("scipy.special.j0(x)", "tb.primitive"),
+        ("scipy.linalg.solve(a, x)", "np.linalg.solve"),
+        ("scipy.linalg.solve_triangular(a, x)", "np.triu"),
+        ("scipy.linalg.cholesky(a)", "upper=True"),
+        ("scipy.linalg.cho_solve((np.eye(2), True), x)", "np.linalg.solve"),
+        ("scipy.linalg.inv(a)", "np.linalg.inv"),
+        ("scipy.linalg.det(a)", "np.linalg.det"),
+        ("scipy.linalg.eigh(a)", "np.linalg.eigh"),
+        ("scipy.stats.norm.logpdf(0, x)", "-z**2 / 2"),
+        ("scipy.stats.norm.cdf(x)", "scipy.special.ndtr"),
+        ("scipy.stats.gamma.logpdf(x, 2)", "formula"),
+        ("scipy.stats.multivariate_normal.logpdf(a, [0, 0])", "slogdet"),
+        ("scipy.integrate.quad(lambda t: t * x.sum(), 0, 1)", "t.detach()"),
+        ("scipy.fft.fft(x)", "no FFTs"),
+    ],
+)
+def test_scipy_calls_are_named_with_the_nearest_that_works(expression, nearest):
+    called = expression.partition("(")[0]
+    with pytest.raises(TypeError, match=f"^{called} .*{re.escape(nearest)}"):
+        run(expression)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("scipy.stats.norm(0, 2).logpdf(x)", "^scipy.stats.norm.logpdf "),
+        ("scipy.optimize.newton(lambda t: np.unique(t * x), 1.0)", "^numpy.unique "),
+        ("np.add.reduce(x)", "np.sum"),
+        ("np.fft.rfft(x)", "no FFTs"),
+        ("x * 1j", "no complex numbers"),
+        ("x.astype(complex)", "no complex numbers"),
+        ("np.conj(x)", "no complex numbers"),
+        ("scipy.sparse.eye_array(2) @ x", "sparse.*toarray"),
+        ("a @ scipy.sparse.eye_array(2)", "sparse.*toarray"),
+        ("x.sum(dim=0)", r"sum\(\).*dim=; use axis="),
+        ("x.max(1, keepdim=True)", r"max\(\).*keepdim=; use keepdims="),
+        ("x.std(unbiased=True)", "ddof"),
+        ("x.flatten(1)", "reshape"),
+        ("x.flatten(start_dim=1)", "reshape"),
+    ],
+)
+def test_other_refusals_say_what_to_do(expression, message):
+    with pytest.raises(TypeError, match=message):
+        run(expression)
+
+
+def test_a_scipy_call_that_stops_a_trace_is_named():
+    with pytest.raises(tb.TraceError, match=r"scipy.special.softmax.*nn.softmax"):
+        tb.vmap(lambda x: scipy.special.softmax(x))(np.eye(2))
+
+
+def test_a_transpose_of_two_axes_points_to_swapaxes():
+    with pytest.raises(ValueError, match=re.escape("swapaxes(-2, -1)")):
+        run("x[None].transpose(-2, -1)")
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("view", "reshape"),
+        ("unsqueeze", "np.expand_dims"),
+        ("permute", "transpose"),
+        ("numel", "x.size"),
+        ("clone", "copy"),
+        ("clamp", "clip"),
+        ("t", "x.T"),
+        ("mm", "@"),
+        ("float", "astype"),
+    ],
+)
+def test_pytorchs_methods_are_absent_and_point_to_numpys(name, nearest):
+    x = tb.Tensor([1.0])
+    assert not hasattr(x, name)
+    assert not hasattr(tb.Tensor, name)
+    assert name not in dir(x)
+    with pytest.raises(AttributeError, match=f"'{name}'.*{nearest}"):
+        getattr(x, name)

@@ -3,6 +3,9 @@
 from .anomaly import detect_anomaly
 from .custom import primitive
 from .dispatch import implements
+from .frames import take_over_products
 from .modes import composite, enable_grad, no_grad
 from .op import Array, Op, Shape
 from .tensor import Tensor, as_tensor
+
+take_over_products()

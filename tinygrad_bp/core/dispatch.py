@@ -3,12 +3,20 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from .alternatives import advice_for
+from .callers import is_scipy_ufunc, public_name, running_scipy_call
 from .modes import composite
+from .op import Recordable
+from .trees import tree_map
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Each NumPy function or ufunc that accepts Tensors, and what it runs on them.
 NUMPY: dict[Any, Callable[..., Any]] = {}
+# Likewise the ufuncs of scipy.special, by name, since SciPy is slow to import.
+SCIPY_SPECIAL: dict[str, Callable[..., Any]] = {}
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
@@ -25,10 +33,28 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
 
 def implementation_of(function: Any) -> Callable[..., Any]:
-    if function not in NUMPY:
-        raise TypeError(
-            f"{getattr(function, '__module__', 'numpy')}.{function.__name__} is not supported on "
-            "Tensors. Compose it from supported calls, define it with tb.primitive, or apply it "
-            "to t.numpy() if it needs no gradient."
-        )
-    return NUMPY[function]
+    if function in NUMPY:
+        return NUMPY[function]
+    if function.__name__ in SCIPY_SPECIAL and is_scipy_ufunc(function):
+        return SCIPY_SPECIAL[function.__name__]
+    return unsupported(function, public_name(function))
+
+
+def unsupported(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Refuse a call, unless SciPy has made it: that takes Tensors for arrays wherever it can."""
+    if running_scipy_call() is None:
+        raise TypeError(f"{name} is not supported on Tensors. {advice_for(name)}")
+    return on_arrays(function)
+
+
+def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function on its Tensors' bare values. One that has a graph refuses to give them."""
+
+    def bare(value: Any) -> Any:
+        if not isinstance(value, Recordable):
+            return value
+        array = np.asarray(value)
+        array.flags.writeable = False  # it is a copy, so a write to it would be lost
+        return array
+
+    return lambda *args, **options: function(*tree_map(bare, args), **tree_map(bare, options))

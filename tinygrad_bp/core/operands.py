@@ -5,25 +5,35 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
+from .alternatives import NO_COMPLEX, NO_SPARSE
+from .frames import numbers_in
 from .op import Recordable
 
 NUMBERS = (float, int, bool)
+_COMMON = {np.ndarray, np.float64, np.float32, np.int64, list, *NUMBERS}
 
 
 def copy_in(data: Any, dtype: Any = None) -> np.ndarray:
     """Copy the caller's data, which they may go on to change."""
-    if type(data).__name__ == "MaskedArray":  # by name, since numpy.ma is slow to import
-        raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
-    array = np.array(data, dtype)
-    if array.dtype == object and hasattr(data, "to_numpy"):  # a DataFrame with mixed dtypes
-        array = data.to_numpy(float, copy=True, na_value=np.nan)
+    array = np.array(data if type(data) in _COMMON else _unwrapped(data), dtype)
     require_supported(array.dtype)
     return array
 
 
+def _unwrapped(data: Any) -> Any:
+    """Other packages' arrays are told by their names, since those are slow to import."""
+    kind = type(data)
+    if kind.__name__ == "MaskedArray":
+        raise TypeError("a Tensor cannot hold a masked array; fill its gaps first")
+    if kind.__module__.startswith("scipy.sparse"):
+        raise TypeError(f"a Tensor cannot hold a {kind.__name__}. {NO_SPARSE}")
+    return numbers_in(data) if hasattr(kind, "__pandas_priority__") else data
+
+
 def require_supported(dtype: np.dtype) -> None:
     if dtype.char not in "fd?bhilqBHILQ":
-        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}")
+        advice = f". {NO_COMPLEX}" if dtype.kind == "c" else ""
+        raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}{advice}")
     if not dtype.isnative:
         raise TypeError(
             f"a Tensor holds numbers in this machine's byte order, not {dtype}; "

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
-from .dispatch import NUMPY, implementation_of
+from .callers import public_name
+from .dispatch import NUMPY, implementation_of, on_arrays, unsupported
+from .evaluator import EVALUATOR
+from .modes import GRAD
 from .op import Op, Shape
 from .operands import require_supported
+from .pytorch_names import PyTorchNames, refuse_pytorch_keywords
 
 Method = Callable[..., Any]
 _NO_PARAMS: dict = {}
@@ -40,14 +44,35 @@ def _equality(op: Op) -> Method:
 
 
 def _method(function: Any) -> Method:
-    return lambda self, *args, **options: implementation_of(function)(self, *args, **options)
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return implementation_of(function)(self, *args, **options)
+        except TypeError:
+            refuse_pytorch_keywords(function.__name__, options)
+            raise
+
+    return method
 
 
 def _reflected(function: Any) -> Method:
     return lambda self, other: implementation_of(function)(other, self)
 
 
-class Operators:
+def _write_to_arrays(name: str, function: Method, args: tuple, options: dict) -> Any:
+    """Call a ufunc with `out=`, as `array -= t` does. An array can take only the bare values."""
+    if any(isinstance(target, Operators) for target in options["out"]):
+        raise TypeError(f"{name} cannot write into a Tensor with out=; use its result instead")
+    advice = "Write `a = a + t` in place of `a += t`."
+    if GRAD.get() and any(isinstance(arg, Operators) and arg._has_graph for arg in args):
+        raise TypeError(
+            f"writing the result of {name} into an array would cut a Tensor off from its "
+            f"gradient. {advice} For the bare value, use t.numpy()."
+        )
+    EVALUATOR.get().note_unrepeatable("writes a Tensor into a NumPy array", advice)
+    return on_arrays(function)(*args, **options)
+
+
+class Operators(PyTorchNames):
     """The part of Tensor that makes it look like a NumPy array."""
 
     __slots__ = ()
@@ -55,21 +80,22 @@ class Operators:
     dtype: Any
     item: Any
     numpy: Any
+    _has_graph: Any
+    device = "cpu"  # as in NumPy, which SciPy asks
     __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * t` comes here
 
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
         return implementation_of(function)(*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if method == "__call__" and not options:
+            return implementation_of(ufunc)(*args)
+        name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
         if "out" in options:
-            raise TypeError(
-                f"numpy.{ufunc.__name__} cannot write a Tensor into an existing array. "
-                "Write `a = a + t` in place of `a += t`, or use t.numpy()."
-            )
-        if method != "__call__" or options:
-            detail = f" with {', '.join(options)}=" if method == "__call__" else f".{method}"
-            raise TypeError(f"numpy.{ufunc.__name__}{detail} is not supported on Tensors")
-        return implementation_of(ufunc)(*args)
+            return _write_to_arrays(name, getattr(ufunc, method), args, options)
+        if method == "__call__":
+            name += f" with {', '.join(options)}="
+        return unsupported(getattr(ufunc, method), name)(*args, **options)
 
     __add__, __radd__, __iadd__ = _arithmetic(ops.add)
     __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
@@ -101,9 +127,10 @@ class Operators:
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
     take, repeat = _method(np.take), _method(np.repeat)
-    ravel = flatten = _method(np.ravel)
+    ravel = _method(np.ravel)
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        """A separate Tensor, even with `copy=False`, which only allows NumPy to skip the copy."""
         dtype = np.dtype(dtype)
         require_supported(dtype)
         return ops.astype(self, dtype=dtype)
@@ -117,7 +144,20 @@ class Operators:
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         return NUMPY[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
 
+    def flatten(self, *args: Any, **options: Any) -> Any:
+        if options.keys() & {"start_dim", "end_dim"} or (args and isinstance(args[0], int)):
+            raise TypeError(
+                "Tensor.flatten() joins all the axes, as in NumPy. In place of PyTorch's "
+                "x.flatten(1), use x.reshape(len(x), -1)."
+            )
+        return self.ravel(*args, **options)
+
     def transpose(self, *axes: Any) -> Any:
+        if len(axes) == 2 and self.ndim > 2:
+            raise ValueError(
+                f"Tensor.transpose() needs all {self.ndim} axes, as in NumPy. To exchange two, as "
+                f"PyTorch's does, use x.swapaxes{axes}."
+            )
         return NUMPY[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
     @property

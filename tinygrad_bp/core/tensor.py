@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from . import primitives as ops
+from .alternatives import advice_for
+from .callers import running_scipy_call
 from .evaluator import EAGER, EVALUATOR
 from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
@@ -241,10 +243,17 @@ class Tensor(Operators, Recordable):
     def _numbers(self) -> Array:
         return EVALUATOR.get().reveal(self)
 
-    def _refuse_if_tracked(self, action: str) -> None:
+    @property
+    def _has_graph(self) -> bool:
         node = self.node
-        has_graph = node.requires_grad and (node.op is None or node.arrays is not None)
-        if has_graph and GRAD.get():
+        return node.requires_grad and (node.op is None or node.arrays is not None)
+
+    def _refuse_if_tracked(self, action: str) -> None:
+        if self._has_graph and GRAD.get():
+            if call := running_scipy_call():
+                raise TypeError(
+                    f"{call} would cut a Tensor off from its gradient. {advice_for(call)}"
+                )
             raise TypeError(
                 f"{action} would cut a Tensor off from its gradient. To keep it, use NumPy's "
                 "functions: np.sin(t), np.dot(array, t), np.stack([t, t]). For the bare value, "
@@ -253,6 +262,10 @@ class Tensor(Operators, Recordable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked("converting to an array")
+        evaluator = EVALUATOR.get()
+        if not evaluator.has_arrays and (call := running_scipy_call()):
+            action = f"calls {call}, which reads a Tensor's value"
+            evaluator.note_unrepeatable(action, advice_for(call))
         return np.array(self._numbers(), dtype)
 
     def __float__(self) -> float:

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
+from ..core.evaluator import EVALUATOR
 from .basics import Axis, as_shape, axes_of, broadcast_to, concatenate
 from .common import at, cast, cut, one_axis, resized
 
@@ -76,7 +77,12 @@ def _with_depth(x: Array) -> Tensor:
 
 
 def _each(function: Callable[[Array], Tensor], arrays: tuple) -> Any:
-    return function(arrays[0]) if len(arrays) == 1 else tuple(map(function, arrays))
+    """Give arrays where nothing can be lost by it, since SciPy converts its inputs this way."""
+    results: list = [function(x) for x in arrays]
+    is_tracked = any(isinstance(x, Tensor) and x.requires_grad for x in arrays)
+    if EVALUATOR.get().has_arrays and not is_tracked:
+        results = [result.numpy() for result in results]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 @implements(np.atleast_1d)
