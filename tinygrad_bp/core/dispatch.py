@@ -9,6 +9,7 @@ from .alternatives import advice_for
 from .callers import is_scipy_ufunc, public_name, running_scipy_call
 from .modes import composite
 from .op import Recordable
+from .sharing import Copying
 from .trees import tree_map
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,14 +20,19 @@ NUMPY: dict[Any, Callable[..., Any]] = {}
 SCIPY_SPECIAL: dict[str, Callable[..., Any]] = {}
 
 
-def implements(*functions: Any) -> Callable[[F], F]:
-    """Make NumPy functions run the decorated one whenever they are given a Tensor."""
+def implements(*functions: Any, shares: bool = False) -> Callable[[F], F]:
+    """Make NumPy functions run the decorated one whenever they are given a Tensor.
+
+    `shares` says that NumPy's result may be a view of the argument.
+    """
 
     def register(implementation: F) -> F:
         # Python's error for an argument that we do not take then names the user's call.
         implementation.__qualname__ = f"on Tensors, {functions[0].__name__}"
         for function in functions:
-            NUMPY[function] = composite(implementation, function.__name__)
+            NUMPY[function] = composite(
+                implementation, (str if shares else Copying)(function.__name__)
+            )
         return implementation
 
     return register

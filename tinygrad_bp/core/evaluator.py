@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from .op import Array, Op
 
@@ -12,6 +12,29 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 T = TypeVar("T")
+
+
+class Spoiled:
+    """What a Tensor holds once its value is in doubt: see sharing.py."""
+
+    def __init__(self, earlier: Array) -> None:
+        self.earlier = earlier
+
+    @staticmethod
+    def refuse(*args: Any, **options: Any) -> NoReturn:
+        raise RuntimeError(
+            "this Tensor and another were made from one array by a reshape, a transpose or the "
+            "like, and the other has been updated in place. NumPy may have changed both. Take a "
+            ".copy() before the update, or write `h = h + b` in place of `h += b`. The earlier "
+            "value is in .data."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.refuse()
+
+    __array__ = __array_ufunc__ = __getitem__ = refuse
 
 
 class Evaluator:
@@ -39,6 +62,10 @@ class Evaluator:
         """Make a Tensor stand for a node of the tape."""
         tensor.value, tensor.node = value, node
 
+    def spoil(self, tensor: "Tensor") -> None:
+        """Leave a Tensor with no value that can be used."""
+        tensor.value = Spoiled(tensor.value)
+
     def read_grad(self, node: "Node") -> "Tensor | None":
         return node.grad
 
@@ -47,6 +74,9 @@ class Evaluator:
 
     def note_result(self, op: Op, result: "Tensor", arrays: list) -> None:
         """Called after each op."""
+
+    def note_update(self, tensor: "Tensor") -> None:
+        """Called before a Tensor, or a view of it, is updated in place."""
 
     def note_gradient(self, node: "Node", gradient: Array) -> None:
         """Called with each gradient that a node passes back."""

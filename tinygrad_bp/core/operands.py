@@ -10,6 +10,7 @@ from .frames import numbers_in
 from .op import Recordable
 
 NUMBERS = (float, int, bool)
+SUPPORTED = "fd?bhilqBHILQ"  # dtypes, by their characters
 _COMMON = {np.ndarray, np.float64, np.float32, np.int64, list, *NUMBERS}
 
 
@@ -31,7 +32,7 @@ def _unwrapped(data: Any) -> Any:
 
 
 def require_supported(dtype: np.dtype) -> None:
-    if dtype.char not in "fd?bhilqBHILQ":
+    if dtype.char not in SUPPORTED:
         advice = f". {NO_COMPLEX}" if dtype.kind == "c" else ""
         raise TypeError(f"a Tensor holds float32, float64, integers or bools, not {dtype}{advice}")
     if not dtype.isnative:

@@ -15,6 +15,7 @@ from .modes import GRAD
 from .op import Op, Shape
 from .operands import require_supported
 from .pytorch_names import PyTorchNames, refuse_pytorch_keywords
+from .sharing import update, view_of
 
 Method = Callable[..., Any]
 _NO_PARAMS: dict = {}
@@ -33,8 +34,18 @@ def _arithmetic(op: Op) -> tuple[Method, Method, Method]:
     return (
         _operator(op),
         lambda self, other: self.record(op, (other, self), _NO_PARAMS),
-        lambda self, other: self._update(op(self, other)),
+        _in_place(op),
     )
+
+
+def _in_place(function: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if self._is_number:
+            return function(self, other)
+        update(self, lambda old: function(old, other))
+        return self
+
+    return method
 
 
 def _equality(op: Op) -> Method:
@@ -54,15 +65,18 @@ def _method(function: Any) -> Method:
     return method
 
 
-def _reflected(function: Any) -> Method:
-    return lambda self, other: implementation_of(function)(other, self)
+def _composed(function: Any) -> tuple[Method, Method, Method]:
+    """The three forms of an operator that is more than one primitive."""
+
+    def plain(x: Any, y: Any) -> Any:
+        return NUMPY[function](x, y)
+
+    return plain, lambda self, other: plain(other, self), _in_place(plain)
 
 
-def _write_to_arrays(name: str, function: Method, args: tuple, options: dict) -> Any:
-    """Call a ufunc with `out=`, as `array -= t` does. An array can take only the bare values."""
-    if any(isinstance(target, Operators) for target in options["out"]):
-        raise TypeError(f"{name} cannot write into a Tensor with out=; use its result instead")
-    advice = "Write `a = a + t` in place of `a += t`."
+def _write_to_array(name: str, function: Method, args: tuple, options: dict) -> Any:
+    """Call a function that writes to a NumPy array, which can take only the bare values."""
+    advice = "Make the array a Tensor, or write `a = a + t` in place of `a += t`."
     if GRAD.get() and any(isinstance(arg, Operators) and arg._has_graph for arg in args):
         raise TypeError(
             f"writing the result of {name} into an array would cut a Tensor off from its "
@@ -85,14 +99,22 @@ class Operators(PyTorchNames):
     __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * t` comes here
 
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
+        if function is np.copyto and isinstance(args[0], np.ndarray):
+            return _write_to_array(public_name(function), function, args, options)
         return implementation_of(function)(*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if method == "__call__" and not options:
             return implementation_of(ufunc)(*args)
         name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
-        if "out" in options:
-            return _write_to_arrays(name, getattr(ufunc, method), args, options)
+        target, *_ = args if method == "at" else options.get("out", [None])
+        if isinstance(target, np.ndarray):
+            return _write_to_array(name, getattr(ufunc, method), args, options)
+        if method == "at":
+            return (NUMPY.get(ufunc.at) or unsupported(ufunc.at, name))(*args)
+        if method == "__call__" and options.keys() == {"out"} and target is not None:
+            update(target, lambda _: implementation_of(ufunc)(*args))
+            return target
         if method == "__call__":
             name += f" with {', '.join(options)}="
         return unsupported(getattr(ufunc, method), name)(*args, **options)
@@ -106,9 +128,9 @@ class Operators(PyTorchNames):
     __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
     __xor__, __rxor__, __ixor__ = _arithmetic(ops.bitwise_xor)
     __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.right_shift)
-    __matmul__, __rmatmul__ = _method(np.matmul), _reflected(np.matmul)
-    __floordiv__, __rfloordiv__ = _method(np.floor_divide), _reflected(np.floor_divide)
-    __mod__, __rmod__ = _method(np.remainder), _reflected(np.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = _composed(np.matmul)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
     __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
     __gt__, __ge__ = _operator(ops.greater), _operator(ops.greater_equal)
     __eq__, __ne__ = _equality(ops.equal), _equality(ops.not_equal)
@@ -135,12 +157,6 @@ class Operators(PyTorchNames):
         require_supported(dtype)
         return ops.astype(self, dtype=dtype)
 
-    def copy(self) -> Any:
-        """A separate Tensor with the same value, through which gradients pass."""
-        return ops.astype(self, dtype=self.dtype)
-
-    __pos__ = copy
-
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         return NUMPY[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
 
@@ -150,7 +166,7 @@ class Operators(PyTorchNames):
                 "Tensor.flatten() joins all the axes, as in NumPy. In place of PyTorch's "
                 "x.flatten(1), use x.reshape(len(x), -1)."
             )
-        return self.ravel(*args, **options)
+        return self.ravel(*args, **options).copy()
 
     def transpose(self, *axes: Any) -> Any:
         if len(axes) == 2 and self.ndim > 2:
@@ -162,12 +178,12 @@ class Operators(PyTorchNames):
 
     @property
     def T(self) -> Any:
-        return ops.transpose(self, axes=tuple(range(self.ndim))[::-1])
+        return view_of(self, ops.transpose(self, axes=tuple(range(self.ndim))[::-1]))
 
     @property
     def mT(self) -> Any:
         last = self.ndim - 1
-        return ops.transpose(self, axes=(*range(last - 1), last, last - 1))
+        return view_of(self, ops.transpose(self, axes=(*range(last - 1), last, last - 1)))
 
     @property
     def ndim(self) -> int:
@@ -205,7 +221,4 @@ class Operators(PyTorchNames):
         return NUMPY[operator.getitem](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeError(
-            "a Tensor's elements cannot be set; build a new Tensor with np.where or "
-            "np.concatenate, or replace the whole value with assign()"
-        )
+        NUMPY[operator.setitem](self, key, value)

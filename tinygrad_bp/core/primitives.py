@@ -346,6 +346,46 @@ unslice: Op = _structural(
 )
 
 
+def _set_slice(x: Array, part: Array, key: tuple) -> Array:
+    out = np.array(x)
+    out[key] = part
+    return out
+
+
+def _or_zeros(tangents: Sequence, args: Sequence[Array], dtype: np.dtype) -> list[Array]:
+    return [
+        np.zeros(arg.shape, dtype) if tangent is None else tangent
+        for tangent, arg in zip(tangents, args, strict=False)
+    ]
+
+
+def _update(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any) -> Op:
+    """An op that gives x with some elements replaced, by a part of just their shape and dtype."""
+
+    def tangent(tangents: Sequence, out: Array, *args: Array, **params: Any) -> Array:
+        return op(*_or_zeros(tangents, args[:2], out.dtype), *args[2:], **params)
+
+    op = _structural(
+        name,
+        forward,
+        *rules,
+        tangent=tangent,
+        infer=lambda x, *_, **__: (x.shape, x.dtype),
+        **details,
+    )
+    return op
+
+
+set_slice: Op = _update(
+    "set_slice",
+    _set_slice,
+    lambda g, out, x, part, key: set_slice(g, np.zeros(part.shape, g.dtype), key=key),
+    lambda g, out, x, part, key: slice_(g, key=key),
+    batch=lambda mapped, *args, key: set_slice(*_stacks(mapped, args), key=(_WHOLE, *key)),
+    source="np.array({0})\n{out}[{key}] = {1}",
+)
+
+
 # Indexing the leading axes by arrays of integers
 
 
@@ -366,7 +406,7 @@ def _gather_batch(mapped: Sequence[bool], x: Array, *indices: Array) -> Array:
     return gather(x, *_with_example_numbers(mapped[1:], indices, len(x)))
 
 
-def _scatter_batch(mapped: Sequence[bool], *args: Array, shape: Shape) -> Array:
+def _scatter_add_batch(mapped: Sequence[bool], *args: Array, shape: Shape) -> Array:
     parts = _stacks(mapped, args)[0]
     indices = _with_example_numbers(mapped[1:], args[1:], len(parts))
     return scatter_add(parts, *indices, shape=(len(parts), *shape))
@@ -393,10 +433,46 @@ scatter_add: Op = _structural(
     "scatter_add",
     _scatter_add,
     lambda g, out, parts, *indices, shape: gather(g, *indices),
-    batch=_scatter_batch,
+    batch=_scatter_add_batch,
     infer=_given_form,
     checked=slice(1, None),
     source="np.zeros({shape}, {0}.dtype)\nnp.add.at({out}, ({rest},), {0})",
+)
+
+
+def _scatter(x: Array, parts: Array, *indices: Array) -> Array:
+    out = np.array(x)
+    # NumPy goes through the indices as they lie in memory, and the last one has to win.
+    in_order = tuple(index.ravel() for index in np.broadcast_arrays(*indices))
+    out[in_order] = parts.reshape(len(in_order[0]), *x.shape[len(indices) :])
+    return out
+
+
+def _scatter_parts(g: Array, out: Array, x: Array, parts: Array, *indices: Array) -> Array:
+    """Of the parts that went to one place, only the last is in the result."""
+    shape = broadcast_shapes(*(index.shape for index in indices))
+    if math.prod(shape) < 2:
+        return gather(g, *indices)
+    turns = np.arange(math.prod(shape)).reshape(shape)
+    last = scatter(np.zeros(x.shape[: len(indices)], turns.dtype), turns, *indices)
+    is_last = gather(last, *indices) == turns
+    return keep(is_last.reshape(shape + (1,) * (x.ndim - len(indices))), gather(g, *indices))
+
+
+def _scatter_batch(mapped: Sequence[bool], *args: Array) -> Array:
+    count = len(args[mapped.index(True)])
+    indices = _with_example_numbers(mapped[2:], args[2:], count)
+    return scatter(*_stacks(mapped, args)[:2], *indices)
+
+
+scatter: Op = _update(
+    "scatter",
+    _scatter,
+    lambda g, out, x, parts, *indices: scatter(g, np.zeros(parts.shape, g.dtype), *indices),
+    _scatter_parts,
+    batch=_scatter_batch,
+    checked=slice(2, None),
+    source="np.array({0})\n{out}[{indices}] = {1}",
 )
 
 
@@ -415,11 +491,7 @@ def _piece(position: int, g: Array, out: Array, *parts: Array, axis: int, edges:
 
 
 def _concatenate_tangent(tangents: Sequence, out: Array, *parts: Array, **params: Any) -> Array:
-    filled = [
-        np.zeros(part.shape, out.dtype) if tangent is None else tangent
-        for tangent, part in zip(tangents, parts, strict=True)
-    ]
-    return concatenate(*filled, **params)
+    return concatenate(*_or_zeros(tangents, parts, out.dtype), **params)
 
 
 def _concatenate_batch(mapped: Sequence[bool], *parts: Array, axis: int, edges: Shape) -> Array:

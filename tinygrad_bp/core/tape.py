@@ -12,7 +12,7 @@ from .bundles import Seeds
 from .evaluator import EAGER, EVALUATOR
 from .masks import masked_gradient, merge_masks, unbroadcast_mask
 from .modes import Scope
-from .op import Array, Op
+from .op import Array, Op, hollow
 
 CLOCK = itertools.count()
 
@@ -34,6 +34,8 @@ class Node:
     name: str | None = None
     grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
     retains_grad = False
+    is_array = False  # even if it has no axes, as NumPy tells np.array(1.0) from np.float64(1.0)
+    has_values = True  # or else only their shapes and dtypes are right
     has_hidden_uses = False  # that the tape does not show, and so cannot add to its gradient
     is_spent = False  # it requires grad only for the sake of a transform that has ended
     tensor: Callable[[], Any]  # a weak reference
@@ -48,6 +50,13 @@ class Node:
     def grad_value(self) -> Array:
         """The array that backward has accumulated here, or None."""
         return getattr(self.grad, "value", self.grad)
+
+    def drop_values(self, *positions: int) -> None:
+        """Let go of some of `arrays`, of which the op's rules need only the shapes."""
+        for position in positions if self.arrays is not None else ():
+            assert self.arrays is not None
+            if type(array := self.arrays[position]) is np.ndarray:
+                self.arrays[position], self.has_values = hollow(array.shape, array.dtype), False
 
     def values(self, lift: "Callable[[Array, Node], Array] | None") -> list:
         """The output and the arguments, as the op's rules take them."""
@@ -97,6 +106,7 @@ def backpropagate(
     found = {}
     pending: dict[Node, tuple[Array, Array | None]] = {root: (seed, None)}
     queue = [(0, root)]
+    owned: set[Node] = set()  # whose pending gradients are arrays that nothing else refers to
     while queue:
         # The latest node has heard from all of its consumers.
         node = heappop(queue)[1]
@@ -113,6 +123,15 @@ def backpropagate(
             if parent is None or not parent.requires_grad or parent in node.frozen:
                 continue
             if within is not None and parent not in within:
+                continue
+            if op is ops.slice_ and lift is None and live is None and parent in pending:
+                # Adding zeros round each slice would make a loop over rows quadratic.
+                total = pending[parent][0] if parent in owned else np.array(pending[parent][0])
+                total[node.params["key"]] += g
+                pending[parent] = total, None
+                owned.add(parent)
+                if evaluator is not EAGER:
+                    evaluator.note_gradient(node, total)
                 continue
             rule = op.rule(position)
             if live is None and op is not ops.where and type(g) is not Seeds:

@@ -10,14 +10,13 @@ import numpy as np
 from . import primitives as ops
 from .alternatives import advice_for
 from .callers import running_scipy_call
-from .evaluator import EAGER, EVALUATOR
+from .evaluator import EAGER, EVALUATOR, Spoiled
 from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
+from .sharing import Links, base_of, root_of, unlink
 from .tape import Node, backpropagate
-
-_VIEWS = (ops.slice_, ops.reshape, ops.transpose)
 
 
 class Tensor(Operators, Recordable):
@@ -30,9 +29,10 @@ class Tensor(Operators, Recordable):
     The array inside is never written to. `assign` binds a new one, and the graph keeps the old.
     """
 
-    __slots__ = ("__weakref__", "node", "value")
+    __slots__ = ("__weakref__", "links", "node", "value")
     value: Any  # a NumPy array or scalar, or the evaluator's stand-in for one
     node: Node
+    links: Links | None
 
     def __init__(
         self, data: Any, requires_grad: bool = False, dtype: Any = None, name: str | None = None
@@ -44,7 +44,7 @@ class Tensor(Operators, Recordable):
             _fill_from(self, data if dtype is None else data.detach().astype(dtype))
         else:
             _fill(self, copy_in(data, dtype), False)
-        self.node.name = name
+        self.node.name, self.node.is_array = name, True
         self.requires_grad = requires_grad
 
     @staticmethod
@@ -88,8 +88,7 @@ class Tensor(Operators, Recordable):
             node.op, node.params, node.parents, node.frozen = op, params, parents, frozen
             node.arrays, node.scope = [out, *arrays], SCOPE.get()
         else:
-            is_part = op in _VIEWS and (tracked or isinstance(args[0], Data | _Part))
-            result = _fill(_new(_Part if is_part else Tensor), out, False)
+            result = _fill(_new(Tensor), out, False)
         if evaluator is not EAGER:
             evaluator.note_result(op, result, arrays)
         return result
@@ -124,6 +123,8 @@ class Tensor(Operators, Recordable):
             raise TypeError(f"only floats have gradients, not {self.dtype}; pass dtype=float")
         if not wanted and self.node.op is not None:
             raise RuntimeError("a computed Tensor cannot stop requiring grad; use detach()")
+        if wanted and not self.node.requires_grad:
+            unlink(self)  # a leaf's value comes from nothing else
         self.node.requires_grad = bool(wanted)
 
     def requires_grad_(self, wanted: bool = True) -> "Tensor":
@@ -133,7 +134,10 @@ class Tensor(Operators, Recordable):
     @property
     def grad(self) -> Any:
         """The gradient that backward has accumulated, as a Tensor, or None."""
-        return grad_of(self.node)
+        grad = grad_of(self.node)
+        if grad is not None:
+            grad.node.is_array = True
+        return grad
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -180,22 +184,43 @@ class Tensor(Operators, Recordable):
 
     def assign(self, value: Any) -> "Tensor":
         """Take on a new value of the same shape. No gradient passes through an assignment."""
+        if self.node.op is None and base_of(self) is not None and root_of(self)._is_parameter:
+            raise TypeError(
+                "assign() on a part of a parameter would not reach the parameter; write "
+                "`p[key] = value` under tb.no_grad()"
+            )
+        self._store(value)
+        unlink(self)
+        return self
+
+    def _store(self, value: Any) -> None:
         if self.node.op is not None:
             raise RuntimeError("a computed Tensor cannot be assigned to; make a new one instead")
         store([self], [self._conform(value, "value")])
-        return self
 
     def zero_(self) -> "Tensor":
         return self.assign(np.zeros(self.shape, self.dtype))
 
     def detach(self) -> "Tensor":
         """The same value, cut off from the graph."""
-        return _fill_from(_new(Tensor), self)
+        return self._of_like_kind(_fill_from(_new(Tensor), self))
+
+    def copy(self) -> "Tensor":
+        """A separate Tensor with the same value, through which gradients pass."""
+        return self._of_like_kind(ops.astype(self, dtype=self.dtype))
+
+    __pos__ = copy
+
+    def _of_like_kind(self, other: "Tensor") -> "Tensor":
+        if not self.node.shape:
+            other.node.is_array = not self._is_number
+        return other
 
     @property
     def data(self) -> "Tensor":
         """The detached value. Updating it updates this Tensor, and is not recorded."""
-        data = _fill_from(_new(Data), self)
+        is_spoiled = type(self.value) is Spoiled
+        data = _fill_from(_new(Data), wrap(self.value.earlier) if is_spoiled else self)
         data.owner = self
         return data
 
@@ -203,20 +228,36 @@ class Tensor(Operators, Recordable):
     def data(self, value: Any) -> None:
         store([self], [self._conform(value, "value")])
 
-    def _update(self, result: "Tensor") -> "Tensor":
-        """Finish an operator such as `+=`."""
+    @property
+    def _is_number(self) -> bool:
+        """Whether NumPy would hold a number here, which `+=` replaces, and not an array."""
+        node = self.node
+        return not (node.shape or node.is_array or self._is_parameter or base_of(self) is not None)
+
+    @property
+    def _is_parameter(self) -> bool:
+        return self.node.requires_grad and self.node.op is None
+
+    def _take_result(self, result: "Tensor") -> None:
+        """Finish an in-place update."""
         if not result.requires_grad:
-            return self.assign(result)
-        if self.requires_grad and self.node.op is None:
+            self._store(result)
+        elif self._is_parameter:
             raise RuntimeError(
                 "a leaf that requires grad cannot be updated in place while gradients are "
                 "recorded; do it under tb.no_grad(), or through .data"
             )
-        result = self._conform(result, "value")
-        result.node.retains_grad, result.name = self.node.retains_grad, self.name
-        EVALUATOR.get().bind(self, result.value, result.node)
-        self.node.tensor = weakref.ref(self)
-        return self
+        else:
+            self._stand_for(self._conform(result, "value"))
+
+    def _stand_for(self, result: "Tensor") -> None:
+        """Take the place on the tape of a Tensor that is not used again."""
+        old, new = self.node, result.node
+        if not (old.requires_grad or new.requires_grad):
+            return store([self], [result])
+        new.retains_grad, new.name, new.is_array = old.retains_grad, old.name, True
+        EVALUATOR.get().bind(self, result.value, new)
+        new.tensor = weakref.ref(self)
 
     def _conform(self, value: Any, what: str) -> "Tensor":
         tensor = as_tensor(value)
@@ -273,7 +314,7 @@ class Tensor(Operators, Recordable):
         return float(self.item())
 
     def __repr__(self) -> str:
-        label = "Tensor" if isinstance(self, Data | _Part) else type(self).__name__
+        label = "Tensor" if isinstance(self, Data) else type(self).__name__
         parts = [np.array2string(np.asarray(self._numbers()), separator=", ", prefix=f"{label}(")]
         if self.dtype == np.float32:
             parts.append("dtype=float32")
@@ -294,31 +335,17 @@ class Data(Tensor):
 
     __slots__ = ("owner",)
     owner: Tensor
+    _is_parameter = True  # as far as updates go
 
-    def _update(self, result: Tensor) -> Tensor:
+    def _take_result(self, result: Tensor) -> None:
         read = EVALUATOR.get().read
         if read(self) is not read(self.owner.detach()):
             raise RuntimeError("the Tensor has changed since this .data was taken; take it again")
-        return self.assign(result)
+        self._store(result)
 
-    def assign(self, value: Any) -> Tensor:
+    def _store(self, value: Any) -> None:
         self.owner.data = value
-        return super().assign(self.owner)
-
-    def __reduce__(self) -> tuple:
-        return self.detach().__reduce__()
-
-
-class _Part(Tensor):
-    """What NumPy would make a view of a parameter. Updating it could not update the parameter."""
-
-    __slots__ = ()
-
-    def assign(self, value: Any) -> Tensor:
-        raise TypeError(
-            "a slice or reshape of a parameter cannot be updated in place; build the whole new "
-            "value, with np.where for instance, and assign() that to the parameter"
-        )
+        super()._store(self.owner)
 
     def __reduce__(self) -> tuple:
         return self.detach().__reduce__()
@@ -328,7 +355,7 @@ _new: Callable[[type], Any] = object.__new__
 
 
 def _fill(tensor: Any, value: Array, requires_grad: bool) -> Any:
-    tensor.value = value
+    tensor.value, tensor.links = value, None
     tensor.node = node = Node(value, requires_grad)
     node.tensor = weakref.ref(tensor)
     return tensor
@@ -351,6 +378,7 @@ def grad_of(node: Node) -> Tensor | None:
 def lift(value: Array, node: Node) -> Tensor:
     """A second Tensor for a node, so that more can be recorded from it."""
     tensor = _new(Tensor)
+    tensor.links = None
     EVALUATOR.get().bind(tensor, value, node)
     return tensor
 
@@ -361,7 +389,12 @@ def wrap(value: Array) -> Tensor:
 
 
 def as_tensor(data: Any) -> Tensor:
-    return data if isinstance(data, Tensor) else Tensor(data)
+    return data if isinstance(data, Tensor) else wrap(copy_in(data))
+
+
+def passed_by_value(tensor: Tensor) -> Tensor:
+    """A copy. If it has no axes, `+=` replaces it as it would a number, and leaves it as it is."""
+    return ops.astype(tensor, dtype=tensor.dtype)
 
 
 def load(tensors: Sequence[Tensor]) -> list[Array]:

@@ -13,6 +13,7 @@ from ..core import Array, Shape, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.dispatch import NUMPY
 from ..core.modes import composite
+from ..core.sharing import view_of
 
 Axis = int | Sequence[int] | None
 _MOST_PARTS = 64  # of one op, since the gradient rule of each part is handed them all
@@ -101,31 +102,31 @@ def where(condition: Array, x: Array = None, y: Array = None) -> Any:
     return ops.where(condition if condition.dtype == bool else condition != 0, x, y)
 
 
-@implements(np.reshape)
+@implements(np.reshape, shares=True)
 def reshape(a: Tensor, shape: Any, order: str = "C") -> Tensor:
     if order not in ("C", "F"):
         raise ValueError(f"reshape takes order 'C' or 'F', not {order!r}")
     if order == "F":
         return reshape(a.T, as_shape(shape)[::-1]).T
-    return ops.reshape(a, shape=as_shape(shape))
+    return view_of(a, ops.reshape(a, shape=as_shape(shape)))
 
 
-@implements(np.ravel)
+@implements(np.ravel, shares=True)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
     return reshape(a, a.size, order)
 
 
-@implements(np.transpose)
+@implements(np.transpose, shares=True)
 def transpose(a: Tensor, axes: Axis = None) -> Tensor:
-    return a.T if axes is None else ops.transpose(a, axes=axes_of(a, axes))
+    return a.T if axes is None else view_of(a, ops.transpose(a, axes=axes_of(a, axes)))
 
 
-@implements(np.broadcast_to)
+@implements(np.broadcast_to, shares=True)
 def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     shape = as_shape(shape)
     if np.broadcast_shapes(array.shape, shape) != shape:
         raise ValueError(f"cannot broadcast shape {array.shape} to {shape}")
-    return ops.broadcast_to(array, shape=shape)
+    return view_of(array, ops.broadcast_to(array, shape=shape))
 
 
 @implements(np.concatenate)

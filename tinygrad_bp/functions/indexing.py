@@ -1,51 +1,214 @@
-"""Every form of NumPy indexing, as a slice and then a gather."""
+"""Every form of NumPy indexing, to read and to write: a slice, and then a gather or a scatter."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, as_tensor, implements
+from ..core import Array, Shape, Tensor, as_tensor, implements
 from ..core import primitives as ops
+from ..core.op import broadcast_shapes
+from ..core.sharing import update, view_of
+from .common import cast
 
 _ALL = slice(None)
+_LARGE = 4096  # elements, from which the tape does not keep each version of an array being filled
 
 
-@implements(operator.getitem)
+class Selection:
+    """The elements that a key picks from an array of some shape."""
+
+    __slots__ = ("_basic", "_before", "_indices", "is_view")
+
+    def __init__(self, items: list, shape: Shape) -> None:
+        width = sum(map(_axes_taken, items))
+        if width > len(shape) or sum(item is ... for item in items) > 1:
+            raise IndexError(f"too many indices for a Tensor of shape {shape}")
+        arrays = [item for item in items if isinstance(item, Tensor)]
+        basic: list = []  # the key, with a whole slice in place of each array
+        self._indices: dict[int, Tensor] = {}  # each array, by its position in `basic`
+        places = []  # where the arrays stood in the user's key
+        for place, item in enumerate(items):
+            if item is ...:
+                basic += [_ALL] * (len(shape) - width)
+            elif isinstance(item, Tensor) or (arrays and isinstance(item, int)):
+                places.append(place)
+                item = as_tensor(item)
+                axis = sum(entry is not None for entry in basic)
+                for index in _positions(item, shape, axis) if item.dtype == bool else [item]:
+                    self._indices[len(basic)] = index
+                    basic.append(_ALL if _axes_taken(item) else None)
+            else:
+                basic.append(item)
+        self._basic = tuple(basic)
+        # NumPy leaves the arrays' axes in front, unless the arrays stood side by side.
+        self._before = min(self._indices) if places and places[-1] - places[0] < len(places) else 0
+        self.is_view = all(x._is_number and x.dtype != bool for x in arrays)
+
+    def read(self, x: Tensor) -> Tensor:
+        if not self._indices:
+            return _sliced(x, self._basic)
+        table = self._table(x)
+        picked = ops.gather(table, *self._indices.values())
+        return _permuted(picked, self._result_order(picked.ndim, table))
+
+    def write(self, x: Tensor, value: Array) -> Tensor:
+        """All of x, with these elements replaced."""
+        if not self._indices:
+            return _with_slice(x, self._basic, value)
+        return self._with_table(x, value, ops.scatter)
+
+    def add(self, x: Tensor, value: Array) -> Tensor:
+        """All of x, with the value added to these elements as often as each is picked."""
+        if not self._indices:
+            return self.write(x, self.read(x) + value)
+
+        def added(table: Tensor, parts: Tensor, *indices: Tensor) -> Tensor:
+            return table + ops.scatter_add(parts, *indices, shape=table.shape)
+
+        return self._with_table(x, value, added)
+
+    def misses(self, other: "Selection", x: Tensor) -> bool:
+        """Whether the two are plainly apart along some axis."""
+        keys = ([item for item in key if item is not None] for key in (self._basic, other._basic))
+        for length, *items in zip(x.shape, *keys, strict=False):
+            first, second = (_extent(item, length) for item in items)
+            if first.stop <= second.start or second.stop <= first.start:
+                return True
+        return False
+
+    def _table(self, x: Tensor) -> Tensor:
+        """The slice, with the axes that the arrays pick from in front."""
+        if any(entry != _ALL for entry in self._basic):
+            x = _sliced(x, self._basic)
+        return _permuted(x, self._table_order(x.ndim))
+
+    def _table_order(self, rank: int) -> list[int]:
+        return [*self._indices, *(axis for axis in range(rank) if axis not in self._indices)]
+
+    def _result_order(self, rank: int, table: Tensor) -> list[int]:
+        count = rank - table.ndim + len(self._indices)
+        rest = range(count, rank)
+        return [*rest[: self._before], *range(count), *rest[self._before :]]
+
+    def _with_table(self, x: Tensor, value: Array, put: Callable[..., Tensor]) -> Tensor:
+        table, indices = self._table(x), list(self._indices.values())
+        shape = broadcast_shapes(*(i.shape for i in indices)) + table.shape[len(indices) :]
+        order = self._result_order(len(shape), table)
+        parts = _fitted(value, tuple(shape[axis] for axis in order), x.dtype)
+        table = _light(put(table, _permuted(parts, _inverse(order)), *indices))
+        part = _permuted(table, _inverse(self._table_order(table.ndim)))
+        is_whole = all(entry == _ALL for entry in self._basic)
+        return part if is_whole else _with_slice(x, self._basic, part)
+
+
+@implements(operator.getitem, shares=True)
 def getitem(x: Tensor, key: Any) -> Tensor:
-    items = [_parse(item) for item in (key if isinstance(key, tuple) else (key,))]
-    width = sum(map(_axes_taken, items))
-    if width > x.ndim or sum(item is ... for item in items) > 1:
-        raise IndexError(f"too many indices for a Tensor of shape {x.shape}")
-    has_arrays = any(isinstance(item, Tensor) for item in items)
+    items = _items(key)
+    selection = Selection(items, x.shape)
+    picked = selection.read(x)
+    is_array = bool(picked.shape) or any(item is ... for item in items)
+    return view_of(x, picked, selection) if selection.is_view and is_array else picked
 
-    basic: list = []  # the key, with a whole slice in place of each array
-    indices: dict[int, Tensor] = {}  # each array, by its position in `basic`
-    places = []  # where the arrays stood in the user's key
-    for place, item in enumerate(items):
-        if item is ...:
-            basic += [_ALL] * (x.ndim - width)
-        elif isinstance(item, Tensor) or (has_arrays and isinstance(item, int)):
-            places.append(place)
-            item = as_tensor(item)
-            axis = sum(entry is not None for entry in basic)
-            for index in _positions(item, x, axis) if item.dtype == bool else [item]:
-                indices[len(basic)] = index
-                basic.append(_ALL if _axes_taken(item) else None)
-        else:
-            basic.append(item)
-    if not has_arrays or any(entry != _ALL for entry in basic):
-        x = ops.slice_(x, key=tuple(basic))
-    if not has_arrays:
-        return x
 
-    others = [axis for axis in range(x.ndim) if axis not in indices]
-    picked = ops.gather(_permute(x, [*indices, *others]), *indices.values())
-    # NumPy leaves the arrays' axes in front, unless the arrays stood side by side.
-    before = min(indices) if places[-1] - places[0] < len(places) else 0
-    count = picked.ndim - len(others)
-    rest = range(count, picked.ndim)
-    return _permute(picked, [*rest[:before], *range(count), *rest[before:]])
+@implements(operator.setitem)
+def setitem(x: Tensor, key: Any, value: Array) -> None:
+    items, value = _items(key), as_tensor(value)
+    if (mask := _as_one_mask(items, x.shape, value.shape)) is not None:
+        update(x, lambda old: ops.where(mask, _fitted(value, old.shape, old.dtype), old))
+    else:
+        selection = Selection(items, x.shape)
+        update(x, lambda old: selection.write(old, value), selection)
+
+
+@implements(np.add.at)
+def add_at(a: Tensor, indices: Any, b: Array) -> None:
+    selection = Selection(_items(indices), a.shape)
+    update(a, lambda old: selection.add(old, b), selection)
+
+
+@implements(np.subtract.at)
+def subtract_at(a: Tensor, indices: Any, b: Array) -> None:
+    add_at(a, indices, -as_tensor(b))
+
+
+@implements(np.copyto)
+def copyto(dst: Tensor, src: Array, *, where: Array = True) -> None:
+    dst[...] = src if where is True else np.where(as_tensor(where), src, dst)
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Tensor, val: Array) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError(f"fill_diagonal needs a matrix or a cube, not shape {a.shape}")
+    steps, values = np.arange(min(a.shape)), as_tensor(val).ravel()
+    diagonal = np.zeros(a.shape, bool)
+    diagonal[(steps,) * a.ndim] = True
+    a[diagonal] = 0  # by a mask, since what was there is often infinite, as in 1 / distances
+    a[(steps,) * a.ndim] = values[steps % len(values)]
+
+
+def _as_one_mask(items: list, shape: Shape, value_shape: Shape) -> Tensor | None:
+    """If a key is one mask among whole axes, and all that it picks get the same, then that mask.
+
+    The positions of its true elements are not needed then, so it need not be read.
+    """
+    masks = [item for item in items if isinstance(item, Tensor) and item.dtype == bool]
+    others = [item for item in items if not isinstance(item, Tensor)]
+    if len(masks) != 1 or len(others) != len(items) - 1 or not masks[0].shape:
+        return None
+    mask, width = masks[0], sum(map(_axes_taken, items))
+    if any(item not in (..., _ALL) for item in others) or others.count(...) > 1:
+        return None
+    before = items[: next(i for i, item in enumerate(items) if item is mask)]
+    axis = sum(len(shape) - width if item is ... else 1 for item in before)
+    after = len(shape) - axis - mask.ndim
+    if width > len(shape) or len(value_shape) > after:
+        return None
+    _require_fit(mask, shape, axis)
+    return ops.reshape(mask, shape=mask.shape + (1,) * after)
+
+
+def _sliced(x: Tensor, key: tuple) -> Tensor:
+    part = ops.slice_(x, key=key)
+    if x.node.op in (ops.set_slice, ops.scatter) and x.size >= _LARGE:
+        part.node.drop_values(1)
+        if type(part.value) is np.ndarray and 2 * part.size < x.size:
+            part.value = part.value.copy()  # which would keep this version of the whole alive
+            if part.node.arrays is not None:
+                part.node.arrays[0] = part.value
+    return part
+
+
+def _with_slice(x: Tensor, key: tuple, value: Array) -> Tensor:
+    shape = ops.slice_.infer(x, key=key)[0]  # type: ignore[misc]
+    return _light(ops.set_slice(x, _fitted(value, shape, x.dtype), key=key))
+
+
+def _light(updated: Tensor) -> Tensor:
+    if updated.size >= _LARGE and updated.node.op in (ops.set_slice, ops.scatter):
+        updated.node.drop_values(0, 1)
+    return updated
+
+
+def _fitted(value: Array, shape: Shape, dtype: np.dtype) -> Tensor:
+    """The value as NumPy would assign it."""
+    value = as_tensor(value)
+    if value.requires_grad and dtype.kind != "f":
+        raise TypeError(
+            f"a Tensor of {dtype} would cut this value off from its gradient; make it one of floats"
+        )
+    extra = max(value.ndim - len(shape), 0)
+    lengths = zip(value.shape[::-1], [*shape[::-1], *[1] * extra], strict=False)
+    if any(given not in (1, due) for given, due in lengths):
+        raise ValueError(f"cannot put a value of shape {value.shape} in a part of shape {shape}")
+    value = cast(ops.reshape(value, shape=value.shape[extra:]) if extra else value, dtype)
+    return value if value.shape == shape else ops.broadcast_to(value, shape=shape)
+
+
+def _items(key: Any) -> list:
+    return [_parse(item) for item in (key if isinstance(key, tuple) else (key,))]
 
 
 def _parse(item: Any) -> Any:
@@ -56,7 +219,9 @@ def _parse(item: Any) -> Any:
         return slice(*(end if end is None else operator.index(end) for end in ends))
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
-    index = Tensor(item, dtype=int) if isinstance(item, list) and not item else as_tensor(item)
+    if isinstance(item, list) and not item:
+        return Tensor(item, dtype=int)
+    index = item if isinstance(item, Tensor) else Tensor(item)
     if index.dtype.kind == "f":
         raise IndexError(f"indices must be integers or bools, not {index.dtype}")
     return index
@@ -68,11 +233,26 @@ def _axes_taken(item: Any) -> int:
     return int(item is not None and item is not ...)
 
 
-def _positions(mask: Tensor, x: Tensor, axis: int) -> list[Tensor]:
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
-        raise IndexError(f"a mask of shape {mask.shape} does not fit {x.shape} at axis {axis}")
+def _require_fit(mask: Tensor, shape: Shape, axis: int) -> None:
+    if mask.shape != shape[axis : axis + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit {shape} at axis {axis}")
+
+
+def _positions(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
+    _require_fit(mask, shape, axis)
     return [Tensor(index) for index in np.atleast_1d(mask.numpy()).nonzero()]
 
 
-def _permute(x: Tensor, axes: list[int]) -> Tensor:
+def _extent(item: int | slice, length: int) -> range:
+    picked = range(length)[item]
+    if isinstance(picked, int):
+        return range(picked, picked + 1)
+    return range(min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1) if picked else range(0)
+
+
+def _inverse(axes: list[int]) -> list[int]:
+    return [axes.index(axis) for axis in range(len(axes))]
+
+
+def _permuted(x: Tensor, axes: list[int]) -> Tensor:
     return x if axes == sorted(axes) else ops.transpose(x, axes=tuple(axes))

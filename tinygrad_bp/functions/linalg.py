@@ -29,22 +29,22 @@ def _lapack(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any
 
 
 def _solve_left(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return -_solve(a.mT, g) @ out.mT
+    return -SOLVE(a.mT, g) @ out.mT
 
 
-_solve: Op = _lapack("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: _solve(a.mT, g))
-_inv = _lapack("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+SOLVE: Op = _lapack("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: SOLVE(a.mT, g))
+INV = _lapack("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 
 
 @implements(np.linalg.solve)
 def solve(a: Array, b: Array) -> Tensor:
     a, b = floating(a), floating(b)
-    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+    return SOLVE(a, b[:, None])[..., 0] if b.ndim == 1 else SOLVE(a, b)
 
 
 @implements(np.linalg.inv)
 def inv(a: Tensor) -> Tensor:
-    return _inv(a)
+    return INV(a)
 
 
 @implements(np.linalg.matrix_power)
@@ -86,18 +86,18 @@ def _cofactor_matrix(a: np.ndarray) -> np.ndarray:
 def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
     # A cofactor is linear in each row but its own, so put each row of g in place in turn.
     row = np.eye(a.shape[-1], dtype=bool)[:, :, None]
-    return keep(~row, _cofactors(select(row, g[..., None, :, :], a[..., None, :, :]))).sum(-3)
+    return keep(~row, COFACTORS(select(row, g[..., None, :, :], a[..., None, :, :]))).sum(-3)
 
 
-_cofactors: Op = _lapack("cofactors", _cofactor_matrix, _cofactors_rule)
-_det = _lapack("det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a))
-_det_sign = _lapack(
+COFACTORS: Op = _lapack("cofactors", _cofactor_matrix, _cofactors_rule)
+DET = _lapack("det", np.linalg.det, lambda g, out, a: g[..., None, None] * COFACTORS(a))
+DET_SIGN = _lapack(
     "slogdet", lambda a: np.linalg.slogdet(a).sign, source="np.linalg.slogdet({0}).sign"
 )
-_log_det = _lapack(
+LOG_DET = _lapack(
     "slogdet",
     lambda a: np.linalg.slogdet(a).logabsdet,
-    lambda g, out, a: g[..., None, None] * _inv(a).mT,
+    lambda g, out, a: g[..., None, None] * INV(a).mT,
     source="np.linalg.slogdet({0}).logabsdet",
 )
 
@@ -109,12 +109,12 @@ class SlogdetResult(NamedTuple):
 
 @implements(np.linalg.det)
 def det(a: Tensor) -> Tensor:
-    return _det(a)
+    return DET(a)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Tensor) -> SlogdetResult:
-    return SlogdetResult(_det_sign(a), _log_det(a))
+    return SlogdetResult(DET_SIGN(a), LOG_DET(a))
 
 
 # Factorisations
@@ -125,12 +125,12 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     n = a.shape[-1]
     lower = np.tri(n, dtype=a.dtype) - np.eye(n, dtype=a.dtype) / 2
     inner = lower * (out.mT @ keep(lower > 0, g))
-    return lower * _solve(out.mT, _solve(out.mT, inner + inner.mT).mT)
+    return lower * SOLVE(out.mT, SOLVE(out.mT, inner + inner.mT).mT)
 
 
-_cholesky = _lapack("cholesky", np.linalg.cholesky, _cholesky_rule)
+CHOLESKY = _lapack("cholesky", np.linalg.cholesky, _cholesky_rule)
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
-    return _cholesky(a.mT).mT if upper else _cholesky(a)
+    return CHOLESKY(a.mT).mT if upper else CHOLESKY(a)

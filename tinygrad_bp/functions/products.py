@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor, implements
+from ..core.sharing import view_of
 from .basics import axes_of, stack
 from .common import cast
 from .selection import diagonal
@@ -72,7 +73,7 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Tensor:
 Term = tuple[Tensor, str]
 
 
-@implements(np.einsum)
+@implements(np.einsum, shares=True)
 def einsum(*operands: Any, optimize: Any = False) -> Tensor:
     """`optimize` changes no result, and the cheapest pair is always contracted first."""
     subscripts, arrays = _subscripts(operands)
@@ -92,7 +93,9 @@ def einsum(*operands: Any, optimize: Any = False) -> Tensor:
         i, j = min(pairs, key=lambda pair: math.prod(map(lengths.__getitem__, needed_after(pair))))
         needed = needed_after((i, j))
         terms[i] = _contract(terms[i], terms.pop(j), needed, lengths)
-    return _arrange(terms[0], output).astype(dtype)
+    result = _arrange(terms[0], output).astype(dtype)
+    is_rearranged = len(tensors) == 1 and set(inputs[0]) == set(output) and output
+    return view_of(tensors[0], result) if is_rearranged else result
 
 
 def _subscripts(operands: tuple) -> tuple[str, tuple]:

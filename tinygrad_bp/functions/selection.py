@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import Array, Op, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from .common import at, cut, one_axis, resized
+from .common import at, one_axis, resized
 from .logic import truth
 from .shapes import moveaxis
 
@@ -106,14 +106,14 @@ def sort(
 # Diagonals and triangles
 
 
-@implements(np.diagonal)
+@implements(np.diagonal, shares=True)
 def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = a.shape
     top, left = max(-offset, 0), max(offset, 0)
     start, count = top * columns + left, max(min(rows - top, columns - left), 0)
     flat = a.reshape([*batch, rows * columns])
-    return cut(flat, len(batch), start, start + count * (columns + 1), columns + 1)
+    return flat[..., start : start + count * (columns + 1) : columns + 1]
 
 
 @implements(np.trace)
@@ -121,7 +121,7 @@ def trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
-@implements(np.diag)
+@implements(np.diag, shares=True)
 def diag(v: Tensor, k: int = 0) -> Tensor:
     if v.ndim == 2:
         return diagonal(v, k)

@@ -51,14 +51,14 @@ def ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
 # Adding, removing and moving axes
 
 
-@implements(np.expand_dims)
+@implements(np.expand_dims, shares=True)
 def expand_dims(a: Tensor, axis: Any) -> Tensor:
     ndim = a.ndim + len(as_shape(axis))
     new, lengths = normalize_axis_tuple(axis, ndim), iter(a.shape)
     return a.reshape([1 if i in new else next(lengths) for i in range(ndim)])
 
 
-@implements(np.squeeze)
+@implements(np.squeeze, shares=True)
 def squeeze(a: Tensor, axis: Axis = None) -> Tensor:
     gone = [i for i in axes_of(a, axis) if axis is not None or a.shape[i] == 1]
     if any(a.shape[i] != 1 for i in gone):
@@ -85,22 +85,22 @@ def _each(function: Callable[[Array], Tensor], arrays: tuple) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@implements(np.atleast_1d)
+@implements(np.atleast_1d, shares=True)
 def atleast_1d(*arrays: Array) -> Any:
     return _each(lambda x: _at_least(x, 1), arrays)
 
 
-@implements(np.atleast_2d)
+@implements(np.atleast_2d, shares=True)
 def atleast_2d(*arrays: Array) -> Any:
     return _each(lambda x: _at_least(x, 2), arrays)
 
 
-@implements(np.atleast_3d)
+@implements(np.atleast_3d, shares=True)
 def atleast_3d(*arrays: Array) -> Any:
     return _each(_with_depth, arrays)
 
 
-@implements(np.moveaxis)
+@implements(np.moveaxis, shares=True)
 def moveaxis(a: Tensor, source: Axis, destination: Axis) -> Tensor:
     sources, destinations = axes_of(a, source), axes_of(a, destination)
     if len(sources) != len(destinations):
@@ -110,18 +110,18 @@ def moveaxis(a: Tensor, source: Axis, destination: Axis) -> Tensor:
     return a.transpose([moved[i] if i in moved else next(others) for i in range(a.ndim)])
 
 
-@implements(np.swapaxes)
+@implements(np.swapaxes, shares=True)
 def swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
     i, j = normalize_axis_tuple((axis1, axis2), a.ndim, allow_duplicate=True)
     return a.transpose([{i: j, j: i}.get(k, k) for k in range(a.ndim)])
 
 
-@implements(np.matrix_transpose)
+@implements(np.matrix_transpose, shares=True)
 def matrix_transpose(x: Tensor) -> Tensor:
     return swapaxes(x, -1, -2)
 
 
-@implements(np.broadcast_arrays)
+@implements(np.broadcast_arrays, shares=True)
 def broadcast_arrays(*arrays: Array) -> tuple[Tensor, ...]:
     shape = np.broadcast_shapes(*map(np.shape, arrays))
     return tuple(broadcast_to(as_tensor(x), shape) for x in arrays)
@@ -166,7 +166,7 @@ def append(arr: Array, values: Array, axis: int | None = None) -> Tensor:
     return concatenate([arr, values], axis)
 
 
-@implements(np.array_split)
+@implements(np.array_split, shares=True)
 def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     axis = normalize_axis_index(axis, ary.ndim)
     if np.ndim(indices_or_sections):
@@ -176,10 +176,10 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Te
         edges = tuple(i * length + min(i, longer) for i in range(1, count))
     else:
         raise ValueError(f"cannot split into {count} sections")
-    return [cut(ary, axis, *ends) for ends in itertools.pairwise([None, *edges, None])]
+    return [ary[at(axis, slice(*ends))] for ends in itertools.pairwise([None, *edges, None])]
 
 
-@implements(np.split)
+@implements(np.split, shares=True)
 def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     parts = array_split(ary, indices_or_sections, axis)
     if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
@@ -187,19 +187,19 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     return parts
 
 
-@implements(np.hsplit)
+@implements(np.hsplit, shares=True)
 def hsplit(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
     return split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
 
 
-@implements(np.vsplit)
+@implements(np.vsplit, shares=True)
 def vsplit(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
     if ary.ndim < 2:
         raise ValueError(f"vsplit needs two axes or more, not shape {ary.shape}")
     return split(ary, indices_or_sections)
 
 
-@implements(np.unstack)
+@implements(np.unstack, shares=True)
 def unstack(x: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(moveaxis(x, axis, 0))
 
@@ -207,18 +207,18 @@ def unstack(x: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
 # Reordering, repeating and padding
 
 
-@implements(np.flip)
+@implements(np.flip, shares=True)
 def flip(m: Tensor, axis: Axis = None) -> Tensor:
     axes = axes_of(m, axis)
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
 
 
-@implements(np.flipud)
+@implements(np.flipud, shares=True)
 def flipud(m: Tensor) -> Tensor:
     return flip(m, 0)
 
 
-@implements(np.fliplr)
+@implements(np.fliplr, shares=True)
 def fliplr(m: Tensor) -> Tensor:
     return flip(m, 1)
 

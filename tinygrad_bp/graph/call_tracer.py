@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ..core import Array, Op, Tensor
+from ..core.evaluator import Spoiled
 from ..core.op import hollow
 from ..core.tape import Node
 from ..purity import Refusal
@@ -23,6 +24,7 @@ class CallTracer(Tracer):
         super().__init__()
         self._before_reading = before_reading
         self.caught_error: Refusal | None = None  # the path that was taken depended on values
+        self.spoiled: set[Tensor] = set()  # outside Tensors
 
     def refuse(self, refusal: Refusal) -> None:
         super().refuse(refusal)
@@ -43,6 +45,8 @@ class CallTracer(Tracer):
         self.has_arrays = True
         for tensor, symbol in updates.items():
             tensor.value = self.known[symbol.var]
+        for tensor in self.spoiled:
+            tensor.value = Spoiled(tensor.value)
         for node in nodes:
             node.arrays = [self._resolved(value) for value in node.arrays or ()]
         for node, grad in self.written_grads.items():
@@ -87,7 +91,11 @@ class CallTracer(Tracer):
     # The evaluator's hook, which after `settle` is eager
 
     def read(self, tensor: Tensor) -> Array:
-        return tensor.value if self.has_arrays else super().read(tensor)
+        if self.has_arrays:
+            return tensor.value
+        if tensor in self.spoiled:
+            Spoiled.refuse()
+        return super().read(tensor)
 
     def apply(self, op: Op, arrays: list, params: dict) -> Array:
         if not self.has_arrays:
@@ -102,6 +110,7 @@ class CallTracer(Tracer):
         if self.has_arrays:
             tensor.value = self._resolved(value)
         else:
+            self.spoiled.discard(tensor)
             super().write(tensor, value)
 
     def bind(self, tensor: Tensor, value: Array, node: Node) -> None:
@@ -115,6 +124,16 @@ class CallTracer(Tracer):
             tensor.value, tensor.node = self._resolved(value), node
         else:
             super().bind(tensor, value, node)
+
+    def spoil(self, tensor: Tensor) -> None:
+        if not self.has_arrays and self.is_outside(tensor):
+            self.spoiled.add(tensor)
+        else:
+            tensor.value = Spoiled(tensor.value)
+
+    def note_update(self, tensor: Tensor) -> None:
+        if not self.has_arrays:
+            super().note_update(tensor)
 
     def read_grad(self, node: Node) -> Tensor | None:
         return node.grad if self.has_arrays else super().read_grad(node)

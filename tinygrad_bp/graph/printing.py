@@ -145,6 +145,7 @@ class _Printer:
             text = f" {_OPERATORS[var.op]} ".join(args)
         elif var.op.source is not None:
             lists = {"all": ", ".join(args), "rest": ", ".join(args[1:])}
+            lists["indices"] = ", ".join(args[2:])
             text = var.op.source.format(*args, out=name, **lists, **params)
         else:
             options = [f"{key}={value}" for key, value in params.items()]

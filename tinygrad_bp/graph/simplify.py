@@ -3,6 +3,7 @@
 The result has the same values, but no longer the same gradients, so this comes last.
 """
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from ..core import Array, Op, Shape
 from ..core import primitives as ops
 from ..core.bundles import pick
+from ..core.custom import CustomOp
 from ..core.op import broadcast_shapes
 from .blocks import loop, when
 from .graph import Graph
@@ -34,7 +36,7 @@ def _keeps_dtype(op: Op, position: int) -> bool:
     """Conditions and indices keep their own dtypes, and so does what astype converts."""
     if position == 0:
         return op in CHOICES or op is ops.astype
-    return op is ops.gather or op is ops.scatter_add
+    return op is ops.gather or op is ops.scatter_add or (op is ops.scatter and position > 1)
 
 
 class _Simplifier:
@@ -74,7 +76,7 @@ class _Simplifier:
         if op is stop_gradient or op is assigned:
             return args[0]
         if op not in ops.PRIMITIVES:
-            return Var(var.shape, var.dtype, op, tuple(args), var.params)
+            return self._opaque(op, args, var)
         if op in COMPARISONS:
             return self._compare(op, *args, shape=var.shape)
         cast = [
@@ -82,6 +84,15 @@ class _Simplifier:
             for position, arg in enumerate(args)
         ]
         return self._make(op, cast, var.shape, var.dtype, var.params)
+
+    def _opaque(self, op: Op, args: list[Var], var: Var) -> Var:
+        """A call that only its own `forward` can compute."""
+        key = (op, *args, repr(var.params))
+        numbers = tuple((i, repr(a.value), a.value) for i, a in enumerate(args) if a.is_number)
+        if numbers:
+            op, args = _with_numbers(op, numbers), [arg for arg in args if not arg.is_number]
+        call = Var(var.shape, var.dtype, op, tuple(args), var.params)
+        return call if isinstance(var.op, CustomOp) else self._known.setdefault(key, call)
 
     def _compare(self, op: Op, x: Var, y: Var, *, shape: Shape) -> Var:
         """NumPy compares integers exactly, even where no dtype holds them both."""
@@ -155,6 +166,9 @@ class _Simplifier:
             return self._make(ops.matmul, [rows.args[0], matrix], var.shape, var.dtype, {})
         if op in (ops.astype, ops.reshape, ops.broadcast_to):
             return x if (x.shape, x.dtype) == (var.shape, var.dtype) else None
+        # `x[key] += v` ends by putting the slice back where it is.
+        if op is ops.set_slice and y.op is ops.slice_ and (y.args[0], y.params) == (x, var.params):
+            return x
         if op is ops.transpose:
             return self._rewrite_transpose(x, var.params["axes"])
         if op in (ops.reduce_sum, ops.reduce_max) and x.size == var.size:
@@ -221,6 +235,19 @@ class _Simplifier:
 
     def _spread(self, x: Var, shape: Shape) -> Var:
         return self._make(ops.broadcast_to, [x], shape, x.dtype, {"shape": shape})
+
+
+@functools.lru_cache(256)
+def _with_numbers(op: Op, numbers: tuple[tuple[int, str, float], ...]) -> Op:
+    """The op with its Python numbers built in, since as arrays they would change its dtype."""
+
+    def forward(*arrays: Array, **params: Any) -> Array:
+        args = list(arrays)
+        for position, _, number in numbers:
+            args.insert(position, number)
+        return op.forward(*args, **params)
+
+    return Op(op.name, forward, checked=slice(0) if op.checked == slice(0) else slice(None))
 
 
 def _is_flattened_product(x: Var, shape: Shape) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..core import Array, Op, Tensor
 from ..core.bundles import pick
-from ..core.evaluator import EAGER, EVALUATOR, Evaluator
+from ..core.evaluator import EAGER, EVALUATOR, Evaluator, Spoiled
 from ..core.modes import GRAD, enable_grad, setting
 from ..core.operands import NUMBERS
+from ..core.sharing import views_of
 from ..core.tape import CLOCK, Node
 from ..core.tensor import wrap
 from ..purity import Refusal, TraceError
@@ -28,6 +29,10 @@ _READS = "reads a Tensor's value, as `if t > 0`, t.item(), print(t) and x[mask] 
 _READ_ADVICE = (
     "A graph cannot read values, so use np.where, or return the Tensor and read it outside. To "
     "index a NumPy array by a Tensor, make that array a Tensor too."
+)
+SPOILS = (
+    "updates in place a reshape or transpose of a Tensor from outside",
+    "Write `h = h + b` in place of `h += b`.",
 )
 
 
@@ -74,6 +79,7 @@ class Tracer(Evaluator):
         self.refusal: Refusal | None = None
         self.captured: dict[Tensor, Symbol] = {}  # each outside Tensor, as it came in
         self.written: dict[Tensor, Symbol] = {}  # and as it is to be left
+        self.updated: set[Tensor] = set()  # in place, which would reach any views of them
         self.differentiated: set[Tensor] = set()  # those that have been read while requiring grad
         self.found_grads: dict[Node, Tensor | None] = {}  # likewise, outside leaves' gradients
         self.written_grads: dict[Node, Tensor | None] = {}
@@ -209,6 +215,12 @@ class Tracer(Evaluator):
         else:
             self.outer.bind(tensor, value, node)
 
+    def spoil(self, tensor: Tensor) -> None:
+        if self.is_outside(tensor):
+            self.note_unrepeatable(*SPOILS)
+        else:
+            tensor.value = Spoiled(tensor.value)
+
     def read_grad(self, node: Node) -> Tensor | None:
         if node.time > self.began:
             return node.grad
@@ -228,6 +240,17 @@ class Tracer(Evaluator):
         self._tensors.append(weakref.ref(result))
         if result.node.arrays is not None:
             self._nodes.append(weakref.ref(result.node))
+
+    def note_update(self, tensor: Tensor) -> None:
+        if not self.is_outside(tensor):
+            return
+        if any(map(self.is_outside, views_of(tensor))):
+            self.note_unrepeatable(
+                "updates in place a Tensor that has a slice, or is one, outside the function",
+                "Make that slice a .copy().",
+            )
+        self.updated.add(tensor)
+        self.outer.note_update(tensor)
 
     def note_unrepeatable(self, action: str, advice: str) -> None:
         with unwatched():

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core import Tensor, as_tensor, enable_grad
+from ..core.tensor import passed_by_value
 from ..core.trees import leaves, named_leaves, tree_map
 from ..purity import Refusal, TraceError
 from ..purity.trust import is_plain, is_table
@@ -52,7 +53,9 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
 
     def call() -> Any:
         # Copies, which unlike leaves may be updated with `+=`.
-        return f(*tree_map(lambda x: tensors[x].copy() if isinstance(x, Var) else x, arguments))
+        return f(
+            *tree_map(lambda x: passed_by_value(tensors[x]) if isinstance(x, Var) else x, arguments)
+        )
 
     arguments = tree_map(as_input, args)
     _name_inputs(f, arguments)

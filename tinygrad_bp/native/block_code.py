@@ -1,13 +1,12 @@
 """The code of loops and branches."""
 
-import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+from .callback import emit_poll
 from .kernels import Begin, ForEach, If, While
 from .llvm_ir import BOOL, BYTE, INDEX, Function, Index
 
-# In the arena's header, after its status byte.
-POLL_OFFSET, _WORK_OFFSET = 8, 16
+_WORK_OFFSET = 16  # in the arena's header
 _POLL_EVERY = 10**8  # elements of work, some hundredths of a second
 
 
@@ -35,33 +34,10 @@ def emit_block(code: Function, work: Begin, offset: int, body: Callable[[], None
 
 
 def _poll_now_and_then(code: Function, size: int) -> None:
+    """A loop that may never end must let Python take Ctrl-C."""
     counter = code.offset("%arena", _WORK_OFFSET)
     done = code.load(counter, INDEX) + size
     code.store(counter, done)
     with code.when((done > _POLL_EVERY).name):
         code.store(counter, code.constant(0, INDEX))
-        poll = code.emit(f"load ptr, ptr {code.offset('%arena', POLL_OFFSET)}")
-        code.store("%arena", code.value(f"call i8 {poll}()", BYTE) | code.load("%arena", BYTE))
-
-
-class Poll:
-    """What a loop that may never end calls now and then, so that Python can take Ctrl-C."""
-
-    def __init__(self) -> None:
-        self.errors: list[BaseException] = []
-        answers = _answers(self.errors)
-        next(answers)
-        # A generator resumes inside its `try`. A function would be interrupted before it got there.
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_int8)(answers.__next__)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value
-
-
-def _answers(errors: list[BaseException]) -> Iterator[int]:
-    while True:
-        try:
-            while True:
-                yield 1 if errors else 0
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            errors.append(error)
+        emit_poll(code)

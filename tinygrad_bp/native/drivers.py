@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from .allocator import Call, Spec
 from .block_code import emit_block
+from .callback import emit_forward
 from .cursor import Address, Cursor
-from .kernels import Begin, Copy, End, Fetch, IndexedCopy, Map, Reduce
+from .kernels import Begin, Copy, End, Fetch, Forward, IndexedCopy, Map, Reduce
 from .llvm_ir import BOOL, BYTE, INDEX, Function, Module, Value
 from .machine import Target
 from .map_code import emit_map
+from .matrix_code import emit_matrix_op, workspace_size
 from .move_code import emit_copy, emit_fetch, emit_indexed
 from .reduction_code import emit_reduction
 from .thread_pool import counted_run, emit_phase
@@ -65,12 +67,16 @@ def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
             emit_indexed(start, work, lanes)
         case Fetch() as work:
             emit_fetch(start, work)
+        case Forward() as work if workspace_size(work.var):
+            emit_matrix_op(start, work, target.vector_bytes)
+        case Forward() as work:
+            emit_forward(start, work)
 
 
 def emit_steps(
     module: Module, steps: Sequence[list[list[list[Call]]]], lanes: int, target: Target
 ) -> None:
-    """Define `step0(arena)` and so on. A bad index sets the arena's status byte."""
+    """Define `step0(arena)` and so on. One that fails sets the arena's status byte."""
     kernels: dict[Spec, str] = {}
 
     def kernel(spec: Spec) -> str:
@@ -118,7 +124,7 @@ def emit_steps(
 
 
 def emit_call(module: Module) -> None:
-    """Define `run(arena)`, which runs the one step, and returns 0 unless an index was bad."""
+    """Define `run(arena)`, which runs the one step, and returns 0 unless that fails."""
     code = Function(module, "i64 @run(ptr %arena)")
     with counted_run(code):
         code.do("call void @step0(ptr %arena)")

@@ -13,7 +13,7 @@ from ..graph import Graph, Var
 from . import machine
 from .allocator import OVERREACH, Allocator
 from .drivers import Ports, Span, emit_call, emit_plan, emit_steps
-from .kernels import Fetch, Kernel, While
+from .kernels import Fetch, Forward, Kernel, While
 from .layout import Layout
 from .llvm_ir import INDEX, Module
 from .lowering import lower
@@ -96,12 +96,13 @@ class Executable:
             )
             for axis, views in pieces
         ]
-        self.polls = any(isinstance(kernel.work, While) for kernel in chain(*steps))
+        self.calls_back = any(isinstance(k.work, While | Forward) for k in chain(*steps))
         self.addresses_offset = allocator.locate(addresses)[0]
         self.used, self.size = allocator.used, allocator.end + OVERREACH
 
         module = Module()
         emit_steps(module, calls, lanes, target)
+        self.requests = module.requests
         if feeds:
             ports = [
                 Ports(

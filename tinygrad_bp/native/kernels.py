@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ..core import Op, Shape
+from ..graph import Graph, Var
 from .views import Buffer, View
 
 
@@ -55,6 +56,17 @@ class Fetch:
 
 
 @dataclass(frozen=True)
+class Forward:
+    """Runs one op on whole arrays in C order. Its outputs are the result and a workspace."""
+
+    call: Graph  # of that op alone
+
+    @property
+    def var(self) -> Var:
+        return self.call.outputs[0]
+
+
+@dataclass(frozen=True)
 class ForEach:
     """Begins a loop. Its outputs are the counter, and the stacks that the steps fill."""
 
@@ -81,7 +93,7 @@ class End:
 
 
 Begin = ForEach | While | If
-Work = Map | Reduce | Copy | IndexedCopy | Fetch | Begin | End
+Work = Map | Reduce | Copy | IndexedCopy | Fetch | Forward | Begin | End
 
 
 @dataclass
@@ -114,7 +126,8 @@ class Kernel:
 
     @property
     def is_marker(self) -> bool:
-        return isinstance(self.work, Begin | End)
+        """Whether its views only say which buffers it uses."""
+        return isinstance(self.work, Forward | Begin | End)
 
     @property
     def computes(self) -> bool:
@@ -126,6 +139,8 @@ def output_count(work: Work) -> int:
     match work:
         case Map():
             return len(work.results)
+        case Forward():
+            return 2
         case ForEach():
             return 1 + work.stacks
         case While() | If() | End():
@@ -133,6 +148,6 @@ def output_count(work: Work) -> int:
     return 1
 
 
-def marker(work: Begin | End, buffers: Iterable[Buffer]) -> Kernel:
+def marker(work: Forward | Begin | End, buffers: Iterable[Buffer]) -> Kernel:
     """It has no loops of its own, and so sees only the first element of each buffer."""
     return Kernel(work, [View(buffer, (), (), (0,) * len(buffer.shape)) for buffer in buffers])

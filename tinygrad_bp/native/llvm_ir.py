@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 BOOL, BYTE, INDEX = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
+_MOST_UNROLLED = 4
 
 # Each operator's instruction for floats, signed integers, unsigned integers and bools.
 _INSTRUCTIONS = {
@@ -166,6 +167,7 @@ class Module:
     def __init__(self) -> None:
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
+        self.requests: list[Any] = []  # that the code may make of Python, by their numbers
 
     def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
         self.declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
@@ -273,16 +275,42 @@ class Function:
         self.do(f"br label %{top}")
         self.begin(f"{top}.end")
 
+    def count(
+        self, start: Index, stop: Index, body: Callable[..., Any], carried: Sequence[Value] = ()
+    ) -> Sequence[Value]:
+        """`repeat`, over a range whose ends may be computed. A short, fixed one is written out."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= _MOST_UNROLLED:
+            for i in range(start, stop):
+                carried = body(i, *carried) or ()
+            return carried
+        first = self.constant(0, INDEX) + start
+        before, runs = self.block, f"runs{len(self.lines)}"
+        self.do(f"br {first < stop}, label %{runs}, label %{runs}.end")
+        self.begin(runs)
+        results, last = self._loop(first, stop, body, carried), self.block
+        self.do(f"br label %{runs}.end")
+        self.begin(f"{runs}.end")
+        return [
+            old._new(f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{last}]")
+            for old, new in zip(carried, results, strict=True)
+        ]
+
     def repeat(
         self, count: int, body: Callable[..., Any], carried: Sequence[Value] = ()
     ) -> Sequence[Value]:
         """Emit `for i in range(count): carried = body(i, *carried)`, and return the last values."""
         if count <= 1:
             return (body(0, *carried) or ()) if count else carried
+        return self._loop(self.constant(0, INDEX), count, body, carried)
+
+    def _loop(
+        self, index: Value, stop: Index, body: Callable[..., Any], carried: Sequence[Value]
+    ) -> Sequence[Value]:
+        """The body runs at least once."""
         before, loop = self.block, f"loop{len(self.lines)}"
         self.do(f"br label %{loop}")
         self.begin(loop)
-        first = [self.constant(0, INDEX), *carried]
+        first = [index, *carried]
         start = len(self.lines)
         current = [self.value("", value.dtype, value.width) for value in first]
         results = body(*current) or ()
@@ -290,6 +318,6 @@ class Function:
         for i, (now, initial, later) in enumerate(zip(current, first, following, strict=True)):
             sources = f"[{initial.name}, %{before}], [{later.name}, %{self.block}]"
             self.lines[start + i] += f"phi {now.type} {sources}"
-        self.do(f"br {following[0] != count}, label %{loop}, label %{loop}.end")
+        self.do(f"br {following[0] != stop}, label %{loop}, label %{loop}.end")
         self.begin(f"{loop}.end")
         return results

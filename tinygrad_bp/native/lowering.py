@@ -3,19 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from ..core import primitives as ops
 from ..core.bundles import pick
+from ..core.operands import SUPPORTED
 from ..graph import Graph, Var
 from ..graph.blocks import loop, loop_parts, when
+from .in_place import is_alike, lifetimes, rename, without_dead_copies
 from .kernels import (
     Begin,
     Copy,
     End,
     ForEach,
+    Forward,
     If,
     IndexedCopy,
     Instruction,
@@ -27,6 +28,7 @@ from .kernels import (
     marker,
 )
 from .llvm_ir import INDEX
+from .matrix_code import DOUBLE, workspace_size
 from .op_code import FORMS
 from .views import Buffer, View
 
@@ -40,6 +42,16 @@ def lower(graph: Graph, sources: Sequence[View], targets: Sequence[View]) -> lis
     lowering = _Lowering(graph, sources)
     lowering.write(graph.outputs, targets)
     return lowering.kernels
+
+
+class _Update(NamedTuple):
+    """A value that differs from an old one only where `write` puts its part."""
+
+    old: Var
+    write: Var
+    part: Var
+    indices: Sequence[Var]
+    adds: bool
 
 
 class _Lowering:
@@ -56,42 +68,72 @@ class _Lowering:
                 self._users[arg].append(var)
         for var in graph.outputs:
             self._users[var].append(None)
-        # The gradients of an array's slices are added up in one buffer, a slice at a time.
-        self._running_sums: set[Var] = set()
+        self._updates = {var: update for var in graph.nodes if (update := self._as_update(var))}
+        self._updated = {update.old for update in self._updates.values()}
+        self._slices = {
+            old: [user for user in self._users[old] if user and user.op is ops.slice_]
+            for old in self._updated
+        }
+        self._spare_copies: set[int] = set()  # the ids of kernels that copy what is then updated
+        absorbed = {
+            update.write for var, update in self._updates.items() if update.write is not var
+        }
         for var in graph.nodes:
-            if var.op is ops.add and self._can_add_in_place(*var.args):
-                self._running_sums.add(var)
-        added_slices = {var.args[1] for var in self._running_sums}
-        for var in graph.nodes:
-            if var not in added_slices:
+            if var not in absorbed and var not in self._views:
                 self._add(var)
 
-    def _can_add_in_place(self, total: Var, part: Var) -> bool:
-        is_total = total.op is ops.unslice or total in self._running_sums
-        unshared = len(self._users[total]) == 1 == len(self._users[part])
-        return is_total and unshared and part.op is ops.unslice and part.shape == total.shape
+    def _as_update(self, var: Var) -> _Update | None:
+        if var.op in (ops.set_slice, ops.scatter):
+            return _Update(var.args[0], var, var.args[1], var.args[2:], adds=False)
+        # The gradient of a slice is zeros but for that slice, so only that need be added.
+        for old, write in (var.args, var.args[::-1]) if var.op is ops.add else ():
+            is_sparse = write.op in (ops.unslice, ops.scatter_add) and self._users[write] == [var]
+            if is_sparse and old.shape == write.shape:
+                return _Update(old, write, write.args[0], write.args[1:], adds=True)
+        return None
 
     def _add(self, var: Var) -> None:
         op = var.op
-        integer_power = op is ops.power and var.dtype.kind != "f"
-        if var.dtype == np.float16 or integer_power:
+        if var.dtype.char not in SUPPORTED:
             raise NoNativeForm(f"{op} has no native form for {var.dtype}")
-        if var in self._running_sums:
-            total, part = var.args
-            self._views[var] = view = self._views[total]
-            self._index(
-                view.sliced(part.params["key"]), self._view(part.args[0]), (), scatters=True
-            )
+        if var in self._updates:
+            self._views[var] = self._update(*self._updates[var])
         elif op is pick:
             self._views[var] = self._bundles[var.args[0]][var.params["index"]]
         elif op is loop:
             self._bundles[var] = self._loop(list(map(self._view, var.args)), **var.params)
         elif op is when:
             self._bundles[var] = self._branch(*map(self._view, var.args), **var.params)
+        elif op not in ops.PRIMITIVES or (op is ops.power and var.dtype.kind != "f"):
+            self._views[var] = self._forward(var)
         elif op in FORMS or op is ops.check_index:
             self._fuse(var)
         else:
             self._views[var] = self._lower(var, *map(self._view, var.args))
+
+    def _update(self, old: Var, write: Var, part: Var, indices: Sequence[Var], adds: bool) -> View:
+        """Write to a copy. If the old value proves to be dead, that becomes the array itself."""
+        for user in self._slices.pop(old, ()):  # they are taken while there is time
+            if user not in self._views:
+                self._add(user)
+        source, positions = self._view(part), list(map(self._view, indices))
+        new = self._copied(self._view(old))
+        self._spare_copies.add(id(self.kernels[-1]))
+        table = new.sliced(write.params.get("key", ()))
+        self._index(table, source, positions, scatters=True, adds=adds)
+        return new
+
+    def _forward(self, var: Var) -> View:
+        args = [self._in_c_order(self._view(arg)) for arg in var.args]
+        inputs = [Var(arg.shape, arg.dtype) for arg in var.args]
+        call = Graph(inputs, [Var(var.shape, var.dtype, var.op, tuple(inputs), var.params)])
+        out, workspace = View.flat(var.shape, var.dtype), View.flat((workspace_size(var),), DOUBLE)
+        self.kernels.append(marker(Forward(call), (v.buffer for v in [out, workspace, *args])))
+        return out
+
+    def _in_c_order(self, view: View) -> View:
+        flat = View.flat(view.shape, view.buffer.dtype)
+        return view if is_alike(view, flat) else self._copy(flat, view)
 
     def _fuse(self, var: Var) -> None:
         for arg in var.args:
@@ -130,7 +172,10 @@ class _Lowering:
         if op is ops.broadcast_to:
             return x.broadcast(var.shape)
         if op is ops.slice_:
-            return x.sliced(params["key"])
+            view = x.sliced(params["key"])
+            is_small = 4 * var.size <= var.args[0].size
+            # As a view, it would keep the old value alive.
+            return self._copied(view) if is_small and var.args[0] in self._updated else view
         if op is ops.reshape and (view := x.reshaped(var.shape)):
             return view
 
@@ -164,10 +209,9 @@ class _Lowering:
             self.kernels.append(Kernel(Reduce("sum", block if is_long else None), views))
         elif op is ops.gather:
             self._index(x, out, others, scatters=False)
-        elif op is ops.scatter_add:
-            self._index(out, x, others, scatters=True)
         else:
-            raise NoNativeForm(f"{op} has no native form")
+            assert op is ops.scatter_add
+            self._index(out, x, others, scatters=True)
         return out
 
     def _loop(
@@ -180,7 +224,7 @@ class _Lowering:
         reverse: bool,
     ) -> list[View]:
         constants, start, stacks = loop_parts(args, fixed, carried)
-        carry = [self._copy(View.fresh(view.shape, view.buffer.dtype), view) for view in start]
+        carry = list(map(self._copied, start))
         counter = View.fresh((), INDEX)
         rows = [View.fresh(stack.shape[1:], stack.buffer.dtype) for stack in stacks]
         ys = {y: View.fresh((length or 0, *y.shape), y.dtype) for y in body.outputs[carried:]}
@@ -209,7 +253,7 @@ class _Lowering:
     def _branch(self, condition: View, *inputs: View, body: Graph) -> list[View]:
         results = [View.fresh(var.shape, var.dtype) for var in body.outputs]
         self.kernels += [Kernel(Copy(), [view]) for view in results if 0 not in view.shape]
-        flag = self._copy(View.fresh((), condition.buffer.dtype), condition)
+        flag = self._copied(condition)
         self._block(If(), [flag], lower(body, inputs, results), results, 1)
         return results
 
@@ -232,6 +276,9 @@ class _Lowering:
             self.kernels.append(Kernel(Copy(), [target, source]))
         return target
 
+    def _copied(self, source: View) -> View:
+        return self._copy(View.fresh(source.shape, source.buffer.dtype), source)
+
     def _index(
         self, table: View, rows: View, indices: Sequence[View], scatters: bool, adds: bool = True
     ) -> None:
@@ -253,42 +300,25 @@ class _Lowering:
         """Put each output in its target, but only once nothing needs the target's old value."""
         results = list(map(self._view, outputs))
         buffers = {target.buffer for target in targets}
-        for i, view in enumerate(results):
-            if view.buffer in buffers:  # it must be saved before any target changes
-                results[i] = self._copy(View.fresh(view.shape, view.buffer.dtype), view)
-        first_write, last_read = _lifetimes(self.kernels)
+        self.kernels, results = without_dead_copies(
+            self.kernels, self._spare_copies, results, buffers
+        )
+        # What lies in another's target must be saved before any target changes.
+        pending = [
+            (target, self._copied(view) if view.buffer in buffers else view)
+            for target, view in zip(targets, results, strict=True)
+            if view != target
+        ]
+        first_write, last_read = lifetimes(self.kernels)
         # Where it can, a result is computed right in its target.
-        renamed: dict[Buffer, Buffer] = {}
-        for target, view in zip(targets, results, strict=True):
-            same_form = (view.buffer.shape, view.strides) == (target.buffer.shape, target.strides)
+        names: dict[Buffer, Buffer] = {}
+        for target, view in pending:
             is_free = first_write.get(view.buffer, -1) > last_read.get(target.buffer, -1)
-            if same_form and is_free and target.buffer.lane is None and view.buffer not in renamed:
-                renamed[view.buffer] = target.buffer
+            if is_free and is_alike(view, target) and view.buffer not in names:
+                names[view.buffer] = target.buffer
             else:
                 self._copy(target, view)
-        for kernel in self.kernels:
-            kernel.views = [
-                replace(view, buffer=renamed[view.buffer]) if view.buffer in renamed else view
-                for view in kernel.views
-            ]
-
-
-def _lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
-    """The kernel that first writes each buffer, and the last one after which it must be intact."""
-    first_write: dict[Buffer, int] = {}
-    last_read: dict[Buffer, int] = {}
-    for i, kernel in enumerate(kernels):
-        for view in kernel.outputs:
-            first_write.setdefault(view.buffer, i)
-        for view in kernel.inputs:
-            # A map may overwrite an element that it has just read, and no other.
-            is_in_step = (
-                isinstance(kernel.work, Map)
-                and view.strides == kernel.views[0].strides
-                and view.buffer.shape == kernel.shape
-            )
-            last_read[view.buffer] = max(last_read.get(view.buffer, -1), i - 1 if is_in_step else i)
-    return first_write, last_read
+        rename(self.kernels, names)
 
 
 def _whole(view: View, less: int) -> tuple[slice, ...]:

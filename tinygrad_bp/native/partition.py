@@ -83,7 +83,8 @@ def partition(
     The `whole` buffers are not to be cut.
     """
     alone = Partition(1, {}, [[None] * len(kernels) for kernels in steps])
-    if any(kernel.is_marker for kernels in steps for kernel in kernels):  # loops are not shared
+    # Loops are not shared, and only the calling thread may go back to Python.
+    if any(kernel.is_marker for kernels in steps for kernel in kernels):
         return alone
     if cores < 2 or sum(math.prod(kernel.shape) for kernel in steps[0]) < least:
         return alone

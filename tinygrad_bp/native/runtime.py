@@ -11,7 +11,7 @@ import numpy as np
 from ..core import Array
 from . import machine
 from .allocator import ALIGNMENT
-from .block_code import POLL_OFFSET, Poll
+from .callback import Callback
 from .executable import Executable, Home, Routine
 from .llvm_ir import INDEX
 from .partition import bounds
@@ -94,6 +94,7 @@ class Arena:
 
     def __init__(self) -> None:
         self.memory, self._spare = _Memory(), _Memory()
+        self.is_in_use = False  # by a program that has called back, perhaps to its own function
 
     def vacate(self) -> None:
         """Move on from memory that has been lent out. A loop usually holds one earlier result."""
@@ -113,13 +114,15 @@ class Program:
         self.executable = compiled(tuple(routines), machine.host())
         self.arena = arena if self.executable.size > _SMALL else Arena()
         self._routines, self._cells, self._fixed = routines, cells, fixed
-        self._poll = Poll() if self.executable.polls else None
+        self._callback = Callback(self.executable.requests) if self.executable.calls_back else None
         self._lends = _is_mostly_results(routines, self.executable)
         self._identity = object()  # as the tenant, since the program itself would make a cycle
         self._is_ahead = False  # whether the arena has results that the cells have yet to get
 
     def call(self) -> bool:
-        """Run the one routine. If it meets a bad index, return False and change no cell."""
+        """Run the one routine. If it fails, as on a bad index, return False and change no cell."""
+        if self.arena.is_in_use:
+            return False
         self._load()
         if self._enter(1):
             return False
@@ -131,6 +134,8 @@ class Program:
 
     def results(self) -> list[np.ndarray] | None:
         """What `call` would write, in the order of the routine's outputs."""
+        if self.arena.is_in_use:
+            return None
         self._load()
         return (
             None
@@ -141,7 +146,7 @@ class Program:
     def run(self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]) -> Log | int:
         """Run the routines numbered in `plan`, which use up `rows` in turn, and change no cell.
 
-        After a bad index, all since the last `sync` is lost. The result is then the number of steps
+        After a failure, all since the last `sync` is lost. The result is then the number of steps
         that came before it in this plan.
         """
         if not self._is_ahead:
@@ -177,8 +182,8 @@ class Program:
             memory.bytes = np.zeros(0, np.uint8)  # the old goes first
             memory.bytes = allocate(self.executable.size)
         memory.address, memory.bytes[0] = memory.bytes.ctypes.data, 0
-        if self._poll is not None:
-            np.ndarray((), np.uintp, memory.bytes, POLL_OFFSET)[...] = self._poll.address
+        if self._callback is not None:
+            self._callback.install(memory.bytes)
         pairs = zip(self._cells, self.executable.homes, strict=True)
         slots = [_Slot(cell, home, memory.bytes) for cell, home in pairs]
         for i in self._fixed:
@@ -209,12 +214,12 @@ class Program:
 
     def _enter(self, steps: int, *args: int) -> int:
         entry, pool, memory = self.executable.entry, self.executable.pool, self.arena.memory
-        if self._poll is not None:
+        if self._callback is not None:
             try:
-                return entry(memory.address, *args)
+                self.arena.is_in_use = True
+                return self._callback.run(memory.bytes, lambda: entry(memory.address, *args))
             finally:
-                if self._poll.errors:
-                    raise self._poll.errors.pop()
+                self.arena.is_in_use = False
         if pool is None:
             return entry(memory.address, *args)
         return pool.run(memory.bytes, steps, lambda: entry(memory.address, *args))

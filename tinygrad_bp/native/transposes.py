@@ -22,7 +22,9 @@ def with_transposed_inputs(
     blocks: list[list[Job]] = [[]]  # the outermost first
     copies: set[int] = set()
     for kernel in kernels:
-        if kernel.is_marker:  # the copies on one side of it may be out of date on the other
+        if isinstance(
+            kernel.work, Begin | End
+        ):  # the copies on one side may be out of date on the other
             made.clear()
         if isinstance(kernel.work, End):
             block = blocks.pop()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Array, Shape, Tensor, as_tensor
+from ..core import primitives as ops
 from .activations import ACTIVATIONS
 from .module import Module, Parameter, require_positive
 from .randomness import Seed, generator_for
@@ -23,7 +24,7 @@ def uniform_parameter(shape: Shape, fan_in: int, seed: Seed, dtype: Any) -> Para
 
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Tensor:
-    product = as_tensor(x) @ weight.T
+    product = as_tensor(x) @ ops.transpose(weight, axes=(1, 0))
     return product if bias is None else product + bias
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor
+from ..core import Tensor, as_tensor
 from ..core.tensor import Data
 from ..core.trees import BRANCHES, children, leaves, structure, with_children
 from ..purity.trust import is_plain, is_table
@@ -34,7 +34,7 @@ def describe(branch: Any, signature: list, inputs: list, positions: dict[int, in
                 raise NeedsEager
             form = (
                 type(leaf),
-                node.shape,
+                node.shape or leaf._is_number,
                 node.dtype,
                 node.requires_grad,
                 node.op is None,
@@ -104,7 +104,7 @@ class Call:
     def _converted(self, item: Any) -> Any:
         if isinstance(item, np.floating) or is_table(item):
             if id(item) not in self.tensors:
-                self.tensors[id(item)] = Tensor(item)
+                self.tensors[id(item)] = Tensor(item) if is_table(item) else as_tensor(item)
             self._originals[id(self.tensors[id(item)])] = item
             return self.tensors[id(item)]
         if not isinstance(item, BRANCHES):

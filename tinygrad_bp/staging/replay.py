@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..core import Op, Tensor
+from ..core.sharing import unlink
 from ..core.tape import Node
 from ..core.tensor import grad_of, wrap
 from ..core.trees import BRANCHES, children, with_children
 from ..graph import Graph, Var
+from ..graph.tracer import SPOILS
 from ..native.runtime import Cell
 from ..purity.guard import Guard
 from ..purity.places import Variable
@@ -36,6 +38,7 @@ class Output(NamedTuple):
     cell: Cell
     requires_grad: bool
     is_computed: bool
+    is_array: bool
     name: str | None
     grad: Cell | None
 
@@ -45,7 +48,7 @@ class Output(NamedTuple):
         if self.is_computed:
             cut_from_tape(tensor)
         node = tensor.node
-        node.requires_grad, node.name = self.requires_grad, self.name
+        node.requires_grad, node.is_array, node.name = self.requires_grad, self.is_array, self.name
         if self.grad is not None:
             node.grad = self.grad.value
         return tensor
@@ -71,6 +74,12 @@ def replay_of(recording: Recording, in_place: bool = False) -> "Replay | None":
         return None
 
 
+def _own_positions(recording: Recording, tensors: set[Tensor]) -> list[int]:
+    """Where these are among the arguments, if the caller has them too."""
+    kept = tensors - recording.converted
+    return [i for i, x in enumerate(recording.arguments) if x in kept]
+
+
 class Replay:
     """A recording as a computation on cells, with the Python effects that go with it.
 
@@ -86,6 +95,13 @@ class Replay:
             id(grad) in snapshot.tensors or grad in recording.passed for grad in self._grad_nodes
         ):
             raise _Unrepeatable("gets a gradient by two routes", "Use only `p.grad`.")
+
+        if not tracer.spoiled <= recording.passed:
+            raise _Unrepeatable(*SPOILS)
+        # Eager code would pass these updates on to any views, so there must be none.
+        self.updated = [t for t in tracer.updated if t not in recording.passed]
+        self.updated_arguments = _own_positions(recording, tracer.updated)
+        self.spoiled_arguments = _own_positions(recording, tracer.spoiled)
 
         # An argument that the function also reaches by itself cannot be exchanged for another.
         self.pinned = {i: x for i, x in enumerate(arguments) if id(x) in snapshot.tensors}
@@ -209,7 +225,8 @@ class Replay:
         if (grad := tracer.read_grad(node) if node.time > tracer.began else None) is not None:
             grad_cell = grad if self._in_place else Box()
             self._writes[grad_cell] = tracer.read(grad).var
-        is_computed = node.op is not None
-        self.outputs.append(Output(cell, node.requires_grad, is_computed, node.name, grad_cell))
+        unlink(tensor)  # later calls give separate Tensors
+        flags = node.requires_grad, node.op is not None, node.is_array
+        self.outputs.append(Output(cell, *flags, node.name, grad_cell))
         self.made.append(tensor)
         self.output_vars.append(self._writes[cell])

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor
+from ..core.evaluator import EAGER
+from ..core.sharing import is_shared
 from ..core.tensor import wrap
 from ..graph import Graph
 from ..graph.var import needed
@@ -47,6 +49,7 @@ class Step:
         self._program = native_program([self._computation], owner.backend, owner.arena)
         self.backend = "numpy" if self._program is None else "native"
         self._frames = [table for table in recording.snapshot.tables if hasattr(table, "axes")]
+        self._updates_in_place = bool(replay.updated or replay.updated_arguments)
         targets = set(replay.computation.targets)
         arguments = zip(recording.arguments, replay.stand_ins, flags, strict=True)
         # Each argument that the function changes, and whether it then requires grad.
@@ -99,12 +102,14 @@ class Step:
             return
         self._take(recording.arguments)
         saved = None if self._derivatives is None else self._save(recording.arguments)
-        values = None if self._program is None else self._program.results()
+        # A custom op has run already, and must not run twice.
+        program = None if recording.tracer.has_custom_ops else self._program
+        values = None if program is None else program.results()
         if values is not None:
             by_cell = dict(zip(self._computation.targets, values, strict=True))
             pairs = zip(traced.targets, traced.graph.outputs, strict=False)
             recording.supply({var: by_cell[cell] for cell, var in pairs if cell in by_cell})
-        elif self._program is not None and recording.effects.is_steady:
+        elif program is not None and recording.effects.is_steady:
             raise Fault  # within a loop or a branch, where tracing does not look
         replay.cut_results()
         recording.finish()
@@ -139,6 +144,10 @@ class Step:
         replay, derivatives = self.replay, self._derivatives
         if self._needs_tape:
             raise Fault
+        if self._updates_in_place:
+            updated = [*replay.updated, *(inputs[i] for i in replay.updated_arguments)]
+            if any(map(is_shared, updated)):
+                raise Fault
         if derivatives is not None:
             saved = self._save(inputs)
         if self._program is None:
@@ -156,6 +165,8 @@ class Step:
             x, stand_in = inputs[i], replay.stand_ins[i]
             x.value, x.node.grad = stand_in.value, stand_in.node.grad
             x.node.requires_grad = requires_grad
+        for i in replay.spoiled_arguments:
+            EAGER.spoil(inputs[i])
         for output in replay.outputs:
             inputs.append(output.make())
         if derivatives is not None:

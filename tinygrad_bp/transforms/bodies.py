@@ -8,6 +8,7 @@ import numpy as np
 from ..core import Array, Shape, Tensor, as_tensor
 from ..core.evaluator import EVALUATOR
 from ..core.modes import GRAD
+from ..core.tensor import passed_by_value
 from ..core.trees import leaves, tree_map
 from ..graph import Graph, Var
 from ..graph.tracer import Source, Symbol, Tracer, example_of
@@ -91,7 +92,7 @@ def trace_body(
 
         def call(tracer: Tracer = tracer, tensors: list[Tensor] = tensors) -> Any:
             # Copies, which unlike leaves may be updated with `+=`.
-            result = f(*(tensor.copy() if tensor.requires_grad else tensor for tensor in tensors))
+            result = f(*(passed_by_value(x) if x.requires_grad else x for x in tensors))
             return map_present(lambda leaf: tracer.read(as_tensor(leaf)).var, result)
 
         result = tracer.run(call, None if caller is None else {"": f})

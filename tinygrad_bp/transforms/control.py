@@ -10,6 +10,7 @@ from ..core import Tensor, as_tensor
 from ..core import primitives as ops
 from ..core.evaluator import EVALUATOR
 from ..core.operands import NUMBERS
+from ..core.tensor import passed_by_value
 from ..core.trees import BRANCHES, matching_leaves, named_leaves
 from ..graph import Var
 from .batching import rows_of
@@ -47,9 +48,9 @@ def scan(
         rows = list(zip(*map(rows_of, stacks), strict=True)) if stacks else [()] * length
         state, ys = carry.start, []
         for row in reversed(rows) if reverse else rows:
-            state, y = step(*map(Tensor.copy, state), *row)  # f may update its carry in place
+            state, y = step(*map(passed_by_value, [*state, *row]))  # f may update them in place
             carry.adopt_dtypes(state)
-            ys.append(y)
+            ys.append(map_present(Tensor.copy, y))
         columns = zip(*(_aligned(y, ys[0], "scan's ys") for y in ys), strict=True)
         stacked = [_stacked(column, reverse) for column in columns]
         return refill(init, state), refill(ys[0], stacked)
@@ -65,7 +66,9 @@ def while_loop(
     carry = _Carry(init_val, "while_loop")
 
     def goes_on(state: Tensors) -> Tensor:
-        return _condition(cond_fun(refill(init_val, [x.copy() for x in state])), "while_loop")
+        return _condition(
+            cond_fun(refill(init_val, list(map(passed_by_value, state)))), "while_loop"
+        )
 
     def step(*state: Tensor) -> Tensors:
         return _aligned(body_fun(refill(init_val, state)), init_val, "while_loop's carry")
@@ -73,7 +76,7 @@ def while_loop(
     if EVALUATOR.get().has_arrays:
         state = carry.start
         while goes_on(state):
-            state = step(*map(Tensor.copy, state))
+            state = step(*map(passed_by_value, state))
             carry.adopt_dtypes(state)
         return refill(init_val, state)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import primitives as ops
 from ..core.modes import GRAD, enable_grad
 from ..core.tape import CLOCK, Node, ancestors
-from ..core.tensor import Tensor, as_tensor, gradients
+from ..core.tensor import Tensor, as_tensor, gradients, passed_by_value
 from ..core.trees import leaves, matching_leaves, tree_map
 from .bodies import map_present, present, refill
 
@@ -25,8 +25,8 @@ class Linearization:
         self.primal = map_present(_fresh_input, primal)
         self.inputs = present(self.primal)
         with enable_grad():
-            # Copies, which unlike leaves may be updated with `+=`.
-            result = function(map_present(Tensor.copy, self.primal))
+            copies = list(map(_stand_in, present(primal), self.inputs))
+            result = function(refill(self.primal, copies))
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError("with has_aux=True, the function must return a pair: (result, aux)")
         result, aux = result if has_aux else (result, None)
@@ -107,6 +107,12 @@ def _fresh_input(value: Any) -> Tensor:
             f"lists, tuples and dicts, not a {type(value).__name__}"
         )
     return value.detach().requires_grad_() if isinstance(value, Tensor) else Tensor(value, True)
+
+
+def _stand_in(given: Any, fresh: Tensor) -> Tensor:
+    """A copy, which unlike a leaf may be updated in place. A number stays a number."""
+    is_number = given._is_number if isinstance(given, Tensor) else np.isscalar(given)
+    return passed_by_value(fresh) if is_number else fresh.copy()
 
 
 def linearize(

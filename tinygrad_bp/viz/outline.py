@@ -83,7 +83,7 @@ class Outline:
 
     def value(self, node: Node) -> np.ndarray | None:
         """What the forward pass saw or, once backward has freed that, what the Tensor holds."""
-        if node.arrays is not None:
+        if node.arrays is not None and node.has_values:
             return np.asarray(node.arrays[0])
         if node in self._leaf_values:
             return np.asarray(self._leaf_values[node])
@@ -93,7 +93,7 @@ class Outline:
     def _add_op(self, call: Scope | Node, members: list[Node]) -> None:
         for node in members:
             for parent, array in zip(node.parents, (node.arrays or ())[1:], strict=False):
-                if parent is not None and parent.op is None:
+                if parent is not None and parent.op is None and node.has_values:
                     self._leaf_values.setdefault(parent, array)
         if isinstance(call, Node):
             title, operands = self._primitive(call)
