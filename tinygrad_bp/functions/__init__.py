@@ -11,5 +11,6 @@ from . import (
     reductions,
     selection,
     shapes,
+    special,
     spectral,
 )
