@@ -27,6 +27,7 @@ LAYERS = [
     case("LeakyReLU", 0.3, inputs=[POINTS]),
     case("ELU", 0.7, inputs=[POINTS]),
     case("GELU", "tanh", inputs=[POINTS]),
+    case("GELU", "none", inputs=[POINTS]),
     case("Softplus", 2.5, 4, inputs=[POINTS]),
     case("Softmax", 0, inputs=[300 * normal(3, 4)]),
     case("LogSoftmax", dim=1, inputs=[normal(3, 4, 2)]),

@@ -95,7 +95,7 @@ ones = np.ones
 REFUSALS = {
     "out_features must be positive": lambda: nn.Linear(2, 0),
     "between 0 and 1, not at 50": lambda: nn.Dropout(50),
-    "only the form": lambda: nn.GELU("none")(ones(2)),
+    "'tanh' or 'none', not 'erf'": lambda: nn.GELU("erf")(ones(2)),
     r"over last axes of \(1,\)": lambda: nn.LayerNorm(1)(ones((2, 3))),
     "second of length 1": lambda: nn.BatchNorm1d(1)(ones((2, 3))),
     r"call eval\(\) first": lambda: nn.BatchNorm1d(3)(ones((1, 3))),

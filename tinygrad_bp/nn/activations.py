@@ -9,6 +9,7 @@ from ..core import Array, Tensor, as_tensor, composite
 from ..core.primitives import keep, select
 from ..functions.basics import Axis
 from ..functions.common import floating
+from ..functions.special import ndtr
 from .module import Module
 
 
@@ -44,9 +45,11 @@ def silu(x: Array) -> Tensor:
 
 @composite
 def gelu(x: Array, approximate: str = "tanh") -> Tensor:
-    """GELU in its tanh form, the only one here. PyTorch's default is the erf form."""
-    if approximate != "tanh":
-        raise ValueError(f"GELU has only the form approximate='tanh', not {approximate!r}")
+    """GELU in its tanh form, or with "none" in the exact erf form, which is PyTorch's default."""
+    if approximate not in ("tanh", "none"):
+        raise ValueError(f"GELU takes approximate='tanh' or 'none', not {approximate!r}")
+    if approximate == "none":
+        return x * ndtr(floating(x))
     x, slope = floating(x), math.sqrt(8 / math.pi)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is quicker and keeps its digits far below 0.
     return x * (x * (slope + slope * 0.044715 * x**2)).sigmoid()

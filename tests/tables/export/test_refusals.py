@@ -20,6 +20,7 @@ BEYOND = {
     "treats each row differently": lambda z: z * np.arange(len(z))[:, None],
     "turns a row into a matrix": lambda z: z.reshape(-1, 2, 2).max(2),
     "uses arctan": np.arctan,
+    "uses ndtr": nn.GELU("none"),
     "not finite": lambda z: np.minimum(z, np.inf),
     "cannot be traced": lambda z: z if z.sum() > 0 else -z,
 }
