@@ -52,6 +52,8 @@ def test_integers_and_python_numbers_give_scipys_dtype(ufunc):
     ("function", "x", "order", "expected"),
     [
         (special.expit, 50, 1, math.exp(-50)),
+        (special.expit, 25, 1, math.exp(-25) / (1 + math.exp(-25)) ** 2),
+        (special.expit, 50, 2, -math.exp(-50)),
         (special.expit, -50, 2, math.exp(-50)),
         (special.expit, 0, 3, -1 / 8),
         (special.log_expit, 50, 1, math.exp(-50)),

@@ -52,10 +52,9 @@ def _in_float64(op: Op) -> Function:
 
 
 def _expit(x: Tensor) -> Tensor:
-    # The sigmoid's slope keeps its digits only where the value is small.
-    is_positive = x > 0
-    smaller = ops.sigmoid(select(is_positive, -x, x))
-    return select(is_positive, 1 - smaller, smaller)
+    # A sigmoid's slope loses its digits near 1. The sum is 1, but gives the slope to the smaller.
+    rising, falling = ops.sigmoid(x), ops.sigmoid(-x)
+    return rising / (rising + falling)
 
 
 def _log_expit(x: Tensor) -> Tensor:
