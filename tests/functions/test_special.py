@@ -14,7 +14,7 @@ import tinygrad_bp as tb
 from tests.functions.scipy_calls import CALLS
 from tinygrad_bp.core.dispatch import SCIPY_SPECIAL
 
-BACKEND = "numpy"
+BACKEND = "native"
 UFUNCS = [getattr(special, name) for name in SCIPY_SPECIAL]
 POINTS = [0, 1e-30, 1e-9, 0.25, 0.5, 0.5 + 1e-7, 1 - 1e-7, 1, 2, 2.5, 9.5, 40, 700, 1e30, np.inf]
 POINTS = np.array([*POINTS, *np.negative(POINTS), np.nan])

@@ -30,9 +30,8 @@ def implements(*functions: Any, shares: bool = False) -> Callable[[F], F]:
         # Python's error for an argument that we do not take then names the user's call.
         implementation.__qualname__ = f"on Tensors, {functions[0].__name__}"
         for function in functions:
-            NUMPY[function] = composite(
-                implementation, (str if shares else Copying)(function.__name__)
-            )
+            name = function.__name__
+            NUMPY[function] = composite(implementation, name if shares else Copying(name))
         return implementation
 
     return register

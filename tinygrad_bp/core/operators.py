@@ -177,11 +177,11 @@ class Operators(PyTorchNames):
         return NUMPY[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
     @property
-    def T(self) -> Any:
+    def T(self: Any) -> Any:
         return view_of(self, ops.transpose(self, axes=tuple(range(self.ndim))[::-1]))
 
     @property
-    def mT(self) -> Any:
+    def mT(self: Any) -> Any:
         last = self.ndim - 1
         return view_of(self, ops.transpose(self, axes=(*range(last - 1), last, last - 1)))
 

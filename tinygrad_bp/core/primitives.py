@@ -365,14 +365,10 @@ def _update(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any
     def tangent(tangents: Sequence, out: Array, *args: Array, **params: Any) -> Array:
         return op(*_or_zeros(tangents, args[:2], out.dtype), *args[2:], **params)
 
-    op = _structural(
-        name,
-        forward,
-        *rules,
-        tangent=tangent,
-        infer=lambda x, *_, **__: (x.shape, x.dtype),
-        **details,
-    )
+    def infer(x: Any, *others: Any, **params: Any) -> tuple[Shape, np.dtype]:
+        return x.shape, x.dtype
+
+    op = _structural(name, forward, *rules, tangent=tangent, infer=infer, **details)
     return op
 
 

@@ -30,10 +30,11 @@ class Part(Protocol):
 class Links:
     """A Tensor's base, if it is a view, and its own views, for as long as they live."""
 
-    __slots__ = ("base", "had_grad", "part", "views")
+    __slots__ = ("base", "had_grad", "part", "reference", "views")
 
     def __init__(self, base: "Tensor | None" = None, part: Part | None = None) -> None:
         self.base, self.part, self.had_grad = base, part, GRAD.get()
+        self.reference: Any = None  # to this view, in its base's set
         self.views: set[weakref.ref[Tensor]] = set()
 
 
@@ -51,8 +52,9 @@ def view_of(base: "Tensor", view: "Tensor", part: Part | None = None) -> "Tensor
     if base.links is None:
         base.links = Links()
     views = base.links.views
-    views.add(weakref.ref(view, views.discard))
-    view.links = Links(base, part)
+    view.links = links = Links(base, part)
+    links.reference = weakref.ref(view, views.discard)
+    views.add(links.reference)
     return view
 
 
@@ -80,8 +82,8 @@ def unlink(view: "Tensor") -> None:
     """Make a view an array of its own."""
     links: Any = view.links
     if links is not None and links.base is not None:
-        links.base.links.views.discard(weakref.ref(view))
-        links.base = links.part = None
+        links.base.links.views.discard(links.reference)
+        links.base = links.part = links.reference = None
 
 
 def update(tensor: "Tensor", compute: Callable[["Tensor"], "Tensor"], part: Any = None) -> None:
@@ -89,8 +91,12 @@ def update(tensor: "Tensor", compute: Callable[["Tensor"], "Tensor"], part: Any 
     links: Any = tensor.links
     if links is not None and links.part is not None:
         own = links.part
-        update(links.base, lambda base: own.write(base, compute(own.read(base))), own)
-        return
+
+        def with_new_part(base: "Tensor") -> "Tensor":
+            old = own.read(base)
+            return own.write(base, old._conform(compute(old), "value"))
+
+        return update(links.base, with_new_part, own)
     result = compute(tensor)
     root = root_of(tensor)
     if root is not tensor and root._is_parameter and not result.requires_grad:

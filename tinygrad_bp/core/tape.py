@@ -119,13 +119,14 @@ def backpropagate(
         if op is None:
             continue
         arrays = node.values(lift)
+        # Adding zeros round each slice would make a loop over rows quadratic.
+        adds_in_place = op is ops.slice_ and lift is None and live is None
         for position, parent in enumerate(node.parents):
             if parent is None or not parent.requires_grad or parent in node.frozen:
                 continue
             if within is not None and parent not in within:
                 continue
-            if op is ops.slice_ and lift is None and live is None and parent in pending:
-                # Adding zeros round each slice would make a loop over rows quadratic.
+            if adds_in_place and parent.shape and parent in pending:
                 total = pending[parent][0] if parent in owned else np.array(pending[parent][0])
                 total[node.params["key"]] += g
                 pending[parent] = total, None

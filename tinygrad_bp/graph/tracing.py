@@ -53,9 +53,8 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
 
     def call() -> Any:
         # Copies, which unlike leaves may be updated with `+=`.
-        return f(
-            *tree_map(lambda x: passed_by_value(tensors[x]) if isinstance(x, Var) else x, arguments)
-        )
+        copies = {var: passed_by_value(tensor) for var, tensor in tensors.items()}
+        return f(*tree_map(lambda x: copies.pop(x) if isinstance(x, Var) else x, arguments))
 
     arguments = tree_map(as_input, args)
     _name_inputs(f, arguments)

@@ -26,9 +26,8 @@ def emit_forward(start: Cursor, work: Forward) -> None:
     base = code.value(f"ptrtoint ptr {start.arena} to i64", INDEX)
     fields = [code.constant(len(code.module.requests), INDEX)]
     result, _workspace, *args = start.addresses
-    fields += [
-        code.value(f"ptrtoint ptr {a.pointer} to i64", INDEX) - base for a in [result, *args]
-    ]
+    for pointer, _ in [result, *args]:
+        fields.append(code.value(f"ptrtoint ptr {pointer} to i64", INDEX) - base)
     code.module.requests.append(work)
     request = code.emit(f"alloca i64, i64 {len(fields)}")
     for i, field in enumerate(fields):

@@ -75,9 +75,7 @@ class _Lowering:
             for old in self._updated
         }
         self._spare_copies: set[int] = set()  # the ids of kernels that copy what is then updated
-        absorbed = {
-            update.write for var, update in self._updates.items() if update.write is not var
-        }
+        absorbed = {update.write for update in self._updates.values() if update.adds}
         for var in graph.nodes:
             if var not in absorbed and var not in self._views:
                 self._add(var)
@@ -172,10 +170,10 @@ class _Lowering:
         if op is ops.broadcast_to:
             return x.broadcast(var.shape)
         if op is ops.slice_:
-            view = x.sliced(params["key"])
+            part = x.sliced(params["key"])
             is_small = 4 * var.size <= var.args[0].size
             # As a view, it would keep the old value alive.
-            return self._copied(view) if is_small and var.args[0] in self._updated else view
+            return self._copied(part) if is_small and var.args[0] in self._updated else part
         if op is ops.reshape and (view := x.reshaped(var.shape)):
             return view
 

@@ -1,6 +1,6 @@
 """The code of small solves, inverses, determinants and Cholesky factors, by Gaussian elimination.
 
-It takes only the easy cases. A matrix with a doubtful pivot goes to LAPACK, whose errors are eager's.
+It takes only the easy cases. A matrix with a doubtful pivot goes to LAPACK, which may raise.
 """
 
 import functools

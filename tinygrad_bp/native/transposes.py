@@ -22,9 +22,7 @@ def with_transposed_inputs(
     blocks: list[list[Job]] = [[]]  # the outermost first
     copies: set[int] = set()
     for kernel in kernels:
-        if isinstance(
-            kernel.work, Begin | End
-        ):  # the copies on one side may be out of date on the other
+        if isinstance(kernel.work, Begin | End):  # copies may be out of date beyond it
             made.clear()
         if isinstance(kernel.work, End):
             block = blocks.pop()

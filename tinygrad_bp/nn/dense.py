@@ -24,7 +24,8 @@ def uniform_parameter(shape: Shape, fan_in: int, seed: Seed, dtype: Any) -> Para
 
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Tensor:
-    product = as_tensor(x) @ ops.transpose(weight, axes=(1, 0))
+    # `.T` would note a view, which costs a small layer a few percent.
+    product = as_tensor(x) @ ops.transpose(weight, axes=(1, 0)[2 - weight.ndim :])
     return product if bias is None else product + bias
 
 

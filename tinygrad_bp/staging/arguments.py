@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, as_tensor
+from ..core.evaluator import Spoiled
 from ..core.tensor import Data
 from ..core.trees import BRANCHES, children, leaves, structure, with_children
 from ..purity.trust import is_plain, is_table
@@ -79,8 +80,18 @@ class Call:
         self._originals: dict[int, Any] = {}  # by the id of what takes each one's place
         self._copies: list[Any] = []
         self.args, self.options = self._converted(args), self._converted(options)
+        self._starts = {
+            tensor: tensor.value
+            for tensor in self.tensors.values()
+            if isinstance(self._originals[id(tensor)], np.ndarray)
+        }
         self._leaves = leaves((self.args, self.options))  # kept, so that their ids are too
         self._before = self._outline()
+
+    @property
+    def frames(self) -> list[Tensor]:
+        """The Tensors that stand for anything but NumPy's arrays, which cannot take updates."""
+        return [tensor for tensor in self.tensors.values() if tensor not in self._starts]
 
     def has_changed_a_container(self) -> bool:
         return self._outline() != self._before
@@ -97,6 +108,12 @@ class Call:
                 original.update(items)
             else:
                 original.extend(items.values())
+
+    def write_arrays(self) -> None:
+        """What the function did to the Tensor for a NumPy array, it does to that array."""
+        for tensor, start in self._starts.items():
+            if tensor.value is not start and type(tensor.value) is not Spoiled:
+                self._originals[id(tensor)][...] = tensor.numpy()
 
     def _outline(self) -> Any:
         return structure((self.args, self.options), id)

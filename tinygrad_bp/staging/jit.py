@@ -95,6 +95,8 @@ class Jitted:
             return self.__wrapped__(*call.args, **call.options)
         finally:
             call.write_back()
+            if EVALUATOR.get().has_arrays:
+                call.write_arrays()
 
     def _is_worth_tracing(self, key: tuple) -> bool:
         if self.requested == "auto" and self._refusal_count >= _MOST_REFUSED:
@@ -133,9 +135,9 @@ class Jitted:
                     "changes a list or dict that it was passed",
                     "Return the new values, or update each Tensor with assign().",
                 )
-            if not recording.tracer.written.keys().isdisjoint(converted):
+            if not recording.tracer.written.keys().isdisjoint(call.frames):
                 recording.refuse(
-                    "updates a NumPy argument in place, which changes only its own copy",
+                    "updates a pandas argument in place, which changes only its own copy",
                     "Write `x = x - y` in place of `x -= y`, or pass a Tensor.",
                 )
             refusal = self._compile(key, recording, flags)
@@ -147,6 +149,7 @@ class Jitted:
             raise
         finally:
             recording.finish()
+        call.write_arrays()
         if refusal is not None:
             # Another state may be pure, as when a flag for debugging is off again.
             guard = Guard(recording.effects.places if recording.is_final else ())

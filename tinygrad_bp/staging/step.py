@@ -59,6 +59,11 @@ class Step:
             if x not in recording.converted
             and (stand_in in targets or stand_in.node in replay.has_grad or x.requires_grad != flag)
         ]
+        self._changed_arrays = [
+            i
+            for i, x in enumerate(recording.arguments)
+            if x in recording.converted and replay.stand_ins[i] in targets
+        ]
 
         # Derivatives computes the function again, and a custom op must run only once.
         self._needs_tape = bool(replay.live) and recording.tracer.has_custom_ops
@@ -165,6 +170,8 @@ class Step:
             x, stand_in = inputs[i], replay.stand_ins[i]
             x.value, x.node.grad = stand_in.value, stand_in.node.grad
             x.node.requires_grad = requires_grad
+        for i in self._changed_arrays:
+            inputs[i][...] = replay.stand_ins[i].value
         for i in replay.spoiled_arguments:
             EAGER.spoil(inputs[i])
         for output in replay.outputs:

@@ -66,9 +66,8 @@ def while_loop(
     carry = _Carry(init_val, "while_loop")
 
     def goes_on(state: Tensors) -> Tensor:
-        return _condition(
-            cond_fun(refill(init_val, list(map(passed_by_value, state)))), "while_loop"
-        )
+        value = refill(init_val, list(map(passed_by_value, state)))
+        return _condition(cond_fun(value), "while_loop")
 
     def step(*state: Tensor) -> Tensors:
         return _aligned(body_fun(refill(init_val, state)), init_val, "while_loop's carry")
