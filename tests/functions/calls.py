@@ -14,10 +14,10 @@ UNARY = """negative positive absolute fabs square reciprocal exp exp2 expm1 sin 
 tanh arctan arcsinh deg2rad radians rad2deg degrees sign floor ceil trunc rint round around isnan
 isinf isfinite isposinf isneginf signbit logical_not nan_to_num copy ravel transpose squeeze flip
 flipud shape ndim size zeros_like ones_like atleast_1d atleast_2d atleast_3d cumsum cumprod diff
-average linalg.norm"""
+average linalg.norm sinc trapezoid"""
 BINARY = """add subtract multiply divide maximum minimum logaddexp hypot arctan2 equal not_equal
 less less_equal greater greater_equal logical_and logical_or logical_xor isclose broadcast_arrays
-append kron outer"""
+append kron outer fmax fmin"""
 REDUCTIONS = "sum mean prod max amax min amin ptp var std all any count_nonzero average"
 
 COMPOSED = [
@@ -90,6 +90,24 @@ COMPOSED = [
     "np.linalg.matrix_power(a, n)",
     "np.floor_divide(x, y), np.remainder(x, y), 7 % x, x // 2",
     "np.take(x, [k, 9], axis, mode='wrap')",
+    # Samples
+    "np.polyval(v, x), np.polyval([s, 2 * s, -s], s), np.sinc(x / 4)",
+    "np.gradient(np.pad(x, (1, 0))), np.gradient(np.pad(x, 1), s, axis=axes)",
+    "np.gradient(np.append(v, s), np.arange(len(v) + 1))",
+    "np.gradient(np.tile(m, 3), 0.5, axis=-1, edge_order=2)",
+    "np.gradient(np.outer(np.append(v, w), w), np.exp(np.append(v, w)), axis=0)",
+    "np.gradient(np.append(v, [1, 2]), np.append([-4, -3], np.exp(v)), edge_order=2)",
+    "np.trapezoid(x, z, axis=axis), np.trapezoid(x, dx=s)",
+    "np.trapezoid(np.outer(v, w), v * v, axis=0)",
+    "np.linspace(x, y, n, keep, axis=-1), np.linspace(s, 3, 4, keep, True), np.linspace(0, v, 2)",
+    "np.bincount(np.arange(len(v)) // 2 * 3, v, n)",
+    "np.rot90(m, k, (i, j)), np.rot90(m)",
+    # Constructors
+    "np.array([[s, 2 * s], (1, s)], like=s), np.array([x, z], float, ndmin=4, like=x)",
+    "np.asarray([v, np.ones(len(v))], like=v), np.asarray(x, like=x), np.array([1, 2], like=x)",
+    "np.zeros((n, 2), like=x), np.ones(n, int, like=x), np.full((2, len(v)), v, like=v)",
+    "np.eye(n, 2, k, like=x), np.arange(n, like=x), np.arange(1, 2, 0.25, like=x)",
+    "np.empty((0, n), like=x), np.empty_like(x, shape=(n, 0))",
 ]
 # These hold an op that has no native form.
 INTERPRETED = [
@@ -100,10 +118,35 @@ INTERPRETED = [
     "np.linalg.slogdet(a - 9 * keep * np.eye(a.shape[-1], dtype=a.dtype))",
     "np.linalg.cholesky(a, upper=keep)",
     *(f"np.linalg.norm(m, {p}, (i, j), keep)" for p in ["'nuc'", 2, -2]),
+    "np.linalg.eigh(a), np.linalg.eigh(a, 'U')",
+    "np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, UPLO='U')",
+    "np.linalg.svd(m, full_matrices=False), np.linalg.svd(a)",
+    "np.linalg.svdvals(m), np.linalg.svd(m, compute_uv=False)",
+    "np.linalg.svd(m).U[..., : min(m.shape[-2:])], np.linalg.svd(m).Vh[..., :1, :]",
+    "np.linalg.qr(m), np.linalg.qr(m.mT, 'r'), np.linalg.qr(m, 'complete').R",
+    "np.linalg.pinv(m), np.linalg.pinv(m.mT, 1e-6), np.linalg.pinv(a / 2, rtol=None)",
+    "np.linalg.lstsq(np.vstack([np.diag(1 + v * v), v]), np.append(v, s))",
+    "np.linalg.lstsq(np.hstack([np.diag(1 + v * v), np.outer(v, w)]), np.outer(v, c), -1)",
+    *(
+        f"np.convolve(v, w, '{mode}'), np.correlate(v, w, '{mode}'), np.correlate(w, v, '{mode}')"
+        for mode in ["full", "same", "valid"]
+    ),
+    "np.interp(x, np.sort(v), v * v), np.interp(s, [-2, 0, 3], [1, 4, 2])",
+    "np.interp(x, np.sort(v), v * v, s, -1), np.interp(x, v, v * v, period=2.7)",
+    "np.searchsorted(np.sort(v), x), np.searchsorted(v, w, 'right', np.argsort(v))",
+    "np.median(x, axes, keepdims=keep), np.median(m)",
+    "np.quantile(x, 0.3, axes, keepdims=keep), np.quantile(x, [[0, 0.6, 1]], axis)",
+    "np.quantile(m, abs(v) / 3, i), np.percentile(x, 35), np.percentile(x, [10, 50], axes)",
+    "np.quantile(x, 1), np.quantile(x, 0.4, axis, method='nearest')",
 ]
 # These read values, so they cannot be traced.
-EAGER = ["np.allclose(x, y), np.array_equal(x, z), np.nonzero(v > 0), np.where(v > 0), x[x > 0]"]
-CALLS = COMPOSED + INTERPRETED + EAGER
+EAGER = [
+    "np.allclose(x, y), np.array_equal(x, z), np.nonzero(v > 0), np.where(v > 0), x[x > 0]",
+    "np.bincount((v > 0) * 2), np.bincount((v > 0) * 2, v, minlength=n)",
+    "np.arange(s, 9.0, 1 + abs(s), like=s)",
+]
+TRACEABLE = COMPOSED + INTERPRETED
+CALLS = TRACEABLE + EAGER
 
 
 class Call:

@@ -1,6 +1,5 @@
-"""Every supported call against NumPy, against finite differences and against its compiled form."""
+"""Every supported call against NumPy, finite differences, a loop and its compiled form."""
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import tinygrad_bp as tb
-from tests.functions.calls import CALLS, COMPOSED, INTERPRETED, Call, names
+from tests.functions.calls import CALLS, COMPOSED, INTERPRETED, TRACEABLE, Call, names
 from tinygrad_bp.core.dispatch import NUMPY
 from tinygrad_bp.core.trees import leaves
 
@@ -37,6 +36,7 @@ def sample(strategy, count):
 SHAPES = sample(names(max_side=5), 10)
 EMPTY = sample(names(min_side=0, max_side=2), 8)
 SMALL = sample(names().filter(lambda drawn: 3 < drawn["x"].size + drawn["m"].size <= 16), 3)
+LARGEST = max(SHAPES, key=lambda drawn: min(drawn[name].size for name in "xmavw"))
 
 
 def assert_same(found, expected, tolerance):
@@ -105,20 +105,41 @@ def test_gradcheck_to_second_order(expression):
         assert check.ok, f"{call}: {check}"
 
 
-@pytest.mark.parametrize("expression", COMPOSED + INTERPRETED)
-def test_compiled_values_and_gradients_are_eagers(expression):
-    call = Call(expression, max(SHAPES, key=lambda drawn: min(drawn["x"].size, drawn["m"].size)))
+def with_gradients(expression):
+    """A function that gives a call's results and its gradients, and arrays to give it."""
+    call = Call(expression, LARGEST)
 
     def step(*arrays):
         return call(*arrays), tb.grad(mixed(call), tuple(range(len(arrays))))(*arrays)
 
-    compiled = tb.jit(step)
-    native = expression in COMPOSED
-    with contextlib.nullcontext() if native else pytest.warns(match="native"):
-        compiled(*call.arrays.values())
-    others = [0.9 * x for x in call.arrays.values()]  # so that no value can have been baked in
+    return step, list(call.arrays.values())
+
+
+@pytest.mark.parametrize("expression", TRACEABLE)
+def test_compiled_values_and_gradients_are_eagers(expression):
+    step, arrays = with_gradients(expression)
+    backend = "numpy" if expression in INTERPRETED else "native"
+    compiled = tb.jit(step, backend=backend)
+    compiled(*arrays)
+    others = [0.9 * x for x in arrays]  # so that no value can have been baked in
     assert_same(compiled(*others), step(*map(tb.Tensor, others)), 1e-11)
-    assert compiled.backend == ("native" if native else "numpy")
+    assert compiled.backend == backend
+
+
+@pytest.mark.parametrize("expression", TRACEABLE)
+def test_mapped_values_and_gradients_are_a_loops(expression):
+    step, arrays = with_gradients(expression)
+    positions = range(len(arrays))
+    for mapped in {tuple(positions), *((i,) for i in positions)}:
+        examples = [
+            [tb.Tensor(scale * x if i in mapped else x) for i, x in enumerate(arrays)]
+            for scale in (1, 0.9)
+        ]
+        columns = zip(*examples, strict=True)
+        stacks = [np.stack(xs) if i in mapped else xs[0] for i, xs in enumerate(columns)]
+        found = tb.vmap(step, tuple(0 if i in mapped else None for i in positions))(*stacks)
+        results = zip(*(leaves(step(*example)) for example in examples), strict=True)
+        assert_same(found, [np.stack(ys) for ys in results], 1e-11)
 
 
 def called(text):

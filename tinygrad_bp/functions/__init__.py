@@ -2,13 +2,18 @@
 
 from . import (
     basics,
+    convolution,
+    creation,
     elementwise,
     indexing,
+    least_squares,
     linalg,
     logic,
     norms,
     products,
+    quantiles,
     reductions,
+    sampled,
     selection,
     shapes,
     special,

@@ -19,6 +19,13 @@ def floating(x: Array) -> Tensor:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def matrices(a: Array) -> Tensor:
+    a = floating(a)
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(f"a matrix or a stack of them is needed, not shape {a.shape}")
+    return a
+
+
 def promote(*values: Array) -> list[Tensor]:
     """Tensors of one dtype. As in the operators, a scalar never widens a float array."""
     tensors = [as_tensor(value) for value in values]

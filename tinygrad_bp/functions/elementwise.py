@@ -8,6 +8,7 @@ from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.primitives import keep, select
 from .common import cast, floating, kinked_power, promote, safe_scale
+from .creation import asarray
 from .logic import isfinite, isinf, isnan, signbit
 
 
@@ -77,6 +78,32 @@ def logaddexp(x: Array, y: Array) -> Tensor:
     return select(regular, total, ops.maximum(x, y))
 
 
+# Polynomials and series
+
+
+@implements(np.polyval)
+def polyval(p: Array, x: Array) -> Tensor:
+    p, x = promote(asarray(p), x)
+    total = np.zeros_like(x)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total
+
+
+# Of sin(y) / y in powers of y**2, the highest first. Up to y = 2, that is enough for the
+# derivatives too, which the quotient would lose to cancellation.
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(16))]
+
+
+@implements(np.sinc)
+def sinc(x: Tensor) -> Tensor:
+    angle = math.pi * floating(x)
+    is_small = abs(angle) < 2
+    small, large = keep(is_small, angle), select(is_small, 1, angle)
+    series = polyval(np.array(_SINC_SERIES, angle.dtype), small * small)
+    return select(is_small, series, ops.sin(large) / large)
+
+
 # Points in the plane
 
 
@@ -121,6 +148,21 @@ def clip(
             # Unlike maximum, this leaves the whole gradient with an element that is on the bound.
             clipped = select(beyond(clipped, bound) | isnan(bound), bound, clipped)
     return clipped
+
+
+def _without_lone_nans(x: Array, y: Array) -> tuple[Tensor, Tensor]:
+    x, y = promote(x, y)
+    return ops.where(isnan(x), y, x), ops.where(isnan(y), x, y)
+
+
+@implements(np.fmax)
+def fmax(x: Array, y: Array) -> Tensor:
+    return ops.maximum(*_without_lone_nans(x, y))
+
+
+@implements(np.fmin)
+def fmin(x: Array, y: Array) -> Tensor:
+    return ops.minimum(*_without_lone_nans(x, y))
 
 
 @implements(np.nan_to_num)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, implements
-from ..core.primitives import select
+from ..core.primitives import select, where
 from .basics import Axis, axes_of
 from .common import floating, kinked_power, safe_scale
 from .shapes import expand_dims, moveaxis, squeeze
-from .spectral import singular_values
+from .spectral import svdvals
 
 
 @implements(np.linalg.norm)
@@ -52,6 +52,18 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
     if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError(f"matrices have no norm of order {ord!r}")
     x = moveaxis(x, axes, (-2, -1))
-    sizes = singular_values(x) if ord in ("nuc", 2, -2) else abs(x).sum(-2 if abs(ord) == 1 else -1)
+    if ord in ("nuc", 2, -2):
+        sizes = _deciding_singular_values(x, ord)
+    else:
+        sizes = abs(x).sum(-2 if abs(ord) == 1 else -1)
     combine = np.sum if ord == "nuc" or (ord > 0 and not x.size) else np.max if ord > 0 else np.min
     return expand_dims(combine(sizes, -1), axes)
+
+
+def _deciding_singular_values(x: Tensor, ord: Any) -> Tensor:
+    """Only those that make up the norm keep their gradient, so the others are free to repeat."""
+    s = svdvals(x)
+    deciding = s != 0  # 0 is a kink, as it is for abs
+    if ord != "nuc":
+        deciding = deciding & (s == (s[..., :1] if ord == 2 else s[..., -1:]))
+    return where(deciding, s, s.detach())

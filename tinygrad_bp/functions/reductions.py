@@ -138,3 +138,18 @@ def average(
     total = weights.sum(axes, keepdims=keepdims)
     mean = (a * weights).sum(axes, keepdims=keepdims) / total
     return (mean, broadcast_to(total, mean.shape)) if returned else mean
+
+
+@implements(np.bincount)
+def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Tensor:
+    """The length depends on the largest of x, so it reads x, but never the weights."""
+    bins = x.numpy() if isinstance(x, Tensor) else x
+    counts = np.bincount(bins, minlength=minlength)
+    if weights is None:
+        return Tensor(counts)
+    weights = cast(as_tensor(weights), np.float64)
+    if weights.shape != np.shape(bins):
+        raise ValueError(f"weights of shape {weights.shape} do not fit shape {np.shape(bins)}")
+    if not weights.size:  # NumPy then gives integers
+        return Tensor(counts)
+    return ops.scatter_add(weights, np.asarray(bins, np.intp), shape=counts.shape)

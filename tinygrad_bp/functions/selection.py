@@ -9,6 +9,7 @@ from ..core import primitives as ops
 from .common import at, one_axis, resized
 from .logic import truth
 from .shapes import moveaxis
+from .stacked import vector_op
 
 # By position
 
@@ -101,6 +102,25 @@ def sort(
     a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None
 ) -> Tensor:
     return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+
+
+_searchsorted = vector_op(
+    "searchsorted", np.searchsorted, form=lambda a, v, side: (v.shape[-1], np.intp), stacks=1
+)
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Tensor:
+    a, v = as_tensor(a), as_tensor(v)
+    if side not in ("left", "right"):
+        raise ValueError(f"the side must be 'left' or 'right', not {side!r}")
+    if a.ndim != 1:
+        raise ValueError(f"searchsorted searches a vector, not shape {a.shape}")
+    if sorter is not None:
+        if np.shape(sorter) != a.shape:
+            raise ValueError(f"a sorter of shape {np.shape(sorter)} does not fit {a.shape}")
+        a = a[sorter]
+    return _searchsorted(a, v.ravel(), side=side).reshape(v.shape)
 
 
 # Diagonals and triangles

@@ -38,7 +38,7 @@ def full_like(a: Tensor, fill_value: Array, dtype: Any = None, *, shape: Any = N
     return broadcast_to(fill, a.shape if shape is None else shape)
 
 
-@implements(np.zeros_like)
+@implements(np.zeros_like, np.empty_like)
 def zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
     return full_like(a, 0, dtype, shape=shape)
 
@@ -221,6 +221,15 @@ def flipud(m: Tensor) -> Tensor:
 @implements(np.fliplr, shares=True)
 def fliplr(m: Tensor) -> Tensor:
     return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    if len(axes) != 2:
+        raise ValueError(f"rot90 turns in the plane of two axes, not {axes}")
+    first, second = axes_of(m, axes)
+    flipped = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 @implements(np.roll)
