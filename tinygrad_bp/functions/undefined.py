@@ -11,7 +11,8 @@ from ..core import Array, Op, Tensor
 from ..core import primitives as ops
 from .basics import concatenate
 
-_MOVES = (ops.slice_, ops.gather, ops.transpose, ops.reshape)
+_PICKS = (ops.slice_, ops.gather)
+_MOVES = (*_PICKS, ops.transpose, ops.reshape)
 
 
 def nan_where(condition: Array, x: Array) -> Array:
@@ -22,10 +23,10 @@ def nan_where(condition: Array, x: Array) -> Array:
 # The value of x, with a slope of NaN where the condition holds.
 undefined_slope = Op(
     "undefined_slope",
-    lambda x, condition: x,
+    lambda x, condition: np.broadcast_arrays(x, condition)[0].copy(),
     lambda g, out, x, condition: nan_where(condition, g),
     kind="elementwise",
-    source="{0}",
+    source="np.broadcast_arrays({0}, {1})[0]",
 )
 
 
@@ -33,16 +34,20 @@ class _Separable(Tensor):
     """Indexing it starts a mask, so that the elements left out send nothing back."""
 
     __slots__ = ()
+    __module__ = Tensor.__module__  # which marks it as a bare Tensor, with no state of its own
 
     @staticmethod
     def record(op: Op, args: tuple, params: dict) -> Tensor:
         result = Tensor.record(op, args, params)
-        if op in _MOVES and result.requires_grad:
-            return separable(ops.where(np.True_, result, 0))
-        return result
+        if op in _PICKS and result.requires_grad:
+            result = ops.where(np.True_, result, 0)
+        return separable(result) if op in _MOVES else result
 
     def __repr__(self) -> str:
         return repr(self.copy())
+
+    def __reduce__(self) -> tuple:
+        return Tensor, super().__reduce__()[1]
 
 
 def separable(x: Tensor) -> Tensor:
