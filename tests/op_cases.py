@@ -47,6 +47,12 @@ def placed(shape, key, part):
     return out
 
 
+def replaced(x, part, key):
+    out = x.copy()
+    out[key] = part
+    return out
+
+
 def summed_by_row(parts, rows):
     return np.stack([parts[rows % 4 == row].sum(0) for row in range(4)])
 
@@ -119,6 +125,16 @@ CASES = [
         key=KEY,
         shape=(5, 2, 7),
         reference=lambda part, key, shape: placed(shape, key, part),
+    ),
+    case(ops.set_slice, real(5, 2, 7), real(3, 1, 3), key=KEY, reference=replaced),
+    case(ops.scatter, real(4, 5), real(9, 5), whole(9, low=-4, high=4), reference=replaced),
+    case(
+        ops.scatter,
+        real(4, 5),
+        real(2, 7),
+        whole(7, low=0, high=4),
+        whole(2, 1, low=-5, high=5),
+        reference=lambda x, parts, i, j: replaced(x, parts, (i, j)),
     ),
     case(ops.gather, real(4, 5), whole(2, 3, low=-4, high=4), reference=lambda x, i: x[i]),
     case(

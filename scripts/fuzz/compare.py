@@ -9,6 +9,7 @@ import tinygrad_bp as tb
 from .nests import Nests
 from .programs import Program
 from .rig import targets, watched
+from .updates import check_updates
 
 _USUAL_SIZE = 300  # of the values on the way to a result
 
@@ -61,6 +62,7 @@ def check(seed: int) -> bool:
                 np.testing.assert_allclose(actual, wanted, 0, tolerance, strict=True)
     _check_vmap(program, rng, 3e-4 if is_single else 1e-12)
     _check_nest(rng, program.pick([*targets().values()]))
+    check_updates(np.random.default_rng([seed, 2]))
     return not is_single and _slope_agrees(program, total, rng)
 
 

@@ -189,6 +189,8 @@ class Program:
         key = self.key(x.value.shape)
         if (part := self.add(ops.slice_, x, key=key)) and self.rng.random() < 0.3:
             self.add(ops.unslice, part, key=key, shape=x.value.shape)
+        if part and self.rng.random() < 0.4:
+            self.replace(ops.set_slice, x, part, key=key)
         while self.rng.random() < 0.5:  # several slices of one array share their gradient's buffer
             self.add(ops.slice_, x, key=self.key(x.value.shape))
 
@@ -200,6 +202,14 @@ class Program:
             self.add(ops.check_index, indices[0], low=-lengths[0], high=lengths[0], what="index")
             if (rows := self.add(ops.gather, x, *indices)) and self.rng.random() < 0.3:
                 self.add(ops.scatter_add, rows, *indices, shape=x.value.shape)
+            if rows and self.rng.random() < 0.4:
+                self.replace(ops.scatter, x, rows, *indices)
+
+    def replace(self, op: Op, x: Item, part: Item, *indices: Item, **params: Any) -> None:
+        """Put something in the place of a part, which may be a view of the same array."""
+        alike = [item for item in self.items if _form(item.value) == _form(part.value)]
+        new = self.pick([*alike, self.input(part.value.shape, part.value.dtype)])
+        self.add(op, x, new, *indices, **params)
 
     def join(self, x: Item) -> None:
         if shape := x.value.shape:

@@ -1,7 +1,6 @@
 """Leaving the graph, and derivatives at the points where formulas break down."""
 
 import math
-import warnings
 
 import numpy as np
 import pytest
@@ -113,8 +112,7 @@ def test_a_discarded_branch_contributes_nothing(expression, point, expected):
 def test_gradients_at_special_points(expression, point, expected):
     with tb.detect_anomaly() if np.isfinite(point).all() else tb.enable_grad():
         assert_allclose(gradient(expression, point), expected, atol=1e-13)
-    with warnings.catch_warnings(action="ignore"):  # some of these have no native form
-        compiled = tb.jit(tb.grad(summed(expression)))(np.array(point, float))
+    compiled = tb.jit(tb.grad(summed(expression)), backend="native")(np.array(point, float))
     assert_allclose(compiled, expected, atol=1e-13)
 
 

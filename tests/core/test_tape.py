@@ -111,14 +111,12 @@ def test_the_callers_arrays_are_copied():
     assert w.tolist() == [1, 2, 3]
 
 
-def test_writing_to_a_tracked_tensor_is_refused():
+def test_writing_to_a_tracked_leaf_is_refused():
     x = leaf([1.0, 2.0])
-    h = x * 2
-    with pytest.raises(RuntimeError, match="no_grad"):
-        x -= 1
-    with pytest.raises(TypeError, match="cannot be set"):
-        h[0] = 5
-    assert (x.tolist(), h.tolist()) == ([1, 2], [2, 4])
+    for line in "x -= 1", "x[0] = 5", "x[:1] *= 2", "x[x > 1] = 0", "np.add.at(x, [0], 1)":
+        with pytest.raises(RuntimeError, match="no_grad"):
+            exec(line, {"np": np, "x": x})
+    assert x.tolist() == [1, 2]
 
 
 def test_each_way_of_updating_a_parameter_works():
@@ -224,13 +222,14 @@ def test_copies_are_independent(clone):
     assert (type(q), q.name, q.grad.tolist(), p.grad) == (nn.Parameter, "p", [2], None)
 
 
-def test_updating_a_part_of_a_parameter_is_refused():
+def test_an_update_that_could_not_reach_a_parameter_is_refused():
     w = leaf(np.ones((2, 2)))
-    with pytest.raises(TypeError, match="cannot be updated in place"):
+    with pytest.raises(TypeError, match="would not reach the parameter"):
         w.data[0].zero_()
+    with pytest.raises(TypeError, match="cannot be updated in place"):
+        w.data.T[0] = 0
     with pytest.raises(TypeError, match="cannot be updated in place"), tb.no_grad():
-        for row in w:
-            row /= 2
+        w.ravel()[0] = 0
     stale = w.data
     w.data -= 1
     with pytest.raises(RuntimeError, match="take it again"):

@@ -1,4 +1,4 @@
-"""An expression for each supported NumPy call, and a strategy for the names in them.
+"""An expression for each supported call of NumPy and SciPy, and a strategy for the names in them.
 
 Arrays: `x` has any shape, `z` has the same, `y` broadcasts with it, and `s` is a scalar. `m` has
 two axes or more, `v` and `w` are vectors, and `t` has three axes. `a` holds well-conditioned
@@ -9,6 +9,7 @@ Options: `axis` and `axes` suit `x`, `i` and `j` are two axes of `m`, `k` and `n
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as shapes
+from scipy import special
 
 UNARY = """negative positive absolute fabs square reciprocal exp exp2 expm1 sin cos tan sinh cosh
 tanh arctan arcsinh deg2rad radians rad2deg degrees sign floor ceil trunc rint round around isnan
@@ -109,8 +110,8 @@ COMPOSED = [
     "np.eye(n, 2, k, like=x), np.arange(n, like=x), np.arange(1, 2, 0.25, like=x)",
     "np.empty((0, n), like=x), np.empty_like(x, shape=(n, 0))",
 ]
-# These hold an op that has no native form.
-INTERPRETED = [
+# These hold an op that is no primitive.
+CALLING_OUT = [
     "np.sort(x, axis), np.sort(x, None), np.argsort(x, axis, stable=True)",
     "np.linalg.solve(a, b), np.linalg.solve(a, c)",
     "np.linalg.inv(a), np.linalg.matrix_power(a, -2)",
@@ -139,14 +140,37 @@ INTERPRETED = [
     "np.quantile(m, abs(v) / 3, i), np.percentile(x, 35), np.percentile(x, [10, 50], axes)",
     "np.quantile(x, 1), np.quantile(x, 0.4, axis, method='nearest')",
 ]
+SPECIAL = [
+    "special.expit(x), special.log_expit(x)",
+    "special.logit(x / 6 + 0.5)",
+    "special.xlogy(x, abs(y)), special.xlogy(2, abs(x)), special.xlogy(x, 0.5)",
+    "special.xlog1py(x, abs(y)), special.xlog1py(n, x / 4)",
+    "special.erf(x), special.erfc(x), special.erfinv(x / 4)",
+    "special.ndtr(x), special.log_ndtr(x), special.log_ndtr(x - 10)",
+    "special.gamma(abs(x)), special.gammaln(abs(x)), special.digamma(abs(x))",
+    "special.gamma(x / 9 - 1.5), special.gammaln(x / 9 - 2.5), special.digamma(x / 9 - 0.5)",
+    "special.betaln(abs(x), abs(y)), special.betaln(abs(x), 2), special.betaln(100 + x, abs(y))",
+]
+# Each writes to a copy, and gives that.
+IN_PLACE = [
+    "written(np.add.at, v, [0, -1, 0], s), written(np.subtract.at, m, (0, [0, 0]), s)",
+    "written(np.copyto, x, z), written(np.copyto, x, s, where=z > 0)",
+    "written(np.fill_diagonal, np.outer(v, w), s), written(np.fill_diagonal, np.outer(v, v), w)",
+]
 # These read values, so they cannot be traced.
 EAGER = [
     "np.allclose(x, y), np.array_equal(x, z), np.nonzero(v > 0), np.where(v > 0), x[x > 0]",
     "np.bincount((v > 0) * 2), np.bincount((v > 0) * 2, v, minlength=n)",
     "np.arange(s, 9.0, 1 + abs(s), like=s)",
 ]
-TRACEABLE = COMPOSED + INTERPRETED
+TRACEABLE = COMPOSED + CALLING_OUT + SPECIAL + IN_PLACE
 CALLS = TRACEABLE + EAGER
+
+
+def written(function, target, *args, **options):
+    target = target.copy()
+    function(target, *args, **options)
+    return target
 
 
 class Call:
@@ -160,7 +184,9 @@ class Call:
 
     def __call__(self, *arrays):
         given = dict(zip(self.arrays, arrays, strict=True))
-        return eval(self.code, {"np": np, **self.options, **given})
+        return eval(
+            self.code, {"np": np, "special": special, "written": written, **self.options, **given}
+        )
 
     def __repr__(self):
         return f"{self.code.co_filename} with {self.options} and {self.arrays}"

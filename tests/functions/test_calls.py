@@ -1,5 +1,8 @@
 """Every supported call against NumPy, finite differences, a loop and its compiled form."""
 
+import contextlib
+import itertools
+import operator
 import re
 from pathlib import Path
 
@@ -8,11 +11,11 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import tinygrad_bp as tb
-from tests.functions.calls import CALLS, COMPOSED, INTERPRETED, TRACEABLE, Call, names
+from tests.functions.calls import CALLS, COMPOSED, TRACEABLE, Call, names
 from tinygrad_bp.core.dispatch import NUMPY
 from tinygrad_bp.core.trees import leaves
 
-SUPPORTED = {function for function in NUMPY if function.__module__.startswith("numpy")}
+SUPPORTED = NUMPY.keys() - {operator.getitem, operator.setitem}
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, 3, 1000, 1e30, 1e-30, np.inf, -np.inf, np.nan]
 
 
@@ -118,12 +121,11 @@ def with_gradients(expression):
 @pytest.mark.parametrize("expression", TRACEABLE)
 def test_compiled_values_and_gradients_are_eagers(expression):
     step, arrays = with_gradients(expression)
-    backend = "numpy" if expression in INTERPRETED else "native"
-    compiled = tb.jit(step, backend=backend)
+    compiled = tb.jit(step, backend="native")
     compiled(*arrays)
     others = [0.9 * x for x in arrays]  # so that no value can have been baked in
     assert_same(compiled(*others), step(*map(tb.Tensor, others)), 1e-11)
-    assert compiled.backend == backend
+    assert compiled.backend == "native"
 
 
 @pytest.mark.parametrize("expression", TRACEABLE)
@@ -142,8 +144,39 @@ def test_mapped_values_and_gradients_are_a_loops(expression):
         assert_same(found, [np.stack(ys) for ys in results], 1e-11)
 
 
+def after_updates(call, arrays, updated):
+    """The arguments and the results, once some of them have been updated in place."""
+    results = [y for y in leaves(call(*arrays)) if hasattr(y, "dtype") and y.dtype.kind == "f"]
+    for i in range(len(results if updated == "results" else arrays)):
+        (results if updated == "results" else arrays)[i] += 1
+    return [*arrays, *results]
+
+
+@pytest.mark.parametrize("updated", ["arguments", "results"])
+@pytest.mark.parametrize("expression", [call for call in CALLS if "atleast" not in call])
+def test_an_update_reaches_what_it_does_in_numpy_or_raises(expression, updated):
+    for drawn in SHAPES[:5]:
+        call = Call(expression, drawn)
+        try:
+            expected = after_updates(call, [x.copy() for x in call.arrays.values()], updated)
+        except (ValueError, FutureWarning, DeprecationWarning):  # NumPy's view is read-only
+            continue
+        may_share = re.search("reshape|ravel|diag", expression) or any(
+            np.shares_memory(x, y) for x, y in itertools.combinations(expected, 2)
+        )
+        try:
+            tensors = after_updates(call, list(map(tb.Tensor, call.arrays.values())), updated)
+        except RuntimeError:
+            assert may_share
+            continue
+        for found, wanted in zip(tensors, expected, strict=True):
+            with contextlib.suppress(RuntimeError) if may_share else contextlib.nullcontext():
+                assert_same(found, wanted, 1e-9)
+
+
 def called(text):
-    return {eval(f"np.{name}") for name in re.findall(r"np\.((?:linalg\.)?\w+)\(", text)}
+    names = re.findall(r"np\.([\w.]+)\(", text) + re.findall(r"written\(np\.([\w.]+)", text)
+    return {eval(f"np.{name}") for name in names}
 
 
 def test_every_supported_call_has_an_expression():

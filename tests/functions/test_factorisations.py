@@ -130,7 +130,7 @@ def test_symmetric_functions_of_repeated_values(values, a):
 )
 def test_what_depends_on_an_arbitrary_choice_is_nan(f, a):
     assert np.isnan(derivatives(f, a, 1)).all()
-    compiled = tb.jit(tb.grad(f), backend="numpy")
+    compiled = tb.jit(tb.grad(f), backend="native")
     for gradient in compiled(a), compiled(a), tb.grad(lambda a: tb.vmap(f)(a).sum())(a[None]):
         assert np.isnan(gradient).any()
 
@@ -140,7 +140,7 @@ def test_unused_vectors_stay_out_when_traced():
         return projector(eigh(a).eigenvectors[:, -1])
 
     a = with_eigenvalues(1, 1, 2)
-    compiled = tb.jit(tb.grad(f), backend="numpy")
+    compiled = tb.jit(tb.grad(f), backend="native")
     for gradient in compiled(a), compiled(a), tb.grad(lambda a: tb.vmap(f)(a).sum())(a[None])[0]:
         assert_allclose(gradient, tb.grad(f)(a), 1e-12, equal_nan=False)
 
@@ -154,7 +154,7 @@ def test_hessians_while_other_values_repeat(f):
 
 def test_factors_can_leave_jit_and_be_pickled():
     a = tb.Tensor(with_eigenvalues(1, 2, 3), requires_grad=True)
-    compiled = tb.jit(lambda a: eigh(a), backend="numpy")
+    compiled = tb.jit(lambda a: eigh(a), backend="native")
     for factorise in compiled, compiled, eigh:
         values = factorise(a).eigenvalues
         values.sum().backward()

@@ -104,7 +104,7 @@ def test_long_inputs_need_linear_memory_and_few_ops(expression):
 
 
 def test_a_traced_quantile_is_checked():
-    compiled = tb.jit(lambda q: np.quantile([1.0, 2.0], q), backend="numpy")
+    compiled = tb.jit(lambda q: np.quantile([1.0, 2.0], q), backend="native")
     compiled(np.array(0.5))
     with pytest.raises(ValueError, match="from 0 to 1"):
         compiled(np.array(1.5))

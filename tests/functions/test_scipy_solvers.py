@@ -28,7 +28,7 @@ def decay(y):
     return -y * y
 
 
-@pytest.fixture(params=["eager", "numpy"])
+@pytest.fixture(params=["eager", "native"])
 def on_tensors(request):
     return tb.jit(backend=request.param)
 
@@ -113,7 +113,7 @@ def test_atleast_gives_an_array_only_where_nothing_is_lost(at_least):
     assert tb.jvp(cube, (2.0,), (1.0,))[1].item() == 12
     assert tb.vmap(cube)(fixed).tolist() == [1, 8]
     for function in cube, scanned:
-        compiled = tb.jit(function, backend="numpy")
+        compiled = tb.jit(function, backend="native")
         assert [compiled(fixed).item(), compiled(2 * fixed).item()] == [9, 72]
 
 
@@ -143,5 +143,3 @@ def test_an_array_never_takes_a_gradient_or_a_stale_value():
     with pytest.warns(match="writes a Tensor into a NumPy array"):
         assert compiled(np.ones(2)).tolist() == [2, 2]
     assert compiled(np.zeros(2)).tolist() == [1, 1]
-    with pytest.raises(TypeError, match="cannot write into a Tensor"):
-        np.exp(START, out=tb.Tensor(START))

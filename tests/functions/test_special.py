@@ -11,10 +11,9 @@ import pytest
 from scipy import special
 
 import tinygrad_bp as tb
-from tests.functions.scipy_calls import CALLS
+from tests.functions.calls import SPECIAL
 from tinygrad_bp.core.dispatch import SCIPY_SPECIAL
 
-BACKEND = "native"
 UFUNCS = [getattr(special, name) for name in SCIPY_SPECIAL]
 POINTS = [0, 1e-30, 1e-9, 0.25, 0.5, 0.5 + 1e-7, 1 - 1e-7, 1, 2, 2.5, 9.5, 40, 700, 1e30, np.inf]
 POINTS = np.array([*POINTS, *np.negative(POINTS), np.nan])
@@ -26,7 +25,7 @@ def derivative(function, order):
 
 
 def test_every_ufunc_has_an_expression():
-    text = " ".join(CALLS).replace("digamma", "psi")
+    text = " ".join(SPECIAL).replace("digamma", "psi")
     assert [name for name in SCIPY_SPECIAL if f"special.{name}(" not in text] == []
 
 
@@ -112,7 +111,7 @@ def test_compiled_and_printed_code_give_eager_values(ufunc):
         return total(x), tb.hessian(total)(x)
 
     first, second = np.array([0.2, 0.6]), np.array([0.3, 0.9])
-    compiled, module = tb.jit(step, backend=BACKEND), {}
+    compiled, module = tb.jit(step, backend="native"), {}
     compiled(first)
     exec(str(tb.trace(step, first)), module)
     for function in compiled, module["step"]:
@@ -121,9 +120,9 @@ def test_compiled_and_printed_code_give_eager_values(ufunc):
 
 
 def test_scipy_can_be_loaded_first_by_a_compiled_function():
-    code = f"""
+    code = """
 import sys, tinygrad_bp as tb
-gelu = tb.jit(lambda x: tb.nn.gelu(x, "none"), backend={BACKEND!r})
+gelu = tb.jit(lambda x: tb.nn.gelu(x, "none"), backend="native")
 assert "scipy" not in sys.modules
 found = [round(gelu(tb.Tensor(x)).item(), 6) for x in (1.0, 2.0, 1.0)]
 assert found == [0.841345, 1.9545, 0.841345]

@@ -11,6 +11,7 @@ from models import (
     autoencoder,
     clipped_gradients,
     cnn,
+    gaussian_process,
     ode,
     physics_informed,
     recurrent,
@@ -26,6 +27,7 @@ GOALS = {
     attention: lambda scores: scores["test accuracy"] > 0.98,
     physics_informed: lambda scores: scores["largest error"] < 0.01,
     vae: lambda scores: scores["test bound"] < 0.7 * scores["independent pixels' loss"],
+    gaussian_process: lambda scores: scores["test accuracy"] > 0.9,
     ode: lambda scores: scores["largest relative error"] < 0.05,
     clipped_gradients: lambda scores: scores["test error"] < 0.2 * scores["error without clipping"],
 }

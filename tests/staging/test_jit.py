@@ -281,11 +281,10 @@ def test_a_result_that_is_an_argument_is_that_argument(jit):
     assert f(a) is a and f(b) is b
 
 
-def test_an_op_with_no_native_form_runs_on_numpy():
-    cube_root = tb.primitive(np.cbrt, lambda g, out, x: g / (3 * out * out))
-    f = tb.jit(tb.grad(cube_root))
-    with pytest.warns(UserWarning, match="cbrt has no native form"):
-        assert f(np.array(8.0)).item() == pytest.approx(1 / 12)
+def test_a_dtype_with_no_native_form_runs_on_numpy():
+    f = tb.jit(lambda x: np.exp(x).astype(float))
+    with pytest.warns(UserWarning, match="exp has no native form for float16"):
+        assert f(np.zeros(1, np.int8)).item() == 1
     assert f.backend == "numpy"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tinygrad_bp as tb
-from tests.functions.calls import COMPOSED, INTERPRETED, Call
+from tests.functions.calls import TRACEABLE, Call
 from tests.op_cases import CASES
 from tinygrad_bp.core.trees import leaves
 
@@ -68,5 +68,5 @@ def _of_call(expression):
 
 
 each_function = pytest.mark.parametrize(
-    ("function", "arrays"), [*map(_of_case, CASES), *map(_of_call, COMPOSED + INTERPRETED)]
+    ("function", "arrays"), [*map(_of_case, CASES), *map(_of_call, TRACEABLE)]
 )

@@ -208,12 +208,11 @@ def test_a_primitive_has_derivatives_of_every_order():
     assert tb.gradcheck(cube_root, X, order=2).ok
 
 
-def test_a_primitive_runs_under_jit_and_says_that_it_is_not_native():
+def test_a_primitive_runs_within_native_code():
     slope = tb.jit(tb.grad(cube_root))
-    with pytest.warns(match="cbrt"):
-        slope(np.array(1.0))
+    slope(np.array(1.0))
     assert_allclose(slope(np.array(8.0)), 1 / 12)
-    assert slope.backend == "numpy"
+    assert slope.backend == "native"
 
 
 def test_a_primitive_broadcasts_and_takes_options():

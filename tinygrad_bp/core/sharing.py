@@ -44,6 +44,8 @@ class Copying(str):
 
 def view_of(base: "Tensor", view: "Tensor", part: Part | None = None) -> "Tensor":
     """Note that NumPy gives a view here. With no part, it only may."""
+    if base._is_number:
+        return view
     scope = SCOPE.get()
     while scope is not None:
         if type(scope.owner) is Copying:
@@ -52,6 +54,7 @@ def view_of(base: "Tensor", view: "Tensor", part: Part | None = None) -> "Tensor
     if base.links is None:
         base.links = Links()
     views = base.links.views
+    view.node.is_array = True
     view.links = links = Links(base, part)
     links.reference = weakref.ref(view, views.discard)
     views.add(links.reference)

@@ -232,7 +232,7 @@ class Tensor(Operators, Recordable):
     def _is_number(self) -> bool:
         """Whether NumPy would hold a number here, which `+=` replaces, and not an array."""
         node = self.node
-        return not (node.shape or node.is_array or self._is_parameter or base_of(self) is not None)
+        return not (node.shape or node.is_array or self._is_parameter)
 
     @property
     def _is_parameter(self) -> bool:
@@ -240,7 +240,7 @@ class Tensor(Operators, Recordable):
 
     def _take_result(self, result: "Tensor") -> None:
         """Finish an in-place update."""
-        if not result.requires_grad:
+        if not (result.requires_grad or (self.requires_grad and GRAD.get())):
             self._store(result)
         elif self._is_parameter:
             raise RuntimeError(

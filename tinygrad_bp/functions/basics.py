@@ -126,7 +126,9 @@ def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     shape = as_shape(shape)
     if np.broadcast_shapes(array.shape, shape) != shape:
         raise ValueError(f"cannot broadcast shape {array.shape} to {shape}")
-    return view_of(array, ops.broadcast_to(array, shape=shape))
+    spread = ops.broadcast_to(array, shape=shape)
+    spread.node.is_array = True
+    return view_of(array, spread)
 
 
 @implements(np.concatenate)

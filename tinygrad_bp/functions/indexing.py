@@ -108,8 +108,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     items = _items(key)
     selection = Selection(items, x.shape)
     picked = selection.read(x)
-    is_array = bool(picked.shape) or any(item is ... for item in items)
-    return view_of(x, picked, selection) if selection.is_view and is_array else picked
+    if not picked.shape and not any(item is ... for item in items):
+        return picked  # a number
+    picked.node.is_array = True
+    return view_of(x, picked, selection) if selection.is_view else picked
 
 
 @implements(operator.setitem)
@@ -145,8 +147,9 @@ def fill_diagonal(a: Tensor, val: Array) -> None:
     steps, values = np.arange(min(a.shape)), as_tensor(val).ravel()
     diagonal = np.zeros(a.shape, bool)
     diagonal[(steps,) * a.ndim] = True
-    a[diagonal] = 0  # by a mask, since what was there is often infinite, as in 1 / distances
-    a[(steps,) * a.ndim] = values[steps % len(values)]
+    if values.size:
+        a[diagonal] = 0  # by a mask, since what was there is often infinite, as in 1 / distances
+        a[(steps,) * a.ndim] = values[steps % len(values)]
 
 
 def _as_one_mask(items: list, shape: Shape, value_shape: Shape) -> Tensor | None:

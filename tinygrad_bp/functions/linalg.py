@@ -56,7 +56,7 @@ def matrix_power(a: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
-        return a.copy() if n else select(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+        return a if n else select(False, a, np.eye(a.shape[-1], dtype=a.dtype))
     half = matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 

@@ -223,7 +223,7 @@ def fliplr(m: Tensor) -> Tensor:
     return flip(m, 1)
 
 
-@implements(np.rot90)
+@implements(np.rot90, shares=True)
 def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     if len(axes) != 2:
         raise ValueError(f"rot90 turns in the plane of two axes, not {axes}")
@@ -240,7 +240,7 @@ def roll(a: Tensor, shift: Any, axis: Axis = None) -> Tensor:
         i = normalize_axis_index(i, a.ndim)
         edge = -int(steps) % max(a.shape[i], 1)
         a = concatenate([cut(a, i, edge), cut(a, i, 0, edge)], i)
-    return a
+    return a.copy()
 
 
 @implements(np.tile)

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..core import primitives as ops
 from ..core.bundles import pick
@@ -30,6 +29,7 @@ from .kernels import (
 from .llvm_ir import INDEX
 from .matrix_code import DOUBLE, workspace_size
 from .op_code import FORMS
+from .updates import Update, find_updates
 from .views import Buffer, View
 
 _LONGEST_CHAIN = 48  # beyond this, registers run out and equal kernels become rare
@@ -42,16 +42,6 @@ def lower(graph: Graph, sources: Sequence[View], targets: Sequence[View]) -> lis
     lowering = _Lowering(graph, sources)
     lowering.write(graph.outputs, targets)
     return lowering.kernels
-
-
-class _Update(NamedTuple):
-    """A value that differs from an old one only where `write` puts its part."""
-
-    old: Var
-    write: Var
-    part: Var
-    indices: Sequence[Var]
-    adds: bool
 
 
 class _Lowering:
@@ -68,34 +58,23 @@ class _Lowering:
                 self._users[arg].append(var)
         for var in graph.outputs:
             self._users[var].append(None)
-        self._updates = {var: update for var in graph.nodes if (update := self._as_update(var))}
+        self._updates, absorbed = find_updates(graph.nodes, self._users)
         self._updated = {update.old for update in self._updates.values()}
         self._slices = {
             old: [user for user in self._users[old] if user and user.op is ops.slice_]
             for old in self._updated
         }
         self._spare_copies: set[int] = set()  # the ids of kernels that copy what is then updated
-        absorbed = {update.write for update in self._updates.values() if update.adds}
         for var in graph.nodes:
             if var not in absorbed and var not in self._views:
                 self._add(var)
-
-    def _as_update(self, var: Var) -> _Update | None:
-        if var.op in (ops.set_slice, ops.scatter):
-            return _Update(var.args[0], var, var.args[1], var.args[2:], adds=False)
-        # The gradient of a slice is zeros but for that slice, so only that need be added.
-        for old, write in (var.args, var.args[::-1]) if var.op is ops.add else ():
-            is_sparse = write.op in (ops.unslice, ops.scatter_add) and self._users[write] == [var]
-            if is_sparse and old.shape == write.shape:
-                return _Update(old, write, write.args[0], write.args[1:], adds=True)
-        return None
 
     def _add(self, var: Var) -> None:
         op = var.op
         if var.dtype.char not in SUPPORTED:
             raise NoNativeForm(f"{op} has no native form for {var.dtype}")
         if var in self._updates:
-            self._views[var] = self._update(*self._updates[var])
+            self._views[var] = self._update(self._updates[var])
         elif op is pick:
             self._views[var] = self._bundles[var.args[0]][var.params["index"]]
         elif op is loop:
@@ -109,16 +88,17 @@ class _Lowering:
         else:
             self._views[var] = self._lower(var, *map(self._view, var.args))
 
-    def _update(self, old: Var, write: Var, part: Var, indices: Sequence[Var], adds: bool) -> View:
+    def _update(self, update: Update) -> View:
         """Write to a copy. If the old value proves to be dead, that becomes the array itself."""
-        for user in self._slices.pop(old, ()):  # they are taken while there is time
+        for user in self._slices.pop(update.old, ()):  # they are taken while there is time
             if user not in self._views:
                 self._add(user)
-        source, positions = self._view(part), list(map(self._view, indices))
-        new = self._copied(self._view(old))
+        part, indices = self._view(update.part), list(map(self._view, update.indices))
+        table = new = self._copied(self._view(update.old))
         self._spare_copies.add(id(self.kernels[-1]))
-        table = new.sliced(write.params.get("key", ()))
-        self._index(table, source, positions, scatters=True, adds=adds)
+        for step in update.path:
+            table = _moved(table, step)
+        self._index(table.sliced(update.key), part, indices, scatters=True, adds=update.adds)
         return new
 
     def _forward(self, var: Var) -> View:
@@ -165,15 +145,12 @@ class _Lowering:
 
     def _lower(self, var: Var, x: View, *others: View) -> View:
         op, params = var.op, var.params
-        if op is ops.transpose:
-            return x.arranged(params["axes"], var.shape)
         if op is ops.broadcast_to:
             return x.broadcast(var.shape)
-        if op is ops.slice_:
-            part = x.sliced(params["key"])
-            is_small = 4 * var.size <= var.args[0].size
-            # As a view, it would keep the old value alive.
-            return self._copied(part) if is_small and var.args[0] in self._updated else part
+        if op is ops.slice_ and var.args[0] in self._updated and 4 * var.size <= var.args[0].size:
+            return self._copied(_moved(x, var))  # a view would keep the old value alive
+        if op in (ops.slice_, ops.transpose):
+            return _moved(x, var)
         if op is ops.reshape and (view := x.reshaped(var.shape)):
             return view
 
@@ -317,6 +294,13 @@ class _Lowering:
             else:
                 self._copy(target, view)
         rename(self.kernels, names)
+
+
+def _moved(view: View, var: Var) -> View:
+    """The slice or the transpose that a value is."""
+    if var.op is ops.slice_:
+        return view.sliced(var.params["key"])
+    return view.arranged(var.params["axes"], var.shape)
 
 
 def _whole(view: View, less: int) -> tuple[slice, ...]:

@@ -256,6 +256,10 @@ class Snapshot:
         if whose(function) in (Origin.ENGINE, Origin.ARRAYS):  # it may wrap one of the user's
             for cell in function.__closure__ or ():
                 self._follow(_field(cell, "cell_contents", label).then, label)
+            if (function.__module__ or "").startswith(
+                "scipy."
+            ):  # it may draw from NumPy's generator
+                self._follow(sys.modules.get("numpy.random"), label)
             return
         self._functions[id(function.__code__)].append(function)
         if id(function.__code__) in self._started:

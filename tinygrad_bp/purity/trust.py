@@ -13,7 +13,8 @@ import numpy as np
 OURS = __name__.partition(".")[0]
 _ENGINE = {"core", "functions", "purity", "graph", "transforms", "native", "staging"}
 # Their arrays are compared whole, so there is no need to follow what their code reads.
-_ARRAY_PACKAGES = ("numpy", "pandas")
+_ARRAY_MODULES: tuple[str, ...] = ("numpy.", "pandas.", "scipy.special.", "scipy.linalg.")
+_ARRAY_MODULES += ("scipy._lib.", "scipy.spatial.distance.", "scipy.spatial._distance_pybind.")
 # The engine calls these on its own behalf.
 PLUMBING = {"functools", "copy", "copyreg", "abc", "collections"}
 
@@ -57,7 +58,7 @@ def origin_of(module: str | None) -> Origin:
         return Origin.ENGINE if not rest or rest.partition(".")[0] in _ENGINE else Origin.LAYERS
     if package == "contextlib":  # it only passes control on, to code that is judged in its turn
         return Origin.ENGINE
-    return Origin.ARRAYS if package in _ARRAY_PACKAGES else Origin.FOREIGN
+    return Origin.ARRAYS if f"{module}.".startswith(_ARRAY_MODULES) else Origin.FOREIGN
 
 
 def is_plain(value: Any) -> bool:
@@ -94,7 +95,7 @@ def is_pure(function: Any, caller: Origin = Origin.FOREIGN) -> bool:
             return True
         if kind is ContextVar:  # modes, such as errstate
             return caller is not Origin.FOREIGN
-        module = kind.__module__
+        module = getattr(function, "__module__", None) or kind.__module__
     return origin_of(module) is Origin.ARRAYS and name not in _IMPURE_IN_ARRAYS
 
 

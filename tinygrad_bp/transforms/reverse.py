@@ -87,7 +87,7 @@ def _joined(pairs: list[tuple[Tensor, Any]]) -> tuple[Tensor, Any, set[Node]]:
     if len(pairs) == 1:
         return *pairs[0], set()
     with enable_grad():
-        parts = [y.ravel() for y, _ in pairs]
+        parts = [ops.reshape(y, shape=(y.size,)) for y, _ in pairs]
         root: Any = np.concatenate(parts)
     seed = np.concatenate([as_tensor(seed).ravel() for _, seed in pairs])
     return root, seed, {part.node for part in parts}
