@@ -1,4 +1,4 @@
-"""Loops, per-example gradients and fit_many, each beside JAX in one process, on synthetic data."""
+"""Loops, per-example gradients, fit_many and matrices, each beside JAX, on synthetic data."""
 
 import functools
 import itertools
@@ -179,6 +179,58 @@ def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) 
     _row(*cells, ratio(times[:, 1], times[:, 0]), ratio(times[:, 2], times[:, 0]), f"{gap:.0e}")
 
 
+def kalman_filter(steps: int) -> None:
+    """The likelihood of a track in the plane, differentiated in its two levels of noise."""
+    move, see = np.eye(4) + np.eye(4, k=2) / 10, np.eye(2, 4)
+
+    def by_hand(a: Any) -> tuple:
+        determinant = a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]
+        adjugate = np.array([[a[1, 1], -a[0, 1]], [-a[1, 0], a[0, 0]]], like=a)
+        return adjugate / determinant, np.log(determinant)
+
+    def by_library(engine: Any) -> Callable[[Any], tuple]:
+        return lambda a: (engine.linalg.inv(a), engine.linalg.slogdet(a)[1])
+
+    def loss(scan: Callable, invert: Callable, noises: Any, track: Any) -> Any:
+        def step(state: tuple, position: Any) -> tuple:
+            mean, spread = move @ state[0], move @ state[1] @ move.T + noises[0] * np.eye(4)
+            inverse, log_determinant = invert(see @ spread @ see.T + noises[1] * np.eye(2))
+            gain, surprise = spread @ see.T @ inverse, position - see @ mean
+            state = mean + gain @ surprise, spread - gain @ see @ spread
+            return state, surprise @ inverse @ surprise + log_determinant
+
+        return scan(step, (np.zeros(4), np.eye(4)), track)[1].sum()
+
+    point = np.array([0.3, 1.2]), np.random.default_rng(0).normal(size=(steps, 2))
+    ours, written_out = (
+        tb.jit(tb.grad(functools.partial(loss, tb.scan, invert)), backend="native")
+        for invert in (by_library(np), by_hand)
+    )
+    theirs = jax.jit(jax.grad(functools.partial(loss, jax.lax.scan, by_library(jnp))))
+    calls = [lambda f=f: np.asarray(f(*point)) for f in (ours, written_out, theirs)]
+    for call in calls[1:]:
+        np.testing.assert_allclose(calls[0](), call(), 1e-9)
+    times = race(*calls)
+    medians = ", ".join(f"{ms:.2f}" for ms in 1e3 * np.median(times, axis=0))
+    _row(f"{steps:,}", medians, ratio(times[:, 2], times[:, 0]))
+
+
+def matrix_call(name: str, size: int) -> None:
+    """One call within a loop of 100, so that the cost of entering the loop is left out."""
+    matrices = np.random.default_rng(0).normal(size=(100, size, size))
+    matrices = matrices @ matrices.mT + np.eye(size)
+
+    def each(scan: Callable, function: Callable, stack: Any) -> Any:
+        return scan(lambda _, a: (None, function(a)), None, stack)[1]
+
+    ours = tb.jit(functools.partial(each, tb.scan, getattr(np.linalg, name)), backend="native")
+    theirs = jax.jit(functools.partial(each, jax.lax.scan, getattr(jnp.linalg, name)))
+    tensor, array = tb.Tensor(matrices), jnp.asarray(matrices)
+    times = race(lambda: ours(tensor), lambda: jax.block_until_ready(theirs(array)))
+    medians = ", ".join(f"{us:.2f}" for us in 1e4 * np.median(times, axis=0))
+    _row(f"`{name}`", size, medians, ratio(times[:, 1], times[:, 0]))
+
+
 def python_loop(steps: int) -> None:
     """The first call of a gradient through a recurrence that is written as a Python loop."""
 
@@ -202,7 +254,9 @@ def _header(*cells: str) -> None:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["scan", "examples", "many", "loop"]))
+@click.argument(
+    "parts", nargs=-1, type=click.Choice(["scan", "examples", "many", "matrices", "loop"])
+)
 def main(parts: tuple[str, ...]) -> None:
     jax.config.update("jax_enable_x64", True)
     # Neither engine's first call then includes loading its compiler.
@@ -221,6 +275,13 @@ def main(parts: tuple[str, ...]) -> None:
         many([4, 10, 6, 3], 128, 16, 500)
         many([4, 10, 6, 3], 120, 120, 1000)
         many([8, 16, 1], 256, 32, 500)
+    if not parts or "matrices" in parts:
+        _header("Steps", "ms: ours, written out, JAX", "Ratio to JAX")
+        for steps in 300, 3000:
+            kalman_filter(steps)
+        _header("Call", "Rows", "µs: ours, JAX", "Ratio")
+        for name, size in itertools.product(["inv", "cholesky", "eigvalsh"], [4, 40, 100]):
+            matrix_call(name, size)
     if not parts or "loop" in parts:
         _header("Steps", "First call, s")
         for steps in 100, 1000, 10_000:

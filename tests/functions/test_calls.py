@@ -152,6 +152,7 @@ def after_updates(call, arrays, updated):
     return [*arrays, *results]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 @pytest.mark.parametrize("updated", ["arguments", "results"])
 @pytest.mark.parametrize("expression", [call for call in CALLS if "atleast" not in call])
 def test_an_update_reaches_what_it_does_in_numpy_or_raises(expression, updated):
@@ -159,7 +160,7 @@ def test_an_update_reaches_what_it_does_in_numpy_or_raises(expression, updated):
         call = Call(expression, drawn)
         try:
             expected = after_updates(call, [x.copy() for x in call.arrays.values()], updated)
-        except (ValueError, FutureWarning, DeprecationWarning):  # NumPy's view is read-only
+        except (ValueError, DeprecationWarning):  # NumPy's view is read-only
             continue
         may_share = re.search("reshape|ravel|diag", expression) or any(
             np.shares_memory(x, y) for x, y in itertools.combinations(expected, 2)

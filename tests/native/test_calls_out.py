@@ -1,5 +1,7 @@
 """LAPACK, SciPy and custom ops within native code, and arrays that it updates where they lie."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy
@@ -179,6 +181,7 @@ def heat_equation(logs):
 @pytest.mark.parametrize("program", [gaussian_process, kalman_filter, heat_equation])
 def test_scientific_programs_compile(program):
     compiled, point = tb.jit(tb.value_and_grad(program), backend="native"), np.array([0.2, -0.7])
+    re.purge()  # as in a process where SciPy has yet to check NumPy's version
     for _ in range(3):
         compiled(-point)
     value, slope = compiled(point)

@@ -283,7 +283,7 @@ def test_a_result_that_is_an_argument_is_that_argument(jit):
 
 def test_a_dtype_with_no_native_form_runs_on_numpy():
     f = tb.jit(lambda x: np.exp(x).astype(float))
-    with pytest.warns(UserWarning, match="exp has no native form for float16"):
+    with pytest.warns(UserWarning, match="has no native form for float16"):
         assert f(np.zeros(1, np.int8)).item() == 1
     assert f.backend == "numpy"
 

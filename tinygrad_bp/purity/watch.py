@@ -113,7 +113,8 @@ class Watch:
 
     def _on_c_call(self, frame: FrameType, function: Any) -> None:
         origin = _responsible(frame)
-        if origin is Origin.ENGINE:
+        compiles_pattern = origin is Origin.ARRAYS and module_of(frame).startswith("re.")
+        if origin is Origin.ENGINE or compiles_pattern:
             return
         if is_pure(function, origin):
             if origin is Origin.FOREIGN and self.snapshot.has(function.__self__):
