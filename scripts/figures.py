@@ -20,12 +20,12 @@ def diagrams() -> dict[str, Diagram]:
     rows = ((table - table.mean()) / table.std()).to_numpy()
     x, labels = tb.Tensor(rows, name="x"), tb.Tensor(codes, name="labels")
 
-    model = nn.MLP([4, 10, 6, 3], "tanh")
+    model = nn.MLP([4, 10, 6, 3], "tanh", seed=0)
     optimizer = optim.AdamW(model.parameters(), lr=0.02, weight_decay=0.1)
     tb.fit(model, rows, codes, loss=nn.cross_entropy, optimizer=optimizer, epochs=100)
 
-    deep = nn.MLP([4, 8, 8, 8, 8, 3], "sigmoid")
-    dying = nn.MLP([4, 8, 8, 8, 3], "relu")
+    deep = nn.MLP([4, 8, 8, 8, 8, 3], "sigmoid", seed=0)
+    dying = nn.MLP([4, 8, 8, 8, 3], "relu", seed=0)
     dying[2].bias.assign(-10.0)
 
     inputs, targets = bp_networks.with_ones(rows), np.eye(3)[codes]

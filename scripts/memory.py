@@ -12,7 +12,7 @@ from .usage import peak_megabytes
 
 
 def train(hidden: int = 8, rows: int = 40, epochs: int = 3) -> None:
-    model, x = nn.MLP([4, hidden, 1]), np.random.default_rng(0).normal(size=(rows, 4))
+    model, x = nn.MLP([4, hidden, 1], seed=0), np.random.default_rng(0).normal(size=(rows, 4))
     optimizer = optim.Adam(model.parameters())
     tb.fit(model, x, x[:, :1], loss=nn.mse_loss, optimizer=optimizer, epochs=epochs, batch_size=20)
 

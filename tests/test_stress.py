@@ -96,7 +96,7 @@ from tinygrad_bp import nn, optim
 from tinygrad_bp.native import thread_pool
 
 thread_pool._WORTH_STARTING = 0
-x, net = np.ones((512, 32)), nn.MLP([32, 256, 256, 1], "tanh")
+x, net = np.ones((512, 32)), nn.MLP([32, 256, 256, 1], "tanh", 0)
 optimizer = optim.Adam(net.parameters())
 
 def step(x):
@@ -169,7 +169,7 @@ def test_ctrl_c_leaves_a_completed_step(backend):
 
 
 SAVES = {
-    "weights": "nn.save(nn.MLP([90, 90, 1]).state_dict(), path)",
+    "weights": "nn.save(nn.MLP([90, 90, 1], seed=0).state_dict(), path)",
     "predictor": "tb.save_predictor(tb.load_predictor('tests/tables/format-1.safetensors'), path)",
 }
 
@@ -209,7 +209,7 @@ def test_fits_and_programs_leave_nothing_behind(monkeypatch):
 
     monkeypatch.setattr(runtime, "compiled", functools.lru_cache(2)(compile_and_note))
     for hidden in range(2, 8):
-        models.add(model := nn.MLP([4, hidden, 4]))
+        models.add(model := nn.MLP([4, hidden, 4], seed=0))
         tb.fit(model, X, X, loss=nn.mse_loss, optimizer=optim.SGD(model.parameters()), epochs=1)
     del model
     gc.collect()

@@ -28,6 +28,12 @@ class Generator:
         else:
             key = int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64))
         self.state = Tensor([key, 0], dtype=np.uint64)  # the key, and the count of draws
+        self._forks = 0
+
+    def fork(self, parent: "Generator") -> None:
+        """Go on in a new stream, which follows from the parent's and leaves that as it is."""
+        parent._forks += 1
+        self.state.assign(Generator([*parent.state.tolist(), parent._forks]).state)
 
     def bits(self, size: Size = None) -> Tensor:
         """Uniform uint64 values."""

@@ -64,7 +64,7 @@ def per_example(name: str, rows: int) -> None:
     rng, single = np.random.default_rng(0), np.float32
     nn.manual_seed(0)
     if name == "MLP":
-        model: nn.Module = nn.MLP([20, 32, 32, 4], "tanh", dtype=single)
+        model: nn.Module = nn.MLP([20, 32, 32, 4], "tanh", dtype=single, seed=0)
         x = rng.normal(size=(rows, 20)).astype(single)
     else:
         first, second = nn.Conv2d(1, 4, 3, dtype=single), nn.Conv2d(4, 8, 3, dtype=single)

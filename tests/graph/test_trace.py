@@ -41,7 +41,7 @@ def test_a_graph_of_a_gradient_has_a_gradient():
 
 
 def test_it_is_pure():
-    model, calls = nn.MLP([3, 2]), []
+    model, calls = nn.MLP([3, 2], seed=0), []
 
     def f(x):
         calls.append(x * 2)
@@ -114,7 +114,7 @@ def test_names_stay_text():
 
 
 def test_it_is_drawn_with_the_models_names():
-    source = tb.draw(tb.trace(nn.MLP([3, 2, 1]), X)).source
+    source = tb.draw(tb.trace(nn.MLP([3, 2, 1], seed=0), X)).source
     assert all(word in source for word in ("0.weight", "2.bias", "matmul", "sigmoid"))
 
 

@@ -13,7 +13,7 @@ X, LABELS = rng.normal(size=(250, 45)), rng.integers(0, 7, 250)
 
 
 def trained(backend="native", labels=LABELS):
-    model = nn.MLP([45, 70, 33, 7], "tanh")
+    model = nn.MLP([45, 70, 33, 7], "tanh", 0)
     optimizer = optim.Adam(model.parameters())
     options = {"epochs": 8, "batch_size": 60, "backend": backend}
     tb.fit(model, X, labels, loss=nn.cross_entropy, optimizer=optimizer, **options)

@@ -23,7 +23,7 @@ def jit(request):
 
 
 def trainer(wrap, zero_grad=True):
-    model = nn.MLP([3, 5, 2], "tanh")
+    model = nn.MLP([3, 5, 2], "tanh", 0)
     optimizer = optim.Adam(model.parameters(), 0.1)
 
     def step(x, y):

@@ -363,7 +363,7 @@ def test_fit_compiles_it_too(batch_size, validation):
 @pytest.mark.parametrize("make", [lambda p: optim.Adam(p, 0.1), optim.LBFGS], ids=["adam", "lbfgs"])
 def test_fit_keeps_every_effect(place, name, make, capsys):
     def outcome(backend):
-        model, world = nn.MLP([2, 3, 1]), World()
+        model, world = nn.MLP([2, 3, 1], seed=0), World()
         is_adam = isinstance(optimizer := make(model.parameters()), optim.Adam)
 
         def noted(output, y):
@@ -424,7 +424,7 @@ def test_an_error_leaves_what_came_before_it():
 
 @pytest.mark.parametrize("backend", ["native", "numpy", "eager"])
 def test_a_fault_late_in_fit_is_eagers_error(backend):
-    model, factors = nn.MLP([2, 3, 1]), tb.Tensor(np.ones(140))
+    model, factors = nn.MLP([2, 3, 1], seed=0), tb.Tensor(np.ones(140))
     optimizer = optim.SGD(model.parameters(), 0.1)
     scheduler = optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: factors[epoch])
     options = {"optimizer": optimizer, "scheduler": scheduler, "epochs": 150, "backend": backend}
@@ -434,7 +434,7 @@ def test_a_fault_late_in_fit_is_eagers_error(backend):
 
 def test_fit_goes_on_when_the_fault_is_caught():
     def losses(backend):
-        model, factors = nn.MLP([2, 3, 1]), tb.Tensor(np.ones(40))
+        model, factors = nn.MLP([2, 3, 1], seed=0), tb.Tensor(np.ones(40))
 
         def factor(epoch):
             try:
@@ -566,7 +566,7 @@ def test_a_long_list_is_cheap_to_watch_and_a_huge_array_is_not_worth_it():
 
 
 def test_shapes_share_one_copy_of_the_weights():
-    model = nn.MLP([300, 300])
+    model = nn.MLP([300, 300], seed=0)
     f = tb.jit(model)
     for rows in 1, 2, 1:
         np.testing.assert_allclose(

@@ -30,12 +30,12 @@ def complaint(model, lr, **options):
 )
 @pytest.mark.parametrize("batch_size", [None, 10])
 def test_a_bad_rate(lr, words, batch_size, capsys):
-    assert words in complaint(nn.MLP([3, 4, 1], "tanh"), lr, batch_size=batch_size, epochs=12)
+    assert words in complaint(nn.MLP([3, 4, 1], "tanh", 0), lr, batch_size=batch_size, epochs=12)
     assert capsys.readouterr().out == ""
 
 
 def test_saturation():
-    model = nn.Sequential(nn.MLP([3, 1]), nn.Sigmoid())
+    model = nn.Sequential(nn.MLP([3, 1], seed=0), nn.Sigmoid())
     model.parameters()[1].assign([20.0])
     assert "saturated" in complaint(model, 0.1, y=(Y > 0) * 1.0)
 
@@ -48,7 +48,7 @@ def test_a_detached_layer_is_named(backend):
 
 @pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW])
 def test_dead_relus_are_named(kind):
-    model = nn.MLP([3, 4, 1], "relu")
+    model = nn.MLP([3, 4, 1], "relu", 0)
     model[0].bias.assign(-100.0)
     assert "reaches 0.weight, 0.bias, 2.weight: it is zero" in complaint(model, 0.01, kind=kind)
 
@@ -59,7 +59,7 @@ def test_dead_relus_are_named(kind):
     [(0, [3, 1]), (0.5, [3, 1]), (100, [3, 1]), (0, [3, 5, 1]), (0.5, [3, 5, 1])],
 )
 def test_healthy_and_converged_runs_are_left_in_peace(noise, sizes):
-    model = nn.MLP(sizes, "tanh")
+    model = nn.MLP(sizes, "tanh", 0)
     y = X[:, :1] + noise * np.random.default_rng(1).normal(size=Y.shape)
     y /= y.std()
     for lr, options in [
@@ -74,6 +74,6 @@ def test_healthy_and_converged_runs_are_left_in_peace(noise, sizes):
 
 def test_a_frozen_layer_is_no_fault_and_a_healthy_run_costs_no_extra_call():
     calls = []
-    model = nn.Sequential(nn.MLP([3, 4, 1]), lambda output: calls.append(1) or output)
+    model = nn.Sequential(nn.MLP([3, 4, 1], seed=0), lambda output: calls.append(1) or output)
     model[0][0].requires_grad_(False)
     assert train(model, 0.1).diagnoses == [] and len(calls) == 30

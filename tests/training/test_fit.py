@@ -22,7 +22,7 @@ each_backend = pytest.mark.parametrize("backend", ["native", "numpy", "eager"])
 
 
 def network():
-    return nn.MLP([5, 13, 7, 3], "tanh")
+    return nn.MLP([5, 13, 7, 3], "tanh", 0)
 
 
 def fit(model, x=X, y=Y, lr=0.01, **options):

@@ -91,7 +91,7 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
 
 
 def test_the_jacobian_is_never_held_whole():
-    x, model = rng.normal(size=(30_000, 3)), nn.MLP([3, 20, 1], "tanh")
+    x, model = rng.normal(size=(30_000, 3)), nn.MLP([3, 20, 1], "tanh", 0)
     fit(model, x=x[:9], y=x[:9, :1], epochs=1)
     tracemalloc.start()
     fit(model, x=x, y=np.sin(x[:, :1]), epochs=2)
@@ -102,7 +102,7 @@ def test_the_jacobian_is_never_held_whole():
 
 @both
 def test_residuals_with_no_target_may_hold_derivatives(kind):
-    net, t = nn.MLP([1, 6, 1], "tanh"), np.linspace(0, 1, 20)[:, None]
+    net, t = nn.MLP([1, 6, 1], "tanh", 0), np.linspace(0, 1, 20)[:, None]
 
     def u(t):
         return 1 + t * net(t)
@@ -183,7 +183,7 @@ def test_unfit_problems_are_refused():
     with pytest.raises(ValueError, match="weight_decay="):
         fit(model, loss=lambda output, y: nn.mse_loss(output, y) + abs(model[0].weight).sum())
     with pytest.raises(ValueError, match="up to 4,000 weights, and this model has 6,002"):
-        fit(nn.MLP([3, 1000, 2]))
+        fit(nn.MLP([3, 1000, 2], seed=0))
     for layer in nn.BatchNorm1d(2), nn.Dropout(0.5, seed=0), lambda h: h - h.mean(0):
         with pytest.raises(ValueError, match="that row alone"):
             fit(nn.Sequential(model, layer))

@@ -17,7 +17,7 @@ def lightness(node):
 
 
 def test_it_shows_true_gradients_and_changes_nothing():
-    model = nn.MLP([6, 5, 5])
+    model = nn.MLP([6, 5, 5], seed=0)
     loss = nn.mse_loss(model(X), X[:, :5])
     picture = see(loss)
     assert all(parameter.grad is None for parameter in model.parameters())
@@ -39,7 +39,7 @@ def test_a_vanishing_gradient_fades():
 
 @pytest.mark.parametrize("after_backward", [False, True])
 def test_a_dead_layer_is_marked(after_backward):
-    model = nn.MLP([6, 5, 5], "relu")
+    model = nn.MLP([6, 5, 5], "relu", 0)
     model[0].bias.assign(-100.0)
     loss = model(X).sum()
     if after_backward:

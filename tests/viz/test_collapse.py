@@ -51,7 +51,7 @@ def test_a_wide_graph_is_folded():
 
 
 def test_modules_close_before_anything_is_folded():
-    model = nn.Sequential(*[nn.MLP([2, 2, 2, 2]) for _ in range(20)])
+    model = nn.Sequential(*[nn.MLP([2, 2, 2, 2], seed=0) for _ in range(20)])
     output = model(np.ones((1, 2)))
     assert len(Picture(tb.draw(output)).titles("module")) == 60
     picture = Picture(tb.draw(output, max_nodes=30))

@@ -13,7 +13,7 @@ from tinygrad_bp import nn
 STARTS = {"svg": b"<?xml", "png": b"\x89PNG", "pdf": b"%PDF", "dot": b"digraph"}
 EVERY_KIND = """
 import numpy as np, tinygrad_bp as tb
-model = tb.nn.MLP([2, 3, 1])
+model = tb.nn.MLP([2, 3, 1], seed=0)
 report = tb.audit(
     {"w": np.ones(3)}, loss=lambda net: net["w"] @ net["w"], gradients=lambda net: {"w": -net["w"]}
 )

@@ -62,7 +62,7 @@ def test_an_argument_used_twice_has_two_edges():
 
 
 def test_the_same_graph_gives_the_same_dot():
-    first, second = (classifier_loss(nn.MLP([5, 6, 3])) for _ in range(2))
+    first, second = (classifier_loss(nn.MLP([5, 6, 3], seed=0)) for _ in range(2))
     for options in ({}, {"backward": True}, {"depth": 1}, {"max_nodes": 8}):
         assert len({tb.draw(loss, **options).source for loss in (first, first, second)}) == 1
 
@@ -128,7 +128,7 @@ def test_inputs_parameters_and_ops_differ_in_fill_and_in_outline():
 
 
 def test_modules_are_nested_frames_that_depth_closes():
-    loss = classifier_loss(nn.Sequential(nn.MLP([5, 6, 7]), nn.Linear(7, 5)))
+    loss = classifier_loss(nn.Sequential(nn.MLP([5, 6, 7], seed=0), nn.Linear(7, 5)))
     picture = see(loss)
     frames = {" ".join(frame.texts): frame for frame in picture.frames}
     assert set(frames) == {"Sequential", "0 MLP", "0 Linear", "2 Linear", "1 Linear"}
@@ -150,7 +150,7 @@ def test_the_librarys_layers_are_one_step_each():
 
 
 def test_a_frozen_parameter_keeps_its_name():
-    model = nn.MLP([5, 6, 5])
+    model = nn.MLP([5, 6, 5], seed=0)
     model[2].requires_grad_(False)
     assert see(classifier_loss(model)).node("2.weight").texts == ["2.weight", "(5, 6)", "frozen"]
 

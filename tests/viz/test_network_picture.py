@@ -41,7 +41,7 @@ def test_each_line_has_its_weights_sign_and_size():
 
 
 def test_labels_stand_beside_their_neurons():
-    picture = Picture(tb.draw(nn.MLP([2, 3, 2]), inputs=["W" * 30, "i"], outputs=["up", "down"]))
+    picture = Picture(tb.draw(nn.MLP([2, 3, 2], seed=0), inputs=["W" * 30, "i"], outputs=["up", "down"]))
     nodes = {node.id: node for node in picture.nodes}
     for name, neuron in {"W" * 30: "n0_0", "i": "n0_1", "up": "n2_0", "down": "n2_1"}.items():
         left, top, right, bottom = nodes[neuron].bounds
@@ -49,11 +49,11 @@ def test_labels_stand_beside_their_neurons():
         assert top < float(start.get("y")) < bottom
         assert float(start.get("x")) < left if neuron < "n1" else float(start.get("x")) > right
     with pytest.raises(ValueError, match="2 inputs, but got 3 input labels"):
-        tb.draw(nn.MLP([2, 3, 2]), inputs=["a", "b", "c"])
+        tb.draw(nn.MLP([2, 3, 2], seed=0), inputs=["a", "b", "c"])
 
 
 def test_wide_layers_are_elided():
-    picture = Picture(tb.draw(nn.MLP([784, 1000, 10], "relu", bias=False)))
+    picture = Picture(tb.draw(nn.MLP([784, 1000, 10], "relu", bias=False, seed=0)))
     assert {"x1", "x784", "1,000 · relu", "10 · linear"} <= set(picture.texts)
     assert "x6" not in picture.texts and len(picture.edges) == 200
 
@@ -89,7 +89,7 @@ def test_what_neurons_would_misrepresent_is_drawn_as_a_graph(function):
 def test_depth_or_great_length_asks_for_the_graph():
     assert is_network(tb.draw(nn.MLP([2] * 17)))
     assert not is_network(tb.draw(nn.MLP([2] * 18)))
-    assert not is_network(tb.draw(nn.MLP([2, 2]), depth=1))
+    assert not is_network(tb.draw(nn.MLP([2, 2], seed=0), depth=1))
 
 
 def test_drawing_changes_nothing_and_works_frozen_or_under_no_grad():

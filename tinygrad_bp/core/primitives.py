@@ -113,7 +113,10 @@ arctanh = _ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
 
 
 def _check_index(index: Array, *, low: int, high: int, what: str) -> Array:
+    """`what` names an index. For truth values, it is the whole message."""
     if index.size and not low <= index.min() <= index.max() < high:
+        if index.dtype == bool:
+            raise ValueError(what)
         culprit = index.min() if index.min() < low else index.max()
         raise OutOfRange(f"{what} {culprit} is outside the range {low} to {high - 1}")
     return index
@@ -145,6 +148,11 @@ check_index = _elementwise(
     checked=slice(1),
     source="{0}",
 )
+
+
+def require(condition: Array, message: str) -> None:
+    """Raise a ValueError unless all of a condition holds. Unlike `if`, this compiles."""
+    check_index(condition, low=1, high=2, what=message)
 
 
 # Choices and conversions

@@ -397,6 +397,16 @@ def passed_by_value(tensor: Tensor) -> Tensor:
     return ops.astype(tensor, dtype=tensor.dtype)
 
 
+def retype(leaf: Tensor, dtype: Any) -> None:
+    """Give a leaf and its gradient another dtype. It is the same Tensor to whatever holds it."""
+    if leaf.dtype != dtype:
+        old, grad = leaf.node, leaf.grad
+        unlink(leaf)
+        _fill(leaf, leaf.value.astype(dtype), old.requires_grad)
+        leaf.node.name, leaf.node.is_array = old.name, old.is_array
+        leaf.grad = None if grad is None else grad.detach()
+
+
 def load(tensors: Sequence[Tensor]) -> list[Array]:
     """Values for arithmetic with no gradient: bare arrays for speed, where there are any."""
     if EVALUATOR.get().has_arrays:

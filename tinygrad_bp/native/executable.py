@@ -64,7 +64,8 @@ class Executable:
         lanes = target.vector_bytes // _main_itemsize(routines)
         feeds = [routine.feed for routine in routines if routine.feed]
         slots = _slots(routines, feeds)
-        addresses = View.fresh((max((len(feed.batch) for feed in feeds), default=0),), INDEX)
+        # Of each data array, with the distance between its rows.
+        addresses = View.flat((max((len(feed.batch) for feed in feeds), default=0), 2), INDEX)
         row_numbers = [View.fresh((feed.rows,), INDEX) for feed in feeds]
 
         steps = [
@@ -150,4 +151,5 @@ def _main_itemsize(routines: Sequence[Routine]) -> int:
 def _fetch(batch: View, rows: View, address: View) -> Kernel:
     row_starts = batch.sliced((slice(None), *[0] * (len(batch.shape) - 1)))
     row_bytes = math.prod(batch.shape[1:]) * batch.buffer.dtype.itemsize
-    return Kernel(Fetch(row_bytes), [row_starts, rows, address.broadcast(rows.shape)])
+    start, distance = (address.sliced((i,)).broadcast(rows.shape) for i in (0, 1))
+    return Kernel(Fetch(row_bytes), [row_starts, rows, start, distance])

@@ -31,11 +31,11 @@ def emit_indexed(start: Cursor, work: IndexedCopy, lanes: int) -> None:
 
 def emit_fetch(start: Cursor, work: Fetch) -> None:
     code, row_bytes = start.code, work.row_bytes
-    table = code.emit(f"inttoptr {start.load(2)} to ptr")
+    table, distance = code.emit(f"inttoptr {start.load(2)} to ptr"), start.load(3)
 
     def one_row(here: Cursor) -> None:
         code.copy(
-            code.offset(*here.addresses[0]), code.offset(table, here.load(1) * row_bytes), row_bytes
+            code.offset(*here.addresses[0]), code.offset(table, here.load(1) * distance), row_bytes
         )
 
     start.each(range(len(start.spec.shape)), one_row)

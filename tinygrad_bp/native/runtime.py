@@ -154,8 +154,8 @@ class Program:
         memory, homes = self.arena.memory.bytes, self.executable.homes
         plan, rows = (np.ascontiguousarray(array, np.int64) for array in (plan, rows))
         if len(rows):
-            addresses = np.ndarray(len(data), INDEX, memory, self.executable.addresses_offset)
-            addresses[:] = [array.ctypes.data for array in data]
+            places = np.ndarray((len(data), 2), INDEX, memory, self.executable.addresses_offset)
+            places[:] = [(array.ctypes.data, array.strides[0]) for array in data]
         feeds = [routine.feed for routine in self._routines if routine.feed]
         width = max(math.prod(homes[feed.measurements].windows[0].shape) for feed in feeds)
         log = np.zeros((len(plan), width))

@@ -25,10 +25,19 @@ from .activations import (
     softplus,
     tanh,
 )
+from .containers import ModuleDict, ModuleList
 from .dense import MLP, Flatten, Linear, Sequential, linear
 from .functional import functional_call
 from .images import Conv2d, MaxPool2d
-from .losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss
+from .losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+)
 from .module import Module, Parameter
 from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from .randomness import Dropout, dropout, manual_seed

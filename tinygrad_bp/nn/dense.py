@@ -107,7 +107,7 @@ class MLP(Sequential):
         self,
         sizes: Sequence[int],
         activation: str = "sigmoid",
-        seed: Seed = 0,
+        seed: Seed = None,
         *,
         bias: bool = True,
         dtype: Any = np.float64,

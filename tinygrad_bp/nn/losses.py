@@ -1,17 +1,41 @@
 """Losses. Each takes reduction="mean", "sum" or "none"."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor, composite
-from ..core.primitives import check_index, keep, select
+from ..core.primitives import check_index, keep, require, select
 from ..functions.common import cast, floating
-from .activations import log1p_exp, log_softmax, shifted
+from .activations import log_softmax, shifted
+from .declarations import Tally, declared
 
 
-def reduce_loss(losses: Tensor, reduction: str) -> Tensor:
+def reduce_loss(
+    losses: Tensor, reduction: str, counts: Tensor | None = None, takes_logits: bool = False
+) -> Tensor:
+    """A mean divides by the sum of the counts, if the terms do not all count alike."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+    def tally(weights: Tensor | None) -> Tally | None:
+        if reduction == "none" or (weights is not None and losses.shape[:1] != weights.shape):
+            return None
+        if weights is None:
+            total, count = losses.sum(), losses.size if counts is None else counts.sum()
+        else:
+            spread = np.broadcast_to(weights.reshape(-1, *[1] * (losses.ndim - 1)), losses.shape)
+            total, count = (
+                (losses * spread).sum(),
+                (spread if counts is None else spread * counts).sum(),
+            )
+        return Tally(total, count if reduction == "mean" else None)
+
+    if reduction != "mean":
+        result = losses.sum() if reduction == "sum" else losses
+    else:
+        result = losses.mean() if counts is None else Tally(losses.sum(), counts.sum()).score()
+    return declared(result, tally, takes_logits)
 
 
 def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
@@ -27,14 +51,20 @@ def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
 
 @composite
 def mse_loss(output: Array, target: Array, reduction: str = "mean") -> Tensor:
+    return reduce_loss(_errors(output, target) ** 2, reduction)
+
+
+def _errors(output: Array, target: Array) -> Tensor:
     output, target = paired(output, target)
-    return reduce_loss((output - target) ** 2, reduction)
+    return output - target
+
+
+mse_loss.residuals = _errors  # type: ignore[attr-defined]
 
 
 @composite
 def l1_loss(output: Array, target: Array, reduction: str = "mean") -> Tensor:
-    output, target = paired(output, target)
-    return reduce_loss(abs(output - target), reduction)
+    return reduce_loss(abs(_errors(output, target)), reduction)
 
 
 @composite
@@ -42,8 +72,7 @@ def huber_loss(output: Array, target: Array, reduction: str = "mean", delta: flo
     """Half the squared error up to an error of delta, and a straight line from there on."""
     if not delta > 0:
         raise ValueError(f"delta must be positive, not {delta}")
-    output, target = paired(output, target)
-    error = output - target
+    error = _errors(output, target)
     capped = select(error > delta, delta, select(error < -delta, -delta, error))
     return reduce_loss(capped * (error - 0.5 * capped), reduction)
 
@@ -62,12 +91,38 @@ def binary_cross_entropy_with_logits(
     `weight` scales each element's loss, and `pos_weight` only its part for the positive class.
     """
     logits, target = paired(logits, target)
-    if pos_weight is None:
-        losses = log1p_exp(logits) - logits * target
-    else:
-        positive = _weights(pos_weight, logits) * target
-        losses = (1 - target) * logits + (1 - target + positive) * log1p_exp(-logits)
-    return reduce_loss(losses if weight is None else losses * _weights(weight, logits), reduction)
+    _require_probabilities(target, "a target")
+    positive = target if pos_weight is None else _weights(pos_weight, logits) * target
+    # Each side has only small terms where the answer is right, so the tails keep their digits.
+    is_positive = logits > 0
+    size = select(is_positive, logits, -logits)
+    wrong = select(is_positive, 1 - target, positive)
+    tail = np.log1p(np.exp(-size))
+    losses = wrong * size + (tail if pos_weight is None else (1 - target + positive) * tail)
+    weighted = losses if weight is None else losses * _weights(weight, logits)
+    return reduce_loss(weighted, reduction, takes_logits=True)
+
+
+@composite
+def binary_cross_entropy(
+    probabilities: Array, target: Array, reduction: str = "mean", *, weight: Array | None = None
+) -> Tensor:
+    """Likewise for probabilities. As in PyTorch, each logarithm stops at -100."""
+    probabilities, target = paired(probabilities, target)
+    _require_probabilities(target, "a target")
+    _require_probabilities(probabilities, "an output", "For logits, use the loss that takes them.")
+    is_zero, is_one = probabilities == 0, probabilities == 1
+    yes = select(is_zero, -100, np.log(select(is_zero, 1, probabilities)))
+    no = select(is_one, -100, np.log1p(-select(is_one, 0, probabilities)))
+    losses = -target * np.maximum(yes, -100) - (1 - target) * no
+    weighted = losses if weight is None else losses * _weights(weight, probabilities)
+    return reduce_loss(weighted, reduction)
+
+
+def _require_probabilities(
+    x: Tensor, what: str, advice: str = "Two classes are 0 and 1, not 1 and 2, or -1 and 1."
+) -> None:
+    require(~((x < 0) | (x > 1)), f"{what} lies outside the range 0 to 1. {advice}")
 
 
 def _weights(weight: Array, logits: Tensor) -> Tensor:
@@ -97,43 +152,64 @@ def cross_entropy(
         raise ValueError(f"label_smoothing lies between 0 and 1, not at {label_smoothing}")
     axis = min(1, logits.ndim - 1)
     classes = logits.shape[axis]
-    per_class = (classes, *[1] * (logits.ndim - axis - 1))
-    if weight is not None:
-        if np.shape(weight) != (classes,):
-            raise ValueError(f"{classes} classes need as many weights, not {np.shape(weight)}")
-        weight = _weights(as_tensor(weight).reshape(per_class), logits)
-
-    def weighted(x: Tensor) -> Tensor:
-        return x if weight is None else x * weight
-
-    soft = labels.shape == logits.shape and classes > 1
+    weighted = _class_weighting(weight, logits, axis)
+    # Whole numbers beside a vector are the labels of as many rows, which have no classes.
+    soft = labels.shape == logits.shape and classes > 1 and (axis > 0 or labels.dtype.kind == "f")
+    counts = None
     if soft:
         logits, shares = paired(logits, labels)
+        _require_probabilities(shares, "a class's probability", "Pass class numbers as integers.")
         losses = -weighted(shares * log_softmax(logits, axis)).sum(axis)
     else:
         chosen = _one_hot(labels, logits.shape, axis, ignore_index)
         odds = shifted(logits, axis)
         losses = odds.exp().sum(axis).log() - keep(chosen, odds).sum(axis)
-    plain = soft or (weight is None and ignore_index is None)
-    if not plain:
-        counts = weighted(chosen.astype(losses.dtype)).sum(axis)
-        losses = losses * counts
+        if weight is not None or ignore_index is not None:
+            counts = weighted(chosen.astype(losses.dtype)).sum(axis)
+            losses = losses * counts
     if label_smoothing:
         uniform = -weighted(log_softmax(logits, axis)).mean(axis)
         losses = (1 - label_smoothing) * losses + label_smoothing * uniform
     if ignore_index is not None and not soft:
         losses = keep(labels != ignore_index, losses)
-    if reduction == "mean" and not plain:
-        return losses.sum() / counts.sum()
-    return reduce_loss(losses, reduction)
+    return reduce_loss(losses, reduction, counts, takes_logits=True)
+
+
+@composite
+def nll_loss(
+    log_probabilities: Array,
+    labels: Array,
+    reduction: str = "mean",
+    *,
+    weight: Array | None = None,
+    ignore_index: int | None = None,
+) -> Tensor:
+    """`cross_entropy` with class numbers, for what `log_softmax` has given."""
+    scores, labels = floating(log_probabilities), as_tensor(labels)
+    axis = min(1, scores.ndim - 1)
+    chosen = _one_hot(labels, scores.shape, axis, ignore_index)
+    counts = _class_weighting(weight, scores, axis)(chosen.astype(scores.dtype)).sum(axis)
+    return reduce_loss(-keep(chosen, scores).sum(axis) * counts, reduction, counts)
+
+
+def _class_weighting(weight: Array, logits: Tensor, axis: int) -> Callable[[Tensor], Tensor]:
+    if weight is None:
+        return lambda x: x
+    classes = logits.shape[axis]
+    if np.shape(weight) != (classes,):
+        raise ValueError(f"{classes} classes need as many weights, not {np.shape(weight)}")
+    factors = _weights(as_tensor(weight).reshape(classes, *[1] * (logits.ndim - axis - 1)), logits)
+    return lambda x: x * factors
 
 
 def _one_hot(labels: Tensor, shape: Shape, axis: int, ignore_index: int | None) -> Tensor:
     """Bools shaped as the logits, true at each label's class unless that label is ignored."""
     rows, classes, rest = shape[:axis], shape[axis], shape[axis + 1 :]
     if labels.shape != rows + rest:
+        advice = "; for one logit in each row, use binary_cross_entropy_with_logits"
         raise ValueError(
             f"logits of shape {shape} need labels of shape {rows + rest}, not {labels.shape}"
+            + (advice if len(shape) == 1 or classes == 1 else "")
         )
     if labels.dtype.kind == "f":
         raise TypeError(f"class labels must be integers, not {labels.dtype}; use astype(int)")

@@ -1,5 +1,6 @@
 """Module: a part of a network, which finds its own parameters."""
 
+import copy
 import operator
 import reprlib
 import textwrap
@@ -9,8 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..core import Tensor, as_tensor
-from ..core.modes import call_in_scope
+from ..core.modes import SCOPE, call_in_scope
+from ..core.sharing import root_of
+from ..core.tensor import retype
 from ..core.trees import leaves
+from ..random import Generator
 
 
 class Parameter(Tensor):
@@ -21,6 +25,12 @@ class Parameter(Tensor):
     def __init__(
         self, data: Any, requires_grad: bool = True, dtype: Any = None, name: str | None = None
     ) -> None:
+        source = root_of(data) if isinstance(data, Tensor) else None
+        if isinstance(getattr(source, "owner", source), Parameter):
+            raise TypeError(
+                "this would be a copy of another Parameter, and not tied to it. To tie them, use "
+                "that one itself, or its transpose within `forward`. For a copy, pass .copy()."
+            )
         super().__init__(
             data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype, name
         )
@@ -36,10 +46,29 @@ class Module:
 
     Parameters and Modules are found in attributes, and in any lists, tuples and dicts there.
     Other Tensors there are buffers: saved but not trained. A leading underscore leaves a buffer
-    out of `state_dict`.
+    out of `state_dict`, and so does first setting it during a call, as an activation is.
     """
 
     training = True
+    _activations: tuple[str, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_marked = name in self._activations
+        if _holds_tensor(value) and is_marked != _is_being_called():
+            if is_marked:
+                self._activations = tuple(other for other in self._activations if other != name)
+            elif not _holds_tensor(getattr(self, name, None)):
+                self._activations = (*self._activations, name)
+        super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """Stacked copies of a block must not all draw the same masks."""
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        for name, item in vars(self).items():
+            if isinstance(item, Generator):
+                vars(twin)[name].fork(item)
+        return twin
 
     def forward(self, *args: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
@@ -122,6 +151,20 @@ class Module:
             parameter.requires_grad = wanted
         return self
 
+    def float(self) -> Self:
+        """Make the parameters and the buffers of floats float32."""
+        return self._cast(np.float32)
+
+    def double(self) -> Self:
+        return self._cast(np.float64)
+
+    def _cast(self, dtype: Any) -> Self:
+        for module in self.modules():
+            for item in leaves(list(vars(module).values())):
+                if isinstance(item, Tensor) and item.dtype.kind == "f" and item.node.op is None:
+                    retype(item, dtype)
+        return self
+
     def zero_grad(self) -> None:
         for parameter in self.parameters():
             parameter.grad = None
@@ -169,7 +212,7 @@ def _members(
             if isinstance(item, Module):
                 position = len(found)
                 for key, child in sorted(item._named_members().items(), key=_rank):
-                    visit(child, prefix + key, key.startswith("_"))
+                    visit(child, prefix + key, key.startswith("_") or key in item._activations)
                 found.insert(len(found) if inner_first else position, (name, item))
             else:
                 for index, child in item.items() if isinstance(item, dict) else enumerate(item):
@@ -179,6 +222,20 @@ def _members(
 
     visit(root, "", False)
     return found
+
+
+def _holds_tensor(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    is_branch = isinstance(value, dict | list | tuple)
+    return any(isinstance(item, Tensor) for item in (items if is_branch else [value]))
+
+
+def _is_being_called() -> bool:
+    """Whether some Module's `forward` is running."""
+    scope = SCOPE.get()
+    while scope is not None and not isinstance(scope.owner, Module):
+        scope = scope.parent
+    return scope is not None
 
 
 def _is_setting(values: list) -> bool:

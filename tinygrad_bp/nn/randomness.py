@@ -14,7 +14,7 @@ from .module import Module
 # Annotations are quoted, or they would load numpy.random, which is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"
 
-_SHARED = Generator()  # for calls of `dropout` that bring no generator
+SHARED_GENERATOR = Generator()  # for calls of `dropout` that bring no generator
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def manual_seed(seed: int) -> None:
     """Seed all layers and initialisers that are made without a seed of their own from now on."""
     generator = generator_for(None)
     generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
-    _SHARED.state.assign(Generator(generator).state)
+    SHARED_GENERATOR.state.assign(Generator(generator).state)
 
 
 def _probability(p: float) -> float:
@@ -43,7 +43,9 @@ def _probability(p: float) -> float:
 
 
 @composite
-def dropout(x: Array, p: float = 0.5, training: bool = True, *, rng: Generator = _SHARED) -> Tensor:
+def dropout(
+    x: Array, p: float = 0.5, training: bool = True, *, rng: Generator = SHARED_GENERATOR
+) -> Tensor:
     """Zero each element with probability p, and scale the others by 1 / (1 - p)."""
     x, p = as_tensor(x), _probability(p)
     if not training or p == 0:

@@ -87,7 +87,8 @@ class Loop:
         self.backend = "eager"  # what ran the latest step
         self._requested = backend
         self._is_eager = backend == "eager" or EVALUATOR.get() is not EAGER
-        self._data = [np.ascontiguousarray(array) for array in data]
+        # Native code copies whole rows, and may step over what lies between them.
+        self._data = [x if x[:1].flags.c_contiguous else np.ascontiguousarray(x) for x in data]
         self._epoch = [stage for stage in stages for _ in range(stage.repeats)]
         self._position = 0  # in the epoch, of the next step to run
         # The variant that each of the epoch's steps takes, as far as that has been surveyed.
@@ -132,6 +133,14 @@ class Loop:
             for variant in self._schedule[: self._position]:
                 if variant is not None and variant.replay.stores:
                     variant.repeat_effects()
+
+    def pause(self) -> None:
+        """Let other code run between two epochs. It may change anything."""
+        self.close()
+        self._is_periodic, self._schedule = False, []
+        for stage in dict.fromkeys(self._epoch):
+            stage.traces = 0
+            del stage.variants[:-_MOST_TRACES]
 
     # Surveying
 

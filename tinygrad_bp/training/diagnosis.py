@@ -7,8 +7,9 @@ import numpy as np
 
 from ..core import Tensor, enable_grad, no_grad
 from ..core.tensor import gradients
-from ..nn import Module
-from .steps import Steps, mode
+from ..core.trees import leaves, tree_map
+from .rows import Batch
+from .steps import Steps
 
 _MOST_ROWS, _MOST_BATCHES = 1024, 64
 
@@ -33,7 +34,7 @@ def diagnose(
     if not (trend or stalled or any(_only_decayed(p.value, v) for p, v in before.items())):
         return []
     # A model that cannot be run this way has still been trained, which matters more.
-    with contextlib.suppress(Exception), np.errstate(all="ignore"), mode(steps.model, False):
+    with contextlib.suppress(Exception), np.errstate(all="ignore"), steps.reach.evaluating():
         return _Examination(steps, before, batch_size).findings(trend, losses)
     return []
 
@@ -62,18 +63,18 @@ class _Examination:
 
     def __init__(self, steps: Steps, before: dict[Tensor, np.ndarray], size: int | None) -> None:
         self.steps, self.before = steps, before
-        count = len(steps.training[0])
+        count = steps.training.count
         if size is None or size >= count:
-            self.batches = [list(steps.training)]
+            self.batches = [steps.training.source]
         else:
             batches = max(1, min(min(count, _MOST_ROWS) // size, _MOST_BATCHES))
-            rows = np.random.default_rng(0).permutation(count)[: batches * size]
-            self.batches = [[t[part] for t in steps.training] for part in rows.reshape(-1, size)]
+            rows = np.random.default_rng(0).choice(count, batches * size, replace=False)
+            self.batches = list(map(steps.training.take, rows.reshape(-1, size)))
         self.loss = self._loss({})
         self.gradients: dict[Tensor, np.ndarray] = {}
         for batch in self.batches:
             with enable_grad():
-                found = gradients(steps.batch_loss(*batch), None, False)
+                found = gradients(self._batch_loss(batch), None, False)
             for p in before:
                 if p.node in found:
                     self.gradients[p] = self.gradients.get(p, 0) + found[p.node].value
@@ -132,16 +133,18 @@ class _Examination:
 
     def _skill(self) -> float:
         """How much of the loss on mismatched targets the model avoids: 0 for none, 1 for all."""
-        if abs(self.loss) < 1e-10 or len(self.steps.training) < 2:
+        if abs(self.loss) < 1e-10 or not self.steps.training.source.y:
             return float(abs(self.loss) < 1e-6)
-        y, rng = self.steps.training[1], np.random.default_rng(1)
+        rows, rng, mixed = self.steps.training, np.random.default_rng(1), []
         with no_grad():
-            mixed = [
-                self.steps.batch_loss(x, y[rng.integers(len(y), size=len(x))])
-                for x, _ in self.batches
-            ]
+            for batch in self.batches:
+                others = rows.take(rng.integers(rows.count, size=len(leaves(batch)[0])))
+                mixed.append(self._batch_loss(batch._replace(y=others.y)))
         chance = np.mean([loss.item() for loss in mixed])
         return float((chance - self.loss) / abs(chance))
+
+    def _batch_loss(self, batch: Batch) -> Tensor:
+        return self.steps.batch_loss(tree_map(Tensor.detach, batch))  # it may be updated in place
 
     def _loss(self, values: dict[Tensor, np.ndarray]) -> float:
         kept = {p: p.value for p in values}
@@ -149,14 +152,14 @@ class _Examination:
             for p, value in values.items():
                 p.value = np.asarray(value, p.dtype)
             with no_grad():
-                return float(np.mean([self.steps.batch_loss(*b).item() for b in self.batches]))
+                return float(np.mean([self._batch_loss(b).item() for b in self.batches]))
         finally:
             for p, value in kept.items():
                 p.value = value
 
     def _names(self, parameters: list[Tensor]) -> str:
-        model = self.steps.model
-        named = model.named_parameters() if isinstance(model, Module) else []
+        modules = self.steps.reach.outermost
+        named = modules[0].named_parameters() if len(modules) == 1 else []
         known: dict[Tensor, str] = {p: name for name, p in named}
         numbers = {p: i for i, p in enumerate(self.steps.optimizer.params)}
         return ", ".join(known.get(p) or p.name or f"parameter {numbers[p]}" for p in parameters)

@@ -1,13 +1,16 @@
 """Cutting rows into shuffled batches, and running epochs of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core import Tensor
 from ..staging.loop import Loop, Report, Stage
 from .pacing import Pacer
+from .rows import Rows
+from .streams import note_position, resumed
 
 # Shuffles and logs are made for about this many rows at a time, which bounds their memory.
 _BLOCK = 1 << 15
@@ -28,42 +31,54 @@ class Epochs:
     seed: int | None = 0
     progress: bool | None = None
     backend: str = "auto"
+    callback: Callable[[Any], Any] | None = None
 
     def run(
         self,
         train: Callable[..., Report],
         end_epoch: Callable[[], Report] | None,
-        data: Sequence[np.ndarray],
-        note: Callable[[np.ndarray, np.ndarray], None],
+        rows: Rows,
+        shuffle_state: Tensor,
+        note: Callable[[np.ndarray, np.ndarray, str], bool],
+        pauses: bool = False,
     ) -> Outcome:
-        """`note` gets a row for each of some epochs: its batches' mean, and its last report."""
-        stages = self._batches(train, len(data[0]))
-        batches = sum(stage.repeats for stage in stages)
+        """`note` gets a row for each of some epochs, and says whether to go on.
+
+        The rows hold the batches' mean report and the last one. If the run `pauses`, there is one
+        epoch at a time, and `note` may look at the model and change it.
+        """
+        stages = self._batches(train, rows.count)
+        shares = np.repeat([s.rows or rows.count for s in stages], [s.repeats for s in stages])
+        batches, is_shuffled = len(shares), self.shuffle and stages[0].rows > 0
         if end_epoch is not None:
             stages.append(Stage(end_epoch))
         rows_per_step = np.repeat([s.rows for s in stages], [s.repeats for s in stages])
-        steps = len(rows_per_step)
+        steps, fetched = len(rows_per_step), rows.count if stages[0].rows else 0
 
-        loop, rng = Loop(stages, data, self.backend), np.random.default_rng(self.seed)
-        order = np.arange(rows_per_step.sum())
-        block = min(max(1, _BLOCK // max(len(order), steps)), max(self.count, 1))
-        rows = np.tile(order, (block, 1))
+        loop = Loop(stages, rows.arrays if fetched else [], self.backend)
+        rng = resumed(self.seed, shuffle_state)
+        block = 1 if pauses else min(max(1, _BLOCK // max(fetched, steps)), max(self.count, 1))
+        order = np.empty((block, fetched), np.int64)
         rows_used = np.append(0, np.tile(rows_per_step, block).cumsum())
         is_batch = np.tile(np.arange(steps) < batches, block)
         with Pacer(self.count, steps, self.progress) as pacer:
             pacer.callback(loop.close)
             for first in range(0, self.count, block):
                 length = min(block, self.count - first)
-                shuffled = rng.permuted(rows[:length], axis=1) if self.shuffle else rows
-                log, goes_on = pacer.run(
-                    loop, shuffled.ravel(), rows_used, is_batch[: length * steps]
-                )
+                if fetched and (is_shuffled or not first):
+                    order[:] = np.arange(fetched) if rows.numbers is None else rows.numbers.value
+                if is_shuffled:
+                    rng.permuted(order[:length], axis=1, out=order[:length])
+                    note_position(rng, shuffle_state)
+                log, goes_on = pacer.run(loop, order.ravel(), rows_used, is_batch[: length * steps])
                 if not goes_on and is_batch[len(log) - 1]:
                     return Outcome(loop.backend, first + (len(log) - 1) // steps + 1, log[-1, 0])
                 by_epoch = log.reshape(-1, steps, log.shape[1])
                 with np.errstate(all="ignore"):
-                    note(by_epoch[:, :batches].mean(axis=1), by_epoch[:, -1])
-                if not goes_on:
+                    means = np.einsum("b,ebm->em", shares / rows.count, by_epoch[:, :batches])
+                if pauses:
+                    loop.pause()
+                if not (note(means, by_epoch[:, -1], loop.backend) and goes_on):
                     break
         return Outcome(loop.backend)
 

@@ -1,24 +1,27 @@
 """fit: the whole training loop, compiled."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, enable_grad
-from ..core.tensor import wrap
-from ..core.trees import leaves
+from ..core import enable_grad
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from ..staging.loop import Report
 from .diagnosis import TrainingWarning, diagnose
 from .epochs import Epochs
+from .evaluation import compiled_caller
 from .history import History
 from .metrics import named_metrics
-from .objectives import AnyLoss, SumOfSquares, Weights, compiled_caller
+from .objectives import AnyLoss, SumOfSquares
 from .pacing import Pacer
-from .steps import Steps, mode
+from .rows import Rows, checked_rows
+from .steps import Steps
+
+# Evaluation takes as many rows at once as fit in so many bytes, or else a batch.
+_SPARE_MEMORY = 1 << 22
+_GAP = "holds a NaN or an infinity; fill or drop such rows."
 
 
 class Diverged(FloatingPointError, ValueError):
@@ -36,48 +39,56 @@ def fit(
     batch_size: int | None = None,
     shuffle: bool = True,
     seed: int | None = 0,
+    sample_weight: Any = None,
     validation: Any = None,
     metrics: Any = None,
     patience: int | None = None,
     scheduler: Any = None,
+    callback: Callable[[History], Any] | None = None,
     progress: bool | None = None,
     backend: str = "auto",
 ) -> History:
     """Train `model` to lower `loss(model(x), y)`, or `loss(model(x))` if there is no y.
 
+    x, y        arrays, or tuples and dicts of them, which the model and the loss get as such.
     batch_size  rows for each update; None means all of them.
-    validation  (x, y) of held-out rows, measured after each epoch.
+    validation  (x, y) of held-out rows, or the share to hold out, measured after each epoch.
     metrics     names or functions of (output, y), in a list or dict, measured after each epoch.
     patience    stop after this many epochs with no new lowest validation loss (training loss, if
                 there is no validation), and end on the best weights.
     scheduler   its step() runs after each epoch.
-    progress    whether to show a bar on stderr; by default, only on a terminal.
+    callback    gets the history after each epoch, and may return True to stop.
+    progress    whether to show a bar on stderr; by default, on a terminal or in a notebook.
 
     If training fails, the model and optimiser are as they were. Ctrl-C keeps the steps so far.
     """
-    training, held_out = checked_data(x, y, validation, epochs, batch_size, patience)
-    named = named_metrics(metrics, loss)
+    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend, callback)
+    check_options(plan, loss, [optimizer], patience)
+    training, held_out = checked_rows(x, y, sample_weight, validation, shuffle, seed)
+    named = named_metrics(metrics)
     steps = Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
-    history = run_steps(steps, Epochs(epochs, batch_size, shuffle, seed, progress, backend))
+    history = run_steps(steps, plan)
     warn_of(history.diagnoses)
     return history
 
 
-def checked_data(
-    x: Any, y: Any, validation: Any, epochs: int, batch_size: int | None, patience: int | None
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The training and the validation rows, if they and the counts are sound."""
-    training = _rows([x] if y is None else [x, y], "training")
-    if validation is not None and y is not None and len(validation) != 2:
-        raise ValueError("validation must be a pair (x, y)")
-    held_out = []
-    if validation is not None:
-        held_out = _rows([validation] if y is None else validation, "validation")
-    require_count("epochs", epochs, least=0)
-    for name, count in ("batch_size", batch_size), ("patience", patience):
+def check_options(plan: Epochs, loss: Any, optimizers: Sequence[Any], patience: int | None) -> None:
+    if not callable(loss):
+        raise TypeError(
+            f"loss must be a function, such as nn.mse_loss or nn.cross_entropy, not {loss!r}"
+        )
+    for optimizer in optimizers:
+        if not hasattr(optimizer, "params"):
+            raise TypeError(
+                "optimizer must be one that has the parameters, such as "
+                f"optim.Adam(model.parameters(), lr=0.01), not {optimizer!r}"
+            )
+    if not (plan.callback is None or callable(plan.callback)):
+        raise TypeError(f"callback must be a function of the history, not {plan.callback!r}")
+    require_count("epochs", plan.count, least=0)
+    for name, count in ("batch_size", plan.batch_size), ("patience", patience):
         if count is not None:
             require_count(name, count, least=1)
-    return training, held_out
 
 
 def warn_of(diagnoses: Sequence[str]) -> None:
@@ -89,12 +100,14 @@ def run_steps(steps: Steps, plan: Epochs) -> History:
     """`fit`, for arguments that are known to be sound. It leaves its diagnoses in the history."""
     optimizer = steps.optimizer
     start = [p.value for p in optimizer.params]
-    with enable_grad(), mode(steps.model, training=True), undoing_failure(steps):
+    with enable_grad(), steps.training_mode(), steps.undoing_failure():
         optimizer.zero_grad()
         if not isinstance(optimizer, SecondOrder):
+            steps.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)
             history = _train(steps, plan)
-        elif steps.scheduler is None and (plan.batch_size or np.inf) >= len(steps.training[0]):
-            history = _minimize(steps, plan.count, plan.progress, plan.backend)
+        elif steps.scheduler is None and (plan.batch_size or np.inf) >= steps.training.count:
+            steps.plan_evaluation(None, _SPARE_MEMORY, plan.backend)
+            history = _minimize(steps, plan)
         else:
             raise ValueError(
                 f"{type(optimizer).__name__} sizes its own steps, from all the rows at once; "
@@ -113,15 +126,32 @@ def conclude(steps: Steps, history: History, start: list, batch_size: int | None
     if not all(np.isfinite(p.value).all() for p in steps.optimizer.params):
         raise diverged("a weight stopped being finite", len(history.loss), steps.training)
     history.diagnoses = diagnose(steps, history.loss, start, batch_size)
+    if steps.validation and history.loss and not np.isfinite(history.validation_loss).any():
+        gap = steps.validation.first_gap()
+        cause = f"The validation {gap} {_GAP}" if gap else "tb.detect_anomaly() finds the op."
+        if steps.is_steered:
+            raise Diverged(f"the validation loss is never finite, so training was undone. {cause}")
+        history.diagnoses.append(f"the validation loss is never finite. {cause}")
 
 
 def _train(steps: Steps, plan: Epochs) -> History:
     history = History(plan.backend)
+
+    def note(losses: np.ndarray, measured: np.ndarray, backend: str) -> bool:
+        history.backend, goes_on = backend, True
+        if steps.in_batches:
+            goes_on, measurements = steps.end_epoch().as_tensors()
+            measured = measurements.numpy()[None]
+        steps.note(history, losses[:, 0], measured)
+        return _call_back(steps, plan, history) and bool(goes_on)
+
     outcome = plan.run(
         steps.train,
-        steps.end_epoch if steps.has_epoch_end else None,
-        [tensor.value for tensor in steps.training],
-        lambda losses, measured: steps.note(history, losses[:, 0], measured),
+        steps.end_epoch if steps.has_epoch_end and not steps.in_batches else None,
+        steps.training,
+        steps.shuffle_state,
+        note,
+        pauses=bool(steps.in_batches or plan.callback),
     )
     if outcome.failed_epoch is not None:
         what = f"the loss became {outcome.failed_loss}"
@@ -130,14 +160,22 @@ def _train(steps: Steps, plan: Epochs) -> History:
     return history
 
 
-def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) -> History:
+def _call_back(steps: Steps, plan: Epochs, history: History) -> bool:
+    """Whether to go on."""
+    if plan.callback is None:
+        return True
+    with steps.reach.evaluating():
+        answer = plan.callback(history)
+    is_truth_value = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
+    return not (is_truth_value and answer)
+
+
+def _minimize(steps: Steps, plan: Epochs) -> History:
     """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
-    weights = Weights(steps.optimizer.params)
     form = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
-    run = compiled_caller(backend)
+    run, history = compiled_caller(plan.backend), History(plan.backend)
+    weights = form.weights_of(steps)
     accepted, loss = weights.read(), np.nan
-    losses: list[float] = []
-    measured: list[np.ndarray] = []
 
     def end_epoch() -> Report:
         return steps.end_epoch().as_tensors()
@@ -147,52 +185,31 @@ def _minimize(steps: Steps, epochs: int, progress: bool | None, backend: str) ->
         accepted = better
         weights.write(accepted)
         report = run(end_epoch) if steps.has_epoch_end else Report(True, [])
-        losses.append(loss)
-        measured.append(np.asarray(report.measurements))
+        history.backend = objective.backend
+        steps.note(history, np.array([loss]), np.asarray(report.measurements)[None])
         loss = lower
         pacer.advance(1, [lower])
-        return bool(report.goes_on) and len(losses) < epochs
+        written = [p.value for p in weights.params]
+        goes_on = _call_back(steps, plan, history) and bool(report.goes_on)
+        if any(p.value is not value for p, value in zip(weights.params, written, strict=True)):
+            raise ValueError("a callback cannot change the weights of a second-order optimiser")
+        return goes_on and len(history.loss) < plan.count
 
     try:
         objective = form(steps, weights, run)
         if not np.isfinite(loss := objective.loss(accepted)):
             raise FloatingPointError(f"the loss became {loss}")
-        with Pacer(epochs, 1, progress) as pacer:
-            if epochs:
+        with Pacer(plan.count, 1, plan.progress) as pacer:
+            if plan.count:
                 steps.optimizer.minimize(objective, accepted, accept)
-                if not losses:  # it began at a minimum, and one epoch says so
+                if not history.loss:  # it began at a minimum, and one epoch says so
                     accept(accepted, loss)
     except FloatingPointError as error:
-        raise diverged(str(error), len(losses) + 1, steps.training) from error
+        raise diverged(str(error), len(history.loss) + 1, steps.training) from error
     finally:
         weights.write(accepted)  # and not a trial that was turned down
-    history = History(objective.backend)
-    if losses:
-        steps.note(history, np.array(losses), np.array(measured))
+    history.backend = objective.backend
     return history
-
-
-@contextmanager
-def undoing_failure(steps: Steps) -> Iterator[None]:
-    owners = [steps.weights, steps.optimizer, steps.scheduler]
-    members = leaves([getattr(owner, "__dict__", owner) for owner in owners])
-    before = [(tensor, tensor.value) for tensor in members if isinstance(tensor, Tensor)]
-    try:
-        yield
-    except Exception:
-        for tensor, value in before:
-            tensor.value, tensor.grad = value, None
-        raise
-
-
-def _rows(arrays: Sequence[Any], purpose: str) -> list[Tensor]:
-    tensors = [wrap(a.value) if isinstance(a, Tensor) else Tensor(a) for a in arrays]
-    lengths = [len(tensor) if tensor.shape else 0 for tensor in tensors]
-    if min(lengths) != max(lengths):
-        raise ValueError(f"the {purpose} x has {lengths[0]} rows, but its y has {lengths[1]}")
-    if not all(tensor.size for tensor in tensors) or not lengths[0]:
-        raise ValueError(f"the {purpose} data has no rows")
-    return tensors
 
 
 def require_count(name: str, count: Any, least: int) -> None:
@@ -200,9 +217,8 @@ def require_count(name: str, count: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
 
 
-def diverged(what: str, epoch: int, data: Sequence[Tensor]) -> Diverged:
+def diverged(what: str, epoch: int, rows: Rows) -> Diverged:
     cause = "Lower the learning rate or scale the inputs; tb.detect_anomaly() finds the op."
-    for name, tensor in zip("xy", data, strict=False):
-        if (gaps := np.argwhere(~np.isfinite(tensor.value))).size:
-            cause = f"{name}[{gaps[0, 0]}] holds a NaN or an infinity; fill or drop such rows."
+    if gap := rows.first_gap():
+        cause = f"{gap} {_GAP}"
     return Diverged(f"{what} in epoch {epoch}, so training was undone. {cause}")

@@ -1,6 +1,7 @@
 """fit_many: many models of one architecture, trained at once in the lanes of the vectors."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,11 +17,14 @@ from ..staging.loop import Report
 from ..transforms.batching import Batched, apply_batched
 from ..transforms.bodies import trace_body
 from .epochs import Epochs
-from .fit import Diverged, checked_data, conclude, diverged, run_steps, undoing_failure, warn_of
+from .fit import Diverged, check_options, conclude, diverged, run_steps, warn_of
 from .history import History
 from .metrics import named_metrics
+from .rows import checked_rows
 from .stacking import Stacked
-from .steps import Steps, mode
+from .steps import Steps
+
+_SPARE_MEMORY = 1 << 30  # bytes, for evaluating all the models at once
 
 
 def fit_many(
@@ -34,10 +38,12 @@ def fit_many(
     batch_size: int | None = None,
     shuffle: bool = True,
     seed: int | None = 0,
+    sample_weight: Any = None,
     validation: Any = None,
     metrics: Any = None,
     patience: int | None = None,
     schedulers: Sequence[Any] | None = None,
+    callback: Callable[[History], Any] | None = None,
     progress: bool | None = None,
     backend: str = "auto",
 ) -> list[History]:
@@ -50,16 +56,17 @@ def fit_many(
     for name, others in ("optimizers", optimizers), ("schedulers", schedulers):
         if len(others) != len(models):
             raise ValueError(f"there are {len(models)} models, but {len(others)} {name}")
+    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend, callback)
+    check_options(plan, loss, optimizers, patience)
     parameters = [id(p) for optimizer in optimizers for p in optimizer.params]
     if len(set(parameters)) < len(parameters):
         raise ValueError("each model needs parameters and an optimiser of its own")
-    training, held_out = checked_data(x, y, validation, epochs, batch_size, patience)
-    named = named_metrics(metrics, loss)
+    training, held_out = checked_rows(x, y, sample_weight, validation, shuffle, seed)
+    named = named_metrics(metrics)
     members = [
         Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
         for model, optimizer, scheduler in zip(models, optimizers, schedulers, strict=True)
     ]
-    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend)
     histories = _together(members, plan) if members else []
     if histories is None:
         histories = [_alone(steps, plan) for steps in members]
@@ -78,12 +85,24 @@ def _alone(steps: Steps, plan: Epochs) -> History:
 def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
     """None if they have to be trained one by one. Nothing has changed then."""
     with contextlib.ExitStack() as modes, enable_grad():
+        first = members[0]
+        first.plan_evaluation(plan.batch_size, _SPARE_MEMORY // len(members), plan.backend)
+        needs_python, first.in_batches = first.in_batches or plan.callback, None
+        owners = Counter(tensor for steps in members for tensor in steps.weights)
         for steps in members:
-            modes.enter_context(mode(steps.model, training=True))
+            modes.enter_context(steps.training_mode())
             steps.optimizer.zero_grad()
+            steps.training, steps.validation = first.training, first.validation
+            steps.evaluation.labels = first.evaluation.labels
+            if steps.stopping is not None:  # what several models reach is none's to restore
+                own = set(steps.optimizer.params)
+                pairs = steps.stopping.pairs
+                pairs[:] = [pair for pair in pairs if owners[pair[0]] == 1 or pair[0] in own]
         lanes = _Lanes(members)
-        is_second_order = isinstance(members[0].optimizer, SecondOrder)
-        if plan.backend == "eager" or is_second_order or len(members) == 1:
+        shuffles = {steps.shuffle_state.value.tobytes() for steps in members}
+        if plan.backend == "eager" or isinstance(first.optimizer, SecondOrder) or needs_python:
+            return None
+        if len(members) == 1 or len(shuffles) > 1:
             return None
         try:
             return lanes.run(plan)
@@ -99,6 +118,7 @@ class _Lanes:
 
     def __init__(self, members: list[Steps]) -> None:
         self._members, self._stacked = members, Stacked(members)
+        self._shuffle_state = members[0].shuffle_state.detach()
         self._losses: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
 
@@ -106,12 +126,12 @@ class _Lanes:
         template, count = self._stacked.template, len(self._members)
         lockstep = _Lockstep(self._stacked, count)
         end_epoch = lockstep.end_epoch if template.has_epoch_end else None
-        data = [tensor.value for tensor in template.training]
+        rows, shuffle = template.training, self._shuffle_state
         try:
-            backend = plan.run(lockstep.train, end_epoch, data, self._note).backend
+            backend = plan.run(lockstep.train, end_epoch, rows, shuffle, self._note).backend
         except KeyboardInterrupt:
             for i in range(count):
-                self._stacked.hand_back(i)
+                self._hand_back(i)
             raise
         losses = np.concatenate(self._losses or [np.zeros((0, count))])
         # Each report begins with whether the model went on after that epoch.
@@ -121,10 +141,15 @@ class _Lanes:
             for i in range(count)
         ]
 
-    def _note(self, losses: np.ndarray, reports: np.ndarray) -> None:
+    def _hand_back(self, i: int) -> None:
+        self._stacked.hand_back(i)
+        self._members[i].shuffle_state.assign(self._shuffle_state)
+
+    def _note(self, losses: np.ndarray, reports: np.ndarray, backend: str) -> bool:
         count = len(self._members)
         self._losses.append(losses[:, :count])
         self._reports.append(reports.reshape(len(reports), -1, count).copy())
+        return True
 
     def _history(
         self, i: int, history: History, losses: np.ndarray, reports: np.ndarray, plan: Epochs
@@ -138,10 +163,10 @@ class _Lanes:
             steps.note(history, losses[:sound], reports[:sound, 1:])
         start = [p.value for p in steps.optimizer.params]
         try:
-            with undoing_failure(steps):
+            with steps.undoing_failure():
                 if len(failures):
                     raise diverged(f"the loss became {losses[sound]}", sound + 1, steps.training)
-                self._stacked.hand_back(i)
+                self._hand_back(i)
                 conclude(steps, history, start, plan.batch_size)
         except Diverged as error:
             history.diagnoses = [str(error)]

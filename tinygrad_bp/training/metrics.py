@@ -5,15 +5,15 @@ A single output column tells two classes apart by a threshold.
 """
 
 import contextlib
-import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor
-from ..core.primitives import check_index, select
+from ..core.anomaly import expecting_anomalies
+from ..core.primitives import check_index, require, select
+from ..nn.declarations import Tally, declared
 from ..nn.losses import paired
 
 Metric = Callable[..., Any]
@@ -43,39 +43,43 @@ def band_accuracy(output: Array, target: Array, cuts: Sequence[float] = CUTS) ->
         output = output[:, 0]
     output, target = paired(output, target)
     # NaN fails every comparison, and would pass for the lowest grade.
-    return ((grade(output, cuts) == grade(target, cuts)) & (output == output)).mean()
+    return _share_true((grade(output, cuts) == grade(target, cuts)) & (output == output))
 
 
-def accuracy(output: Array, target: Array, threshold: float | None = None) -> Tensor:
-    """The share of rows whose class is right.
+def accuracy(
+    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
+) -> Tensor:
+    """The share of rows whose class is right, or whose labels all are.
 
-    The threshold is for a single output. It is 0.5, or 0 for targets of -1 and 1. Pass 0 for
-    logits; `fit` does so by itself.
+    The threshold is for a single output, or for several labels. It is 0.5, or 0 for targets of -1
+    and 1. Pass 0 for logits; `fit` does so by itself.
     """
-    predicted, actual, _ = _classes(output, target, threshold)
-    return (predicted == actual).mean()
+    predicted, actual, _ = _classes(output, target, threshold, multilabel)
+    return _share_true((predicted == actual).all(1) if multilabel else predicted == actual)
 
 
-def precision(output: Array, target: Array, threshold: float | None = None) -> Tensor:
+def precision(
+    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
+) -> Tensor:
     """The share of a class's predictions that are right: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold)
+    predicted, actual, count = _classes(output, target, threshold, multilabel)
     return _share_confirmed(predicted, actual, count)
 
 
-def recall(output: Array, target: Array, threshold: float | None = None) -> Tensor:
+def recall(
+    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
+) -> Tensor:
     """The share of a class's rows that are found: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold)
+    predicted, actual, count = _classes(output, target, threshold, multilabel)
     return _share_confirmed(actual, predicted, count)
 
 
+CLASS_METRICS = (accuracy, precision, recall)
 METRICS: dict[str, Metric] = {f.__name__: f for f in (accuracy, band_accuracy, precision, recall)}
 
 
-def named_metrics(spec: Any, loss: Callable[..., Any] | None = None) -> dict[str, Metric]:
-    """Resolve `fit(metrics=)`: a name, a function, a list of either, or a dict of them by label.
-
-    The loss shows whether a single output is a logit, which moves the threshold to 0.
-    """
+def named_metrics(spec: Any) -> dict[str, Metric]:
+    """Resolve `fit(metrics=)`: a name, a function, a list of either, or a dict of them by label."""
     if spec is None or isinstance(spec, str) or callable(spec):
         spec = [] if spec is None else [spec]
     pairs = spec.items() if isinstance(spec, Mapping) else [(_label(item), item) for item in spec]
@@ -88,8 +92,6 @@ def named_metrics(spec: Any, loss: Callable[..., Any] | None = None) -> dict[str
             raise TypeError(f"a metric is a name or a function of (output, target), not {item!r}")
         if label in named:
             raise ValueError(f"two metrics are called {label!r}; label them in a dict")
-        if metric in (accuracy, precision, recall) and loss is not None and _takes_logits(loss):
-            metric = functools.partial(metric, threshold=0.0)
         named[label] = metric
     return named
 
@@ -99,36 +101,58 @@ def _label(item: Any) -> str:
     return item if isinstance(item, str) else getattr(function, "__name__", type(item).__name__)
 
 
-@np.errstate(all="ignore")
-def _takes_logits(loss: Callable[..., Any]) -> bool:
-    """Only a loss on logits prefers an output of -2 to one of 0 when the target is 0."""
-    for shapes in itertools.product([(1, 1), (1,)], repeat=2):
-        output, target = (Tensor(np.zeros(shape)) for shape in shapes)
-        with contextlib.suppress(ValueError, TypeError, IndexError):  # not a loss for these shapes
-            return bool(loss(output - 2, target) < loss(output, target))
-    return False
+class Labels(NamedTuple):
+    """What only all the targets together can tell."""
+
+    are_signed: bool = False  # -1 and 1
+    are_several: bool = False  # for each row, in place of one class
 
 
-def _classes(output: Array, target: Array, threshold: float | None) -> tuple[Tensor, Tensor, int]:
+def labels_of(blocks: Iterable[np.ndarray]) -> Labels:
+    are_signed = are_several = False
+    for block in blocks:
+        are_signed |= bool(block.min() < 0)
+        if block.ndim == 2 and block.shape[1] > 1 and np.isin(block, (-1, 0, 1)).all():
+            are_several |= bool(((block > 0).sum(1) != 1).any())
+    return Labels(are_signed, are_several)
+
+
+def seems_to_take_logits(loss: Callable[..., Any], output: Tensor, target: Tensor) -> Tensor:
+    """For a loss that does not say: only one on logits prefers -2 to 0 when the target is 0."""
+    zero, none = np.zeros_like(output), np.zeros_like(target)
+    with np.errstate(all="ignore"), expecting_anomalies():
+        return np.sum(loss(zero - 2, none)) < np.sum(loss(zero, none))
+
+
+def _classes(
+    output: Array, target: Array, threshold: Array, multilabel: bool
+) -> tuple[Tensor, Tensor, int]:
     """The predicted and actual class numbers, and how many classes there are."""
     output, target = as_tensor(output), as_tensor(target)
     count = output.shape[1] if output.ndim > 1 else 1
     one_hot = count > 1 and target.shape == output.shape
+    if multilabel and not one_hot:
+        raise ValueError(f"labels of shape {target.shape} do not fit an output of {output.shape}")
     if not one_hot and (target.size * count != output.size or len(target) != len(output)):
         raise ValueError(
             f"an output of shape {output.shape} needs one class per row or a one-hot target, "
             f"not shape {target.shape}"
         )
-    if count == 1:
-        output, target = output.ravel(), target.ravel().astype(np.float64)
+    target = target.astype(np.float64)
+    if count == 1 or multilabel:
+        if not multilabel:
+            output, target = output.ravel(), target.ravel()
         cut = select(target.min() < 0, 0.0, 0.5) if threshold is None else threshold
         # Labels such as 1 and 2 would all pass for class 1.
         labels = np.rint(target).astype(np.int64)
         labels = check_index(labels, low=-1, high=2, what="a single output's label")
         return select(output == output, (output > cut) * 1.0, 2.0), (labels > 0) * 1.0, 2
     if one_hot:
+        require((target == 1).sum(1) < 2, "a row has several labels; pass multilabel=True")
         return _largest(output), _largest(target), count
-    labels = check_index(target.ravel().astype(np.int64), low=0, high=count, what="label")
+    labels = np.rint(target.ravel())
+    require(abs(labels - target.ravel()) < 1e-3, "class labels must be whole numbers")
+    labels = check_index(labels.astype(np.int64), low=0, high=count, what="label")
     return _largest(output), labels * 1.0, count
 
 
@@ -141,7 +165,14 @@ def _largest(scores: Tensor) -> Tensor:
 
 def _share_confirmed(claims: Tensor, checks: Tensor, count: int) -> Tensor:
     """As in scikit-learn, a class with no claims scores 0, and one that never occurs is skipped."""
-    classes = np.arange(1.0 if count == 2 else 0.0, count)
-    claimed, checked = claims[:, None] == classes, checks[:, None] == classes
-    shares = (claimed & checked).sum(0) / np.maximum(claimed.sum(0), 1)
-    return shares.sum() / np.maximum(((claimed | checked).sum(0) > 0).sum(), 1)
+    if claims.ndim == 2:  # a column for each label
+        claimed, checked = claims == 1, checks == 1
+    else:
+        classes = np.arange(1.0 if count == 2 else 0.0, count)
+        claimed, checked = claims[:, None] == classes, checks[:, None] == classes
+    tally = Tally((claimed & checked).sum(0), claimed.sum(0), (claimed | checked).sum(0))
+    return declared(tally.score(), lambda weights: tally)
+
+
+def _share_true(hits: Tensor) -> Tensor:
+    return declared(hits.mean(), lambda weights: Tally(hits.sum(), hits.size))

@@ -1,5 +1,7 @@
 """A model's loss as a function of one vector of weights, for the second-order optimisers."""
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,27 +9,24 @@ import numpy as np
 
 from ..core import Shape, Tensor, as_tensor, no_grad
 from ..core.tape import ancestors
-from ..core.tensor import gradients, wrap
+from ..core.tensor import gradients
+from ..core.trees import tree_map
 from ..optim import LevenbergMarquardt
 from ..purity import TraceError
 from ..staging.jit import Jitted
 from ..transforms import vmap
+from .criterion import declaration_of
+from .rows import Batch
 from .steps import Steps
 
 _BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
 _ROUNDED = 32  # rows, so that tables of nearly one length share their code
 _FAR = 2.0**40  # an output so far from its target that rounding cannot hide the loss's curvature
-
-
-def compiled_caller(backend: str) -> Jitted:
-    """One jitted function for all of a run's work, so that it warns at most once."""
-
-    def training(function: Callable[..., Any], *args: Any) -> Any:
-        return function(*args)
-
-    jitted = Jitted(training, backend)
-    jitted.is_thrifty = False  # its few signatures are each called at every step
-    return jitted
+_FEW = 16  # rows, on which a model is tried
+_ROW_WISE = (
+    "Levenberg-Marquardt needs a model that gives one Tensor, with each row's output made from "
+    "that row alone and with no random draws, so no BatchNorm or Dropout; use Adam"
+)
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -35,12 +34,15 @@ def _joined(parts: Sequence[Any]) -> Any:
 
 
 class Weights:
-    """The parameters that are not frozen, laid end to end."""
+    """The parameters that a result depends on, laid end to end. Others must not even decay."""
 
-    def __init__(self, params: Sequence[Tensor]) -> None:
-        self.params = [p for p in params if p.requires_grad]
-        if not self.params:
+    def __init__(self, params: Sequence[Tensor], result: Tensor) -> None:
+        if not any(p.requires_grad for p in params):
             raise ValueError("all of the optimiser's parameters are frozen")
+        used = set(ancestors(result.node))
+        self.params = [p for p in params if p.requires_grad and p.node in used]
+        if not self.params:
+            raise ValueError("the loss depends on none of the optimiser's parameters")
         self._ends = np.cumsum([p.size for p in self.params]).tolist()
         self.size = self._ends[-1]
 
@@ -53,17 +55,20 @@ class Weights:
 
     def slopes(self, output: Tensor, seed: Tensor | None = None) -> list[Any]:
         found = gradients(output, seed, create_graph=False)
-        if not any(p.node in found for p in self.params):
-            raise ValueError("the loss depends on none of the optimiser's parameters")
         return [found.get(p.node, np.zeros(p.shape)) for p in self.params]
 
 
 class AnyLoss:
     """The loss and its gradient, from one compiled pass over all the rows."""
 
+    @staticmethod
+    def weights_of(steps: Steps) -> Weights:
+        with np.errstate(all="ignore"):
+            return Weights(steps.optimizer.params, steps.batch_loss(steps.training.whole()))
+
     def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
         def both() -> Any:
-            loss = steps.batch_loss()
+            loss = steps.batch_loss(steps.training.whole())
             return _joined([loss, *weights.slopes(loss)])
 
         self._weights, self._run, self._both = weights, run, both
@@ -92,7 +97,15 @@ class AnyLoss:
 
 
 class SumOfSquares:
-    """A loss of the form sum(scale * (output - target) ** 2) + floor, in blocks of rows."""
+    """A loss of the form sum(scale * (output - target) ** 2) + floor, in blocks of rows.
+
+    If the loss declares its residuals, they take the place of the output, and the target is 0.
+    """
+
+    @staticmethod
+    def weights_of(steps: Steps) -> Weights:
+        few = steps.training.take(slice(_FEW))
+        return Weights(steps.optimizer.params, _outputs(steps, few))
 
     def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
         if weights.size > LevenbergMarquardt.MOST_WEIGHTS:
@@ -100,28 +113,30 @@ class SumOfSquares:
                 f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MOST_WEIGHTS:,} weights, "
                 f"and this model has {weights.size:,}; use L-BFGS, Adam or a smaller model"
             )
-        x = steps.training[0]
-        row = _one_row_output(steps.model, x)
+        rows = steps.training
+        row = _one_row_output(steps)
         self._weights = weights
-        shape = (len(x), *row.shape[1:])
-        self._scale, self._target, self._floor = _as_squares(steps, shape, weights)
+        shape = (rows.count, *row.shape[1:])
         # Every block has the same length, and so the same code. The last is filled up.
-        count = -(-len(x) // max(_BLOCK // weights.size, 256))
-        length = -(-len(x) // (count * _ROUNDED)) * _ROUNDED
-        self._starts = range(0, len(x), length)
-        self._blocks = [wrap(_block_of(x.value, start, length)) for start in self._starts]
+        count = -(-rows.count // max(_BLOCK // weights.size, 256))
+        length = -(-rows.count // (count * _ROUNDED)) * _ROUNDED
+        self._starts = range(0, rows.count, length)
+        self._blocks = [rows.take(np.arange(i, i + length) % rows.count) for i in self._starts]
         self._seeds = [Tensor(one.reshape(row.shape)) for one in np.eye(row.size, dtype=row.dtype)]
+        read_off = _as_declared if declaration_of(steps.loss, "residuals") else _as_squares
+        self._scale, self._target, self._floor = read_off(steps, shape, weights)
 
-        def predict(block: Tensor) -> Tensor:
+        def predict(block: Batch) -> Tensor:
             with no_grad():
-                return steps.model(block.detach()).reshape(len(block), -1)
+                return _outputs(steps, tree_map(Tensor.detach, block)).reshape(length, -1)
 
-        def output_and_slopes(example: Tensor, seed: Tensor) -> Any:
-            output = steps.model(example[None])
+        def output_and_slopes(example: Batch, seed: Tensor) -> Any:
+            output = _outputs(steps, tree_map(lambda part: part[None].copy(), example))
             return _joined([(output * seed).sum(), *weights.slopes(output, seed)])
 
-        def row_by_row(block: Tensor, seed: Tensor) -> Any:
-            return np.stack([output_and_slopes(example, seed) for example in block])
+        def row_by_row(block: Batch, seed: Tensor) -> Any:
+            examples = (tree_map(operator.itemgetter(i), block) for i in range(length))
+            return np.stack([output_and_slopes(example, seed) for example in examples])
 
         self._run, self._predict, self._row_by_row = run, predict, row_by_row
         self._all_at_once: Callable[..., Any] | None = vmap(output_and_slopes, (0, None))
@@ -141,7 +156,7 @@ class SumOfSquares:
         total = np.zeros((len(weights) + 1,) * 2)
         for column, seed in enumerate(self._seeds):
             for start, block in zip(self._starts, self._blocks, strict=True):
-                chosen = slice(start, start + len(block))
+                chosen = slice(start, start + self._starts.step)
                 targets, scales = self._target[chosen, column], self._scale[chosen, column]
                 roots = np.sqrt(2 * scales)
                 rows = self._outputs_and_slopes(block, seed)[: len(targets)] * roots[:, None]
@@ -150,7 +165,7 @@ class SumOfSquares:
         _require_finite(total)
         return total[1:, 1:], total[0, 1:]
 
-    def _outputs_and_slopes(self, block: Tensor, seed: Tensor) -> np.ndarray:
+    def _outputs_and_slopes(self, block: Batch, seed: Tensor) -> np.ndarray:
         if self._all_at_once is not None:
             try:
                 return self._run(self._all_at_once, block, seed).value
@@ -161,9 +176,13 @@ class SumOfSquares:
         return self._row_by_row(block, seed).value
 
 
-def _block_of(x: np.ndarray, start: int, length: int) -> np.ndarray:
-    block = x[start : start + length]
-    return block if len(block) == length else x[np.arange(start, start + length) % len(x)]
+def _outputs(steps: Steps, batch: Batch) -> Tensor:
+    output = steps.model(batch.x)
+    if residuals := declaration_of(steps.loss, "residuals"):
+        output = residuals(output, *batch.y)
+    if not isinstance(output, Tensor):
+        raise ValueError(_ROW_WISE)
+    return output
 
 
 def _require_finite(slopes: np.ndarray) -> None:
@@ -171,27 +190,43 @@ def _require_finite(slopes: np.ndarray) -> None:
         raise FloatingPointError("a gradient stopped being finite")
 
 
-def _one_row_output(model: Callable[..., Any], x: Tensor) -> Tensor:
-    """The model's output for the first row, provided that the other rows do not affect it."""
-    need = (
-        "Levenberg-Marquardt needs a model that gives one Tensor, with each row's output made "
-        "from that row alone and with no random draws, so no BatchNorm or Dropout; use Adam"
-    )
-    few = wrap(x.value[:16])
-    together = model(few)
-    if not isinstance(together, Tensor) or together.shape[:1] != few.shape[:1]:
-        raise ValueError(need)
-    chosen = [0, len(few) // 2, len(few) - 1]
+def _one_row_output(steps: Steps) -> Tensor:
+    """The output for the first row, provided that the other rows do not affect it."""
+    count = min(_FEW, steps.training.count)
+    together = _outputs(steps, steps.training.take(slice(count)))
+    if together.shape[:1] != (count,):
+        raise ValueError(_ROW_WISE)
+    chosen = [0, count // 2, count - 1]
     try:
-        rows = [model(few[i : i + 1]) for i in chosen]
+        rows = [_outputs(steps, steps.training.take([i])) for i in chosen]
     except ValueError as error:
-        raise ValueError(need) from error
+        raise ValueError(_ROW_WISE) from error
     expected = together.value[chosen]
     alone = np.concatenate([row.value for row in rows])
     slack = np.finfo(together.dtype).eps ** 0.5 * abs(together.value).max()
     if alone.shape != expected.shape or (abs(alone - expected) > slack).any():
-        raise ValueError(need)
+        raise ValueError(_ROW_WISE)
     return rows[0]
+
+
+@np.errstate(all="ignore")
+def _as_declared(
+    steps: Steps, shape: Shape, weights: Weights
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The loss is a multiple of the sum of its squared residuals. A few rows tell which."""
+    rows, size = steps.training, math.prod(shape[1:])
+    few = rows.take(slice(_FEW))._replace(weights=())
+    with no_grad():
+        squares, loss = (_outputs(steps, few) ** 2).numpy(), steps.batch_loss(few).item()
+    row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
+    if not np.isfinite(loss) or np.isclose(loss, squares.mean(), 1e-4, 0):
+        scale = row_weights / (rows.count * size * rows.mean_weight)
+    elif np.isclose(loss, squares.sum(), 1e-4, 0):
+        scale = row_weights
+    else:
+        raise ValueError("the loss is neither the mean nor the sum of its squared `residuals`")
+    flat = (rows.count, size)
+    return np.broadcast_to(scale[:, None], flat), np.broadcast_to(0.0, flat), 0.0
 
 
 @np.errstate(all="ignore")
@@ -199,16 +234,16 @@ def _as_squares(
     steps: Steps, shape: Shape, weights: Weights
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Read the scales, targets and floor off the loss's slopes, then try them at other outputs."""
-    y = steps.training[1:]
+    batch = steps.training.whole()
 
     def probe(output: np.ndarray) -> tuple[Tensor, np.ndarray]:
         leaf = Tensor(output, requires_grad=True)
-        loss = steps.score(leaf, *y)
+        loss = steps.score(leaf, batch)
         found = gradients(loss, None, create_graph=False)
         return loss, found[leaf.node].value if leaf.node in found else np.zeros(shape)
 
     loss, at_zero = probe(np.zeros(shape))
-    if not np.isfinite(loss.item()) and not all(np.isfinite(t.value).all() for t in y):
+    if not np.isfinite(loss.item()) and steps.training.first_gap():
         raise FloatingPointError(f"the loss became {loss.item()}")
     if not {p.node for p in weights.params}.isdisjoint(ancestors(loss.node)):
         raise ValueError(
@@ -225,7 +260,8 @@ def _as_squares(
     ):
         raise ValueError(
             "Levenberg-Marquardt needs a loss that is a sum or mean of the squared errors of the "
-            "model's output, such as nn.mse_loss; for any other loss, use L-BFGS or Adam"
+            "model's output, such as nn.mse_loss, or one that declares its `residuals`; for any "
+            "other loss, use L-BFGS or Adam"
         )
     rows = shape[0]
     return scale.reshape(rows, -1), target.reshape(rows, -1), probe(target)[0].item()

@@ -1,7 +1,6 @@
 """Running a long loop in short bursts, for the progress bar and for Ctrl-C."""
 
 import signal
-import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..staging.loop import Log, Loop
+from .progress import ProgressBar
 
 _BURST_SECONDS = 0.1
 
@@ -19,13 +19,8 @@ class Pacer(ExitStack):
 
     def __init__(self, epochs: int, steps_per_epoch: int, progress: bool | None) -> None:
         super().__init__()
-        self._epochs, self._steps_per_epoch = epochs, steps_per_epoch
-        self._shows_bar = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
-        # A bar that nobody asked for would only flicker in a short run.
-        self._bar_due = time.perf_counter() + (0 if progress else 2 * _BURST_SECONDS)
-        # It is also wiped at the end, or choosing among networks would fill the screen with bars.
-        self._wipes_bar = not progress
-        self._bar: Any = None
+        self._steps_per_epoch, self._bar = steps_per_epoch, ProgressBar(epochs, progress)
+        self.callback(self._bar.close)
         self._burst, self._steps, self._interrupted = 1, 0, False
 
     def __enter__(self) -> Self:
@@ -65,19 +60,6 @@ class Pacer(ExitStack):
         if self._interrupted:
             raise KeyboardInterrupt
         self._steps += steps
-        if not self._shows_bar or time.perf_counter() < self._bar_due:
-            return
-        if self._bar is None:
-            from rich import console, progress
-
-            columns = [*progress.Progress.get_default_columns(), progress.MofNCompleteColumn()]
-            bar = progress.Progress(
-                *columns,
-                console=console.Console(stderr=True),
-                transient=self._wipes_bar,
-                redirect_stdout=False,
-            )
-            self._bar = self.enter_context(bar)
-            self._bar.add_task("training", total=self._epochs)
-        label = f"loss {np.mean(losses):<9.4g}" if len(losses) else None
-        self._bar.update(0, completed=self._steps // self._steps_per_epoch, description=label)
+        if self._bar.is_shown:
+            loss = float(np.mean(losses)) if len(losses) else None
+            self._bar.update(self._steps / self._steps_per_epoch, loss)

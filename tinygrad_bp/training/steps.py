@@ -1,33 +1,23 @@
 """The steps of training and early stopping, as plain Tensor code. `fit` compiles them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, as_tensor, no_grad
+from ..core import Tensor, no_grad
 from ..nn import Module
+from ..nn.randomness import SHARED_GENERATOR
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
+from .criterion import score_of
+from .evaluation import Evaluation, InBatches
 from .history import History
-
-
-@contextmanager
-def mode(model: Any, training: bool) -> Iterator[None]:
-    """Switch a model to training or evaluation for a while, unless it is there already."""
-    modules = model.modules() if isinstance(model, Module) else []
-    before = [(module, module.training) for module in modules]
-    try:
-        if modules and not (training and model.training):
-            model.train(training)
-        for module in modules:  # an attribute that first appeared within a step would be a change
-            module.training = module.training
-        yield
-    finally:
-        for module, was_training in before:
-            module.training = was_training
+from .reach import reach_of
+from .rows import Batch, Rows
+from .streams import keep_streams
 
 
 class EarlyStopping:
@@ -48,7 +38,7 @@ class EarlyStopping:
 
     def restore(self) -> None:
         for weight, best in self.pairs:
-            weight.assign(best)
+            weight.value = best.value
 
 
 @dataclass
@@ -59,29 +49,77 @@ class Steps:
     loss: Callable[..., Any]
     optimizer: Any
     metrics: Mapping[str, Callable[..., Any]]
-    training: Sequence[Tensor]  # x, and y if there is one
-    validation: Sequence[Tensor]
+    training: Rows
+    validation: Rows | None
     patience: int | None
     scheduler: Any
 
     def __post_init__(self) -> None:
         params = self.optimizer.params
-        owned = self.model.named_tensors().values() if isinstance(self.model, Module) else ()
-        self.weights = list({id(t): t for t in [*params, *owned]}.values())
-        if owned and len(self.weights) == len(params) + len(owned):
+        self.reach = reach_of(self.model, self.loss, list(self.metrics.values()))
+        is_trained = set(params).intersection
+        has_weights = isinstance(self.model, Module) and self.model.parameters()
+        if has_weights and not is_trained(self.reach.tensors):
             raise ValueError("the optimiser holds none of this model's parameters")
+        if getattr(self.scheduler, "optimizer", self.optimizer) is not self.optimizer:
+            raise ValueError("the scheduler was made for another optimiser than this one")
+        # A module that is not trained, such as a teacher, stays in the mode that it is in.
+        self._learners = [
+            module
+            for module in self.reach.outermost
+            if module is self.model or is_trained(module.parameters())
+        ]
+        self.shuffle_state = keep_streams(self.optimizer, self.reach.generators)
+        self._own = reach_of(self.optimizer, self.scheduler).tensors
+        others = set(self._own).difference(params)
+        self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
         self.stopping = EarlyStopping(self.weights, self.patience) if self.patience else None
+        self.evaluation = Evaluation(self.model, self.loss, self.metrics)
+        self.in_batches: InBatches | None = None
 
-    def score(self, output: Any, *y: Tensor) -> Tensor:
-        return _scalar(self.loss(output, *y), "the loss")
+    def training_mode(self) -> AbstractContextManager[None]:
+        """A model that is in training mode already keeps any parts that are not."""
+        return self.reach.switching([m for m in self._learners if not m.training], True)
 
-    def batch_loss(self, *batch: Tensor) -> Tensor:
-        x, *y = batch or map(Tensor.detach, self.training)  # a model may update x in place
-        return self.score(self.model(x), *y)
+    @contextmanager
+    def undoing_failure(self) -> Iterator[None]:
+        states = [generator.state for generator in [*self.reach.generators, SHARED_GENERATOR]]
+        before = [(tensor, tensor.value) for tensor in [*self.weights, *self._own, *states]]
+        try:
+            yield
+        except Exception:
+            for tensor, value in before:
+                tensor.value = value
+            self.optimizer.zero_grad()
+            raise
 
-    def train(self, *batch: Tensor) -> Report:
-        """Update the weights from one batch, or from all the rows if none is given."""
-        loss = self.batch_loss(*batch)
+    def plan_evaluation(self, batch_size: int | None, memory: int, backend: str) -> None:
+        """Hold the rows that are used all at once. So many bytes may be spent beyond a batch's."""
+        measured = [self.training] if self._measures_training else []
+        measured += [self.validation] if self.validation else []
+        self.evaluation.look_at_labels(*measured)
+        most = max((rows.count for rows in measured), default=0)
+        if batch_size is not None and most > batch_size:
+            with self.reach.evaluating():
+                sample = measured[-1].take(slice(batch_size))
+                size = max(batch_size, self.evaluation.rows_that_fit(sample, memory))
+            if most > size:
+                self.in_batches = InBatches(self.evaluation, size, backend)
+        is_whole = (batch_size or np.inf) >= self.training.count
+        if is_whole or (self._measures_training and not self.in_batches):
+            self.training = self.training.held()
+        if self.validation and not self.in_batches:
+            self.validation = self.validation.held()
+
+    def score(self, output: Any, batch: Batch) -> Tensor:
+        return score_of(self.loss, "the loss", output, batch, self.training.mean_weight).value
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return self.score(self.model(batch.x), batch)
+
+    def train(self, *rows: Tensor) -> Report:
+        """Update the weights from some rows of each array, or from all if none are given."""
+        loss = self.batch_loss(self.training.batch(rows) if rows else self.training.whole())
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -91,15 +129,23 @@ class Steps:
     def has_epoch_end(self) -> bool:
         return bool(self.metrics or self.validation or self.stopping) or self.scheduler is not None
 
+    @property
+    def is_steered(self) -> bool:
+        """Whether the measured loss decides anything."""
+        return self.stopping is not None or isinstance(self.scheduler, ReduceLROnPlateau)
+
+    @property
+    def _measures_training(self) -> bool:
+        return bool(self.metrics) or (self.is_steered and not self.validation)
+
     def end_epoch(self) -> Report:
         """Measure the training rows' metrics, then the validation rows' loss and metrics."""
-        plateau = isinstance(self.scheduler, ReduceLROnPlateau)
-        with no_grad(), mode(self.model, training=False):
-            needed = self.metrics or ((self.stopping or plateau) and not self.validation)
-            trained = self._measure(*self.training) if needed else []
-            validated = self._measure(*self.validation) if self.validation else []
+        measure = self.in_batches or self.evaluation.at_once
+        with no_grad(), self.reach.evaluating():
+            trained = measure(self.training) if self._measures_training else []
+            validated = measure(self.validation) if self.validation else []
             go_on = self.stopping.goes_on((validated or trained)[0]) if self.stopping else True
-        if plateau:
+        if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step((validated or trained)[0])
         elif self.scheduler is not None:
             self.scheduler.step()
@@ -114,15 +160,3 @@ class Steps:
             series += [history.validation_metrics.setdefault(name, []) for name in self.metrics]
         for column, values in enumerate(series):
             values += measured[:, column].tolist()
-
-    def _measure(self, x: Tensor, *y: Tensor) -> list[Tensor]:
-        output = self.model(x.detach())
-        functions = [("the loss", self.loss), *self.metrics.items()]
-        return [_scalar(function(output, *y), name) for name, function in functions]
-
-
-def _scalar(value: Any, name: str) -> Tensor:
-    tensor = as_tensor(value)
-    if tensor.size != 1:
-        raise ValueError(f"{name} must be one number, not an array of shape {tensor.shape}")
-    return tensor.reshape(()) if tensor.shape else tensor

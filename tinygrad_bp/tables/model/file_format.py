@@ -113,7 +113,7 @@ def _is_plain_mlp(network: nn.Module) -> bool:
     """Whether sizes, activation and dtype say all that there is to say about a network."""
     if type(network) is not nn.MLP:
         return False
-    plain = nn.MLP(network.sizes, network.activation)
+    plain = nn.MLP(network.sizes, network.activation, 0)
     same_layers = list(map(type, network)) == list(map(type, plain))
     return same_layers and _shapes(network.state_dict()) == _shapes(plain.state_dict())
 
@@ -132,7 +132,7 @@ def _build_mlp(
     shapes = [state[f"{2 * layer}.weight"].shape for layer in range(len(sizes) - 1)]
     if shapes != list(zip(sizes[1:], sizes, strict=False)) or (sizes[0], sizes[-1]) != widths:
         raise ValueError("the layer sizes do not fit the weights and the columns")
-    return nn.MLP(sizes, architecture["activation"], dtype=dtype)
+    return nn.MLP(sizes, architecture["activation"], 0, dtype=dtype)
 
 
 def _described(column: Column) -> dict[str, Any]:

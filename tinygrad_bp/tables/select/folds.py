@@ -67,7 +67,7 @@ def merged(networks: Sequence[nn.MLP]) -> nn.MLP:
     """One float64 MLP whose output is the mean of theirs. Their hidden units stand side by side."""
     first, count = networks[0], len(networks)
     inputs, *hidden, outputs = first.sizes
-    whole = nn.MLP([inputs, *(count * size for size in hidden), outputs], first.activation)
+    whole = nn.MLP([inputs, *(count * size for size in hidden), outputs], first.activation, 0)
     for place in range(0, len(whole), 2):
         layer, is_last = whole[place], place == len(whole) - 1
         weight, bias = np.zeros(layer.weight.shape), np.zeros(layer.bias.shape)

@@ -13,6 +13,7 @@ from ...core.tensor import wrap
 from ...training.epochs import Epochs
 from ...training.fit import run_steps
 from ...training.history import History
+from ...training.rows import Batch, Rows
 from ...training.steps import Steps
 from .settings import SECOND_ORDER, Recipe
 
@@ -87,9 +88,12 @@ class Problem:
             self.x.astype(dtype, copy=False),
             self.y if self.classes else self.y.astype(dtype),
         ]
-        training = [wrap(a if held is None else np.delete(a, held, axis=0)) for a in arrays]
-        validation = [] if held is None else [wrap(a[held]) for a in arrays]
-        plan = self._plan(recipe, model.parameters(), len(training[0]))
+        x, y = map(wrap, arrays)
+        training, validation = Rows(Batch(x, (y,))), None
+        if held is not None:
+            kept = np.delete(np.arange(len(x)), held)
+            training, validation = (Rows(training.source, wrap(rows)) for rows in (kept, held))
+        plan = self._plan(recipe, model.parameters(), training.count)
         # A linear model has one minimum, and weight decay alone keeps it from overfitting.
         patience = plan.patience if validation and recipe.hidden != () else None
         steps = Steps(
