@@ -12,6 +12,7 @@ import numpy as np
 from ..core import Array, Tensor
 from ..core.evaluator import EVALUATOR
 from ..core.tensor import load, store
+from .kept import KeptTensors
 
 # Far below any gradient that matters, yet far above the subnormal numbers, which are slow.
 _NEGLIGIBLE = {x.dtype: x for x in (np.array(2.0**-60, np.float32), np.array(2.0**-500))}
@@ -36,6 +37,7 @@ class Optimizer:
         self.state = [[Tensor(array) for array in self.initial_state(p)] for p in self.params]
         self._lr = Tensor(0.0)
         self.lr = lr
+        self._kept = KeptTensors()
 
     @property
     def lr(self) -> Any:
@@ -70,6 +72,17 @@ class Optimizer:
     def zero_grad(self) -> None:
         for parameter in self.params:
             parameter.grad = None
+
+    def keep(self, name: str, tensor: Tensor) -> None:
+        """Make an outside Tensor part of the state, in place of any other of that name.
+
+        The first Tensor to be kept under a name after a load takes on the loaded value.
+        """
+        self._kept.keep(name, tensor)
+
+    def kept(self, name: str) -> Tensor | None:
+        """The Tensor that was kept or loaded under this name."""
+        return self._kept.tensors.get(name)
 
 
 class SGD(Optimizer):
