@@ -22,6 +22,7 @@ _UPDATES = [
     *["{x}[{key}] = {value}", "{x}[{key}] = {x}[{key}] * {value}", "{x}[{key}] += {value}"],
     *["{x} += {value}", "{x} -= {value}", "{x} *= {value}", "{x}[{basic}][{basic}] = {value}"],
     *["{x}[{x} > 0.5] = np.sum({value})", "{x}[1:] = {x}[:-1]"],
+    *["{x}[..., [0, -1]] = {value}", "{x}[:, [0, -1]] = {x}[:, [-1, 0]]"],
     # NumPy's own crashes on some other keys.
     "np.add.at({x}, [0, -1, 0], {x}[[-1, 0, 0]] * {value})",
 ]

@@ -224,3 +224,83 @@ def test_the_gradients_of_many_rows_share_one_array(monkeypatch):
     sum((row**2).sum() for row in x).backward()
     assert_allclose(x.grad, 2 * X[0])
     assert len(made) == 1
+
+
+def test_updates_through_transposes_follow_one_another():
+    def with_edges(u):
+        u = u.copy()
+        for _ in range(2):
+            u[:, [0, -1]] = 0
+            u[1:-1] += 1
+            row = np.argmax(u[:, 1])
+            u[[0, row]] = u[[row, 0]]
+        return u
+
+    assert_array_equal(tb.jit(with_edges, backend="native")(X[0]), with_edges(X[0]))
+
+
+@each_backend
+def test_overlapping_numpy_arguments_are_refused(backend):
+    @tb.jit(backend=backend)
+    def add(a, b):
+        a += b
+
+    u = np.ones(3)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="overlaps"):
+            add(u[1:], u[:-1])
+        add(np.ones(2), np.ones(2))
+    assert u.tolist() == [1, 1, 1]
+
+
+def test_a_numpy_argument_is_updated_at_every_kind_of_call():
+    @tb.jit
+    def bump(a, m=None):
+        a += 1
+        return None if m is None else np.linalg.cholesky(m)
+
+    def nested(x):
+        bump(u := np.zeros(2))
+        return x + u
+
+    assert tb.jit(nested)(np.ones(2)).tolist() == [2, 2]
+    z = np.array(0.0)
+    for argument in np.float64(1), z, np.float64(1), z:
+        bump(argument)
+    with pytest.raises(np.linalg.LinAlgError):
+        bump(z, -np.eye(2))
+    assert z == 3
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda x: tb.while_loop(lambda a: a[0] < 0, lambda a: a + 1, x),
+        lambda x: tb.cond(True, lambda: x[:1], lambda: x[1:]),
+        lambda x: tb.scan(lambda carry, _: (x, None), x, length=1)[0],
+    ],
+)
+def test_eager_control_flow_gives_separate_tensors(run):
+    x = tb.Tensor([1.0, 1.0])
+    result = run(x)
+    result += 1
+    assert x.tolist() == [1, 1]
+
+
+def test_other_ways_to_write():
+    t, w = tb.Tensor([5.0, 5.0, 5.0]), tb.nn.Parameter(np.ones(3))
+    np.subtract.at(t, [0, 1], np.uint8([1, 2]))
+    np.clip(t, 0, 4.5, out=t)
+    np.add(t[0], 2, out=t[:1])
+    assert t.tolist() == [6, 3, 4.5]
+    tail = w[1:]
+    tail.data[0] = 0
+    w.data[2] = 7
+    w.sum().backward()
+    w.grad[1:].zero_()
+    assert (w.tolist(), tail.tolist(), w.grad.tolist()) == ([1, 0, 7], [0, 7], [1, 0, 0])
+    with pytest.raises(OverflowError):
+        tb.Tensor(np.uint8([0]))[0] = 300
+    with pytest.raises(ValueError, match="read-only"):
+        np.atleast_1d(t)[0] = 1
+    assert tb.gradcheck(lambda u: (u.fill(2 * u[0]), u * u)[1], X[0, 0]).ok

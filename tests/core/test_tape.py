@@ -225,7 +225,7 @@ def test_copies_are_independent(clone):
 def test_an_update_that_could_not_reach_a_parameter_is_refused():
     w = leaf(np.ones((2, 2)))
     with pytest.raises(TypeError, match="would not reach the parameter"):
-        w.data[0].zero_()
+        w.data[0].assign(0)
     with pytest.raises(TypeError, match="cannot be updated in place"):
         w.data.T[0] = 0
     with pytest.raises(TypeError, match="cannot be updated in place"), tb.no_grad():

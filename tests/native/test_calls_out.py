@@ -229,3 +229,15 @@ def test_an_array_whose_old_value_is_dead_is_not_copied(function, monkeypatch):
     assert_allclose(found, function(tb.Tensor(u)), 1e-12)
     copies = [k for k in kernels[-1] if isinstance(k.work, Copy) and np.prod(k.shape) > u.size / 2]
     assert sum(kernel.repeats for kernel in copies) <= 2
+
+
+def test_a_custom_ops_error_in_a_loop_reaches_the_except_at_the_first_call():
+    positive = tb.primitive(lambda x: {True: x}[bool(x > 0)], lambda g, out, x: g)
+
+    def total(xs):
+        try:
+            return tb.scan(lambda c, x: (c + positive(x), None), 0.0, xs)[0]
+        except KeyError:
+            return xs.sum() * 0
+
+    assert tb.jit(total)(np.array([1.0, -1.0])).item() == 0

@@ -1,6 +1,7 @@
 """How a Module finds, names, saves and restores what it holds."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
@@ -127,9 +128,89 @@ def test_slow_imports_happen_only_when_needed():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_copy_is_separate_and_draws_the_same_masks():
+def test_a_copy_is_separate_and_a_pickle_draws_the_same_masks():
     model = nn.Sequential(nn.Linear(2, 50), nn.Dropout())
     twin, x = copy.deepcopy(model), np.ones((3, 2))
-    assert (model(x) == twin(x)).all()
+    assert (pickle.loads(pickle.dumps(model))(x) == model(x)).all()
     nn.init.zeros_(twin[0].weight)
     assert (model[0].weight != 0).all()
+
+
+def test_containers_name_their_modules_as_pytorch_does():
+    class Net(nn.Module):
+        def __init__(self):
+            self.blocks = nn.ModuleList(nn.Linear(2, 2, False) for _ in range(2))
+            self.heads = nn.ModuleDict({"a": nn.Linear(2, 1, False)})
+
+        def forward(self, x):
+            for block in self.blocks[:2]:
+                x = block(x)
+            return self.heads["a"](x) + self.heads.a(x)
+
+    net = Net()
+    net.blocks.append(nn.Linear(1, 1, False))
+    names = ["blocks.0", "blocks.1", "blocks.2", "heads.a"]
+    assert list(net.state_dict()) == [f"{name}.weight" for name in names]
+    compiled, x = tb.jit(net, backend="native"), np.ones((1, 2))
+    for _ in range(2):
+        np.testing.assert_allclose(compiled(x).numpy(), net(x).numpy())
+        net.heads["a"], net.blocks[0] = nn.Linear(2, 1), nn.Linear(2, 2)
+    assert len({net.heads, nn.ModuleDict(net.heads), copy.deepcopy(net).heads}) == 3
+    with pytest.raises(TypeError, match="holds Modules"):
+        net.blocks.append(np.tanh)
+
+
+def test_float_and_double_cast_a_model_in_place():
+    net = nn.Sequential(nn.Linear(2, 2, seed=0), nn.BatchNorm1d(2))
+    weight, x = net[0].weight, np.float32([[1, 2], [3, 5]])
+    compiled = tb.jit(net, backend="native")
+    for cast, dtype in (net.double, np.float64), (net.float, np.float32), (net.double, np.float64):
+        assert cast() is net and net[0].weight is weight
+        for _ in range(2):
+            (output := compiled(x)).sum().backward()
+        assert output.dtype == weight.grad.dtype == net[1].running_mean.dtype == dtype
+    assert net[1].num_batches_tracked.dtype == np.int64
+
+
+def test_a_kept_activation_is_no_buffer():
+    class Net(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1)
+            self.mean, self.last = tb.Tensor(0.0), None
+
+        def forward(self, x):
+            self.last = super().forward(x)
+            self.both, self.mean = [self.last, self.last.detach()], self.last.detach().mean()
+            return self.last
+
+    net = Net()
+    with tb.no_grad():
+        net(np.ones((5, 2)))
+    assert list(net.state_dict()) == ["weight", "bias", "mean"]
+    net.last = tb.Tensor(1.0)
+    assert "last" in net.state_dict()
+
+
+def test_a_parameter_that_would_not_stay_tied_is_refused():
+    weight = nn.Linear(2, 3).weight
+    for part in weight, weight.T, weight.data.T, weight[0]:
+        with pytest.raises(TypeError, match="not tied"):
+            nn.Parameter(part)
+    assert nn.Parameter(weight.T.copy()).shape == (2, 3)
+
+
+def test_copies_of_a_block_draw_their_own_masks():
+    def kept():
+        block = nn.Sequential(nn.Dropout(0.5, seed=0))
+        blocks = [block, copy.deepcopy(block), copy.deepcopy(block)]
+        return nn.Sequential(*blocks, copy.deepcopy(blocks[1]))(np.ones(20_000)).numpy() != 0
+
+    assert kept().mean() == pytest.approx(1 / 16, 0.1) and (kept() == kept()).all()
+
+
+def test_an_mlp_follows_the_shared_seed():
+    def twins(seed):
+        nn.manual_seed(seed)
+        return [nn.MLP([2, 2])[0].weight.tolist() for _ in range(2)]
+
+    assert twins(1) == twins(1) != twins(2) and twins(1)[0] != twins(1)[1]

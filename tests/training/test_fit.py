@@ -1,5 +1,6 @@
 """fit against the plain eager loop."""
 
+import sys
 import types
 
 import numpy as np
@@ -50,10 +51,10 @@ def test_fit_matches_the_eager_loop(backend, make, batch_size, epochs):
             loss = nn.mse_loss(reference(X[start : start + size]), Y[start : start + size])
             loss.backward()
             optimizer.step()
-            losses.append(loss.item())
+            losses.append(loss.item() * len(X[start : start + size]) / len(X))
     assert history.backend == backend
     assert_same_weights(model, reference)
-    np.testing.assert_allclose(history.loss, np.reshape(losses, (epochs, -1)).mean(1), atol=1e-9)
+    np.testing.assert_allclose(history.loss, np.reshape(losses, (epochs, -1)).sum(1), atol=1e-9)
 
 
 def test_shuffling_follows_the_seed_on_every_backend():
@@ -191,11 +192,16 @@ def test_what_a_scheduler_changes_in_python_is_not_lost(change):
 
 
 @pytest.mark.parametrize(("progress", "stays"), [(None, False), (True, True)])
-def test_only_a_bar_that_was_asked_for_stays_on_the_terminal(progress, stays, capsys, monkeypatch):
-    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    monkeypatch.setattr("tinygrad_bp.training.pacing._BURST_SECONDS", 0)
-    monkeypatch.setenv("TERM", "xterm")
+@pytest.mark.parametrize("place", ["terminal", "notebook"])
+def test_only_a_bar_that_was_asked_for_stays(place, progress, stays, capsys, monkeypatch):
+    if place == "terminal":
+        monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    else:
+        shell = types.SimpleNamespace(kernel=None)
+        monkeypatch.setitem(
+            sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell)
+        )
+    monkeypatch.setattr("tinygrad_bp.training.progress._REDRAW_SECONDS", 0)
     fit(network(), X, Y, epochs=4, progress=progress)
-    _, drawn, after = capsys.readouterr().err.rpartition("4/4")
-    erase_line = "\x1b[2K"
-    assert drawn and (erase_line not in after) == stays
+    drawings = capsys.readouterr().err.rstrip("\r").split("\r")
+    assert "1/4" in drawings[1] and ("4/4" in drawings[-1]) == stays == bool(drawings[-1].strip())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from tinygrad_bp import Tensor, nn
+from tinygrad_bp import Tensor
 from tinygrad_bp.training import metrics
 from tinygrad_bp.training.metrics import accuracy, band_accuracy, grade, named_metrics, parse_cuts
 
@@ -27,21 +27,8 @@ def test_classes_agree_with_scikit_learn(name, rows, classes):
         assert found == expected(name, labels, output.argmax(1), classes)
 
 
-@pytest.mark.parametrize("name", ["accuracy", "precision", "recall"])
-def test_a_single_output_is_cut_where_the_loss_and_targets_imply(name):
-    rng = np.random.default_rng(0)
-    output, labels = rng.normal(size=(60, 1)), rng.integers(0, 2, 60)
-    logits = nn.binary_cross_entropy_with_logits
-    for loss, target, threshold in [
-        (nn.mse_loss, labels, 0.5),
-        (nn.mse_loss, labels == 1, 0.5),
-        (nn.mse_loss, 2 * labels - 1, 0),
-        (lambda p, y: -(y * p.log() + (1 - y) * (1 - p).log()).mean(), labels, 0.5),
-        (logits, labels[:, None], 0),
-        (lambda z, y: 2 * logits(z[:, 0], y), labels, 0),
-    ]:
-        found = named_metrics([name], loss)[name](output, target).item()
-        assert found == expected(name, labels, output[:, 0] > threshold, 2)
+def test_a_label_that_is_nearly_whole_is_rounded():
+    assert accuracy(np.eye(3), [0, 0.9999999, 1.9999999]).item() == 1
 
 
 def test_a_score_on_a_cut_belongs_to_the_grade_above():
@@ -77,6 +64,8 @@ def test_named_metrics_takes_names_functions_and_dicts():
         (lambda: named_metrics([lambda o, t: 0, lambda o, t: 1]), "two metrics"),
         (lambda: accuracy(np.zeros((4, 3)), np.zeros(5)), "shape"),
         (lambda: accuracy(np.zeros((2, 3)), [1, 3]), "label 3"),
+        (lambda: accuracy(np.zeros((2, 3)), [1, 1.5]), "whole numbers"),
+        (lambda: accuracy(np.zeros((2, 3)), np.ones((2, 3))), "multilabel=True"),
         (lambda: parse_cuts("0.4,0.2"), "rising"),
         (lambda: parse_cuts("low,high"), "rising"),
         (lambda: parse_cuts("0.1,nan"), "rising"),

@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
 from tinygrad_bp.training import objectives
+from tinygrad_bp.training.evaluation import compiled_caller
+from tinygrad_bp.training.rows import Batch, Rows
 from tinygrad_bp.training.steps import Steps
 
 rng = np.random.default_rng(0)
@@ -21,7 +23,7 @@ both = pytest.mark.parametrize("kind", [LM, optim.LBFGS])
 
 
 def network(**options):
-    return nn.MLP([3, 5, 2], "tanh", **options)
+    return nn.MLP([3, 5, 2], "tanh", **{"seed": 0} | options)
 
 
 def fit(model, kind=LM, x=X, y=Y, decay=0.0, loss=nn.mse_loss, **options):
@@ -30,7 +32,7 @@ def fit(model, kind=LM, x=X, y=Y, decay=0.0, loss=nn.mse_loss, **options):
 
 
 def flat(model):
-    return objectives.Weights(model.parameters()).read()
+    return np.concatenate([p.numpy().ravel() for p in model.parameters()], dtype=float)
 
 
 @both
@@ -75,9 +77,10 @@ SQUARES = {
 @pytest.mark.parametrize("loss", SQUARES.values(), ids=SQUARES)
 def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     model = network()
-    weights = objectives.Weights(model.parameters())
-    steps = Steps(model, loss, LM(weights.params), {}, [tb.Tensor(X), tb.Tensor(Y)], [], None, None)
-    objective = objectives.SumOfSquares(steps, weights, objectives.compiled_caller("auto"))
+    rows = Rows(Batch(tb.Tensor(X), (tb.Tensor(Y),)))
+    steps = Steps(model, loss, LM(model.parameters()), {}, rows, None, None, None)
+    weights = objectives.SumOfSquares.weights_of(steps)
+    objective = objectives.SumOfSquares(steps, weights, compiled_caller("auto"))
     matrix, gradient = objective.normal_equations(weights.read())
 
     def vector(slopes):

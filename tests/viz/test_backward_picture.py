@@ -32,7 +32,7 @@ def test_small_gradients_are_written_out():
 
 
 def test_a_vanishing_gradient_fades():
-    picture = see(nn.MLP([6] * 8)(X).sum())
+    picture = see(nn.MLP([6] * 8, seed=0)(X).sum())
     shades = [lightness(picture.node(f"{layer}.weight")) for layer in (0, 4, 8, 12)]
     assert shades == sorted(set(shades), reverse=True)
 

@@ -41,7 +41,9 @@ def test_each_line_has_its_weights_sign_and_size():
 
 
 def test_labels_stand_beside_their_neurons():
-    picture = Picture(tb.draw(nn.MLP([2, 3, 2], seed=0), inputs=["W" * 30, "i"], outputs=["up", "down"]))
+    picture = Picture(
+        tb.draw(nn.MLP([2, 3, 2], seed=0), inputs=["W" * 30, "i"], outputs=["up", "down"])
+    )
     nodes = {node.id: node for node in picture.nodes}
     for name, neuron in {"W" * 30: "n0_0", "i": "n0_1", "up": "n2_0", "down": "n2_1"}.items():
         left, top, right, bottom = nodes[neuron].bounds

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import Shape, Tensor, as_tensor, enable_grad
 from ..core.tape import ancestors
-from ..core.tensor import gradients
+from ..core.tensor import gradients, passed_by_value
 from ..core.trees import leaves, named_leaves, rebuild, tree_map
 from ..transforms import vjp
 from .differences import Slope, measure, measure_carefully
@@ -58,7 +58,8 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float =
     point = [np.array(_bare(flat[i]), np.float64) for i in chosen]
 
     def first(*values: Tensor) -> list[Tensor]:
-        swapped = dict(zip(chosen, values, strict=True))
+        # Copies, which unlike leaves may be updated in place.
+        swapped = dict(zip(chosen, map(passed_by_value, values), strict=True))
         result = f(*rebuild(given, (swapped.get(i, x) for i, x in enumerate(flat))))
         return leaves(tree_map(as_tensor, result))
 

@@ -35,6 +35,7 @@ class Spoiled:
         self.refuse()
 
     __array__ = __array_ufunc__ = __getitem__ = refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse  # as optimisers do
 
 
 class Evaluator:

@@ -86,6 +86,14 @@ def _write_to_array(name: str, function: Method, args: tuple, options: dict) -> 
     return on_arrays(function)(*args, **options)
 
 
+def _written(target: Any, result: Any) -> Any:
+    """Finish a call with a Tensor as its `out=`."""
+    if result.dtype.kind == "f" != target.dtype.kind:
+        raise TypeError(f"a result of {result.dtype} cannot go into a Tensor of {target.dtype}")
+    target[...] = result
+    return target
+
+
 class Operators(PyTorchNames):
     """The part of Tensor that makes it look like a NumPy array."""
 
@@ -101,6 +109,9 @@ class Operators(PyTorchNames):
     def __array_function__(self, function: Any, types: Any, args: tuple, options: dict) -> Any:
         if function is np.copyto and isinstance(args[0], np.ndarray):
             return _write_to_array(public_name(function), function, args, options)
+        if isinstance(target := options.get("out"), Operators):
+            del options["out"]
+            return _written(target, implementation_of(function)(*args, **options))
         return implementation_of(function)(*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
@@ -113,8 +124,7 @@ class Operators(PyTorchNames):
         if method == "at":
             return (NUMPY.get(ufunc.at) or unsupported(ufunc.at, name))(*args)
         if method == "__call__" and options.keys() == {"out"} and target is not None:
-            update(target, lambda _: implementation_of(ufunc)(*args))
-            return target
+            return _written(target, implementation_of(ufunc)(*args))
         if method == "__call__":
             name += f" with {', '.join(options)}="
         return unsupported(getattr(ufunc, method), name)(*args, **options)
@@ -216,6 +226,9 @@ class Operators(PyTorchNames):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     def __getitem__(self, key: Any) -> Any:
         return NUMPY[operator.getitem](self, key)

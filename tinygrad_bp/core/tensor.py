@@ -15,7 +15,7 @@ from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
-from .sharing import Links, base_of, root_of, unlink
+from .sharing import Links, base_of, root_of, unlink, update
 from .tape import Node, backpropagate
 
 
@@ -199,7 +199,10 @@ class Tensor(Operators, Recordable):
         store([self], [self._conform(value, "value")])
 
     def zero_(self) -> "Tensor":
-        return self.assign(np.zeros(self.shape, self.dtype))
+        if base_of(self) is None:
+            return self.assign(np.zeros(self.shape, self.dtype))
+        self.fill(0)
+        return self
 
     def detach(self) -> "Tensor":
         """The same value, cut off from the graph."""
@@ -341,7 +344,12 @@ class Data(Tensor):
         read = EVALUATOR.get().read
         if read(self) is not read(self.owner.detach()):
             raise RuntimeError("the Tensor has changed since this .data was taken; take it again")
-        self._store(result)
+        if root_of(self.owner).node.op is None:
+            with setting(GRAD, False):
+                update(self.owner, lambda _: result.detach())
+            super()._store(result)
+        else:
+            self._store(result)
 
     def _store(self, value: Any) -> None:
         self.owner.data = value

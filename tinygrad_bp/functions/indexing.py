@@ -8,9 +8,11 @@ import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from ..core.op import broadcast_shapes
+from ..core.op import broadcast_shapes, hollow
+from ..core.operands import NUMBERS
 from ..core.sharing import update, view_of
 from .common import cast
+from .creation import asarray
 
 _ALL = slice(None)
 _LARGE = 4096  # elements, from which the tape does not keep each version of an array being filled
@@ -116,7 +118,9 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 @implements(operator.setitem)
 def setitem(x: Tensor, key: Any, value: Array) -> None:
-    items, value = _items(key), as_tensor(value)
+    # NumPy refuses a Python number that the dtype cannot hold.
+    value = as_tensor(np.array(value, x.dtype) if type(value) in NUMBERS else value)
+    items = _items(key)
     if (mask := _as_one_mask(items, x.shape, value.shape)) is not None:
         update(x, lambda old: ops.where(mask, _fitted(value, old.shape, old.dtype), old))
     else:
@@ -126,13 +130,20 @@ def setitem(x: Tensor, key: Any, value: Array) -> None:
 
 @implements(np.add.at)
 def add_at(a: Tensor, indices: Any, b: Array) -> None:
-    selection = Selection(_items(indices), a.shape)
-    update(a, lambda old: selection.add(old, b), selection)
+    selection, terms = Selection(_items(indices), a.shape), _terms_for(a, b)
+    update(a, lambda old: selection.add(old, terms), selection)
 
 
 @implements(np.subtract.at)
 def subtract_at(a: Tensor, indices: Any, b: Array) -> None:
-    add_at(a, indices, -as_tensor(b))
+    add_at(a, indices, -_terms_for(a, b))
+
+
+def _terms_for(total: Tensor, terms: Array) -> Tensor:
+    terms = as_tensor(terms)
+    if terms.dtype.kind == "f" != total.dtype.kind:
+        raise TypeError(f"a Tensor of {total.dtype} cannot add up terms of {terms.dtype}")
+    return cast(terms, total.dtype)
 
 
 @implements(np.copyto)
@@ -150,6 +161,21 @@ def fill_diagonal(a: Tensor, val: Array) -> None:
     if values.size:
         a[diagonal] = 0  # by a mask, since what was there is often infinite, as in 1 / distances
         a[(steps,) * a.ndim] = values[steps % len(values)]
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Tensor) -> tuple:
+    return np.diag_indices_from(hollow(arr.shape, arr.dtype))
+
+
+@implements(np.tril_indices_from)
+def tril_indices_from(arr: Tensor, k: int = 0) -> tuple:
+    return np.tril_indices_from(hollow(arr.shape, arr.dtype), k)
+
+
+@implements(np.triu_indices_from)
+def triu_indices_from(arr: Tensor, k: int = 0) -> tuple:
+    return np.triu_indices_from(hollow(arr.shape, arr.dtype), k)
 
 
 def _as_one_mask(items: list, shape: Shape, value_shape: Shape) -> Tensor | None:
@@ -224,7 +250,7 @@ def _parse(item: Any) -> Any:
         return int(item)
     if isinstance(item, list) and not item:
         return Tensor(item, dtype=int)
-    index = item if isinstance(item, Tensor) else Tensor(item)
+    index = asarray(item)
     if index.dtype.kind == "f":
         raise IndexError(f"indices must be integers or bools, not {index.dtype}")
     return index

@@ -82,6 +82,8 @@ def _each(function: Callable[[Array], Tensor], arrays: tuple) -> Any:
     is_tracked = any(isinstance(x, Tensor) and x.requires_grad for x in arrays)
     if EVALUATOR.get().has_arrays and not is_tracked:
         results = [result.numpy() for result in results]
+        for array in results:
+            array.flags.writeable = False  # NumPy's would be a view, so an update would be lost
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -24,8 +24,9 @@ def find_updates(nodes: Sequence[Var], users: Users) -> tuple[dict[Var, Update],
     absorbed: set[Var] = set()
     for var in nodes:
         last = var.args[-1]
-        if last in updates and users[last] == [var] and _writes_back(var, updates[last].old):
-            inner = updates.pop(last)
+        inner = updates.get(last) if users[last] == [var] else None
+        if inner and inner.old not in updates and _writes_back(var, inner.old):
+            del updates[last]
             updates[var] = inner._replace(old=inner.old.args[0], path=(inner.old, *inner.path))
             absorbed.add(last)
         elif var.op in (ops.set_slice, ops.scatter):

@@ -208,6 +208,7 @@ class Snapshot:
             return
         if isinstance(value, Tensor):
             self.tensors[id(value)] = value
+            self._watch_field(value, "node", label)  # a cast gives it another
             self._watch_field(value.node, "requires_grad", label.attribute("requires_grad"))
             if whose(type(value)) is Origin.FOREIGN:
                 self._instance(value, label)

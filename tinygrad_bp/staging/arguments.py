@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import Tensor, as_tensor
 from ..core.evaluator import Spoiled
-from ..core.tensor import Data
+from ..core.tensor import Data, wrap
 from ..core.trees import BRANCHES, children, leaves, structure, with_children
 from ..purity.trust import is_plain, is_table
 
@@ -42,7 +42,7 @@ def describe(branch: Any, signature: list, inputs: list, positions: dict[int, in
                 node.name,
             )
         elif type(leaf) is np.ndarray or isinstance(leaf, np.floating):
-            form = leaf.shape, leaf.dtype
+            form = leaf.shape, leaf.dtype, type(leaf)
         elif isinstance(leaf, BRANCHES):
             describe(leaf, signature, inputs, positions)
             continue
@@ -69,6 +69,15 @@ def require_alignment(arguments: Sequence[Any], others: Sequence[Any]) -> None:
                 f"have their labels in different places: {first[:3].tolist()}... and "
                 f"{second[:3].tolist()}... Align them first, or pass x.to_numpy()."
             )
+
+
+def require_separate(updated: np.ndarray, others: Sequence[Any]) -> None:
+    """The function has worked on a copy of each array, so the others would miss the update."""
+    if any(isinstance(x, np.ndarray) and np.shares_memory(updated, x) for x in others):
+        raise ValueError(
+            "a jitted function updates in place a NumPy argument that overlaps another array that "
+            "it uses. Pass a copy, or slices of a Tensor."
+        )
 
 
 class Call:
@@ -109,11 +118,15 @@ class Call:
             else:
                 original.extend(items.values())
 
-    def write_arrays(self) -> None:
+    def write_arrays(self, reached: Sequence[Any] = ()) -> None:
         """What the function did to the Tensor for a NumPy array, it does to that array."""
         for tensor, start in self._starts.items():
-            if tensor.value is not start and type(tensor.value) is not Spoiled:
-                self._originals[id(tensor)][...] = tensor.numpy()
+            latest = wrap(tensor.value.earlier) if type(tensor.value) is Spoiled else tensor
+            if latest.value is not start:
+                array = self._originals[id(tensor)]
+                others = [self._originals[id(t)] for t in self._starts if t is not tensor]
+                require_separate(array, [*others, *reached])
+                array[...] = latest
 
     def _outline(self) -> Any:
         return structure((self.args, self.options), id)

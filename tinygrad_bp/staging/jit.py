@@ -95,8 +95,7 @@ class Jitted:
             return self.__wrapped__(*call.args, **call.options)
         finally:
             call.write_back()
-            if EVALUATOR.get().has_arrays:
-                call.write_arrays()
+            call.write_arrays()
 
     def _is_worth_tracing(self, key: tuple) -> bool:
         if self.requested == "auto" and self._refusal_count >= _MOST_REFUSED:
@@ -126,6 +125,9 @@ class Jitted:
         roots = {"": (self.__wrapped__, *call.roots)}
         try:
             recording = Recording(run, roots, arguments, converted)
+        except BaseException:
+            call.write_arrays()
+            raise
         finally:
             call.write_back()
         try:
@@ -149,7 +151,7 @@ class Jitted:
             raise
         finally:
             recording.finish()
-        call.write_arrays()
+        call.write_arrays(recording.snapshot.tables)
         if refusal is not None:
             # Another state may be pure, as when a flag for debugging is off again.
             guard = Guard(recording.effects.places if recording.is_final else ())

@@ -13,7 +13,7 @@ from ..core.tensor import wrap
 from ..graph import Graph
 from ..graph.var import needed
 from ..native.runtime import Arena
-from .arguments import require_alignment
+from .arguments import require_alignment, require_separate
 from .backends import GradCell, native_program
 from .backward import Derivatives
 from .recording import Recording
@@ -48,7 +48,7 @@ class Step:
         self._computation = replay.computation.optimised()
         self._program = native_program([self._computation], owner.backend, owner.arena)
         self.backend = "numpy" if self._program is None else "native"
-        self._frames = [table for table in recording.snapshot.tables if hasattr(table, "axes")]
+        self._tables = recording.snapshot.tables
         self._updates_in_place = bool(replay.updated or replay.updated_arguments)
         targets = set(replay.computation.targets)
         arguments = zip(recording.arguments, replay.stand_ins, flags, strict=True)
@@ -117,7 +117,12 @@ class Step:
         elif program is not None and recording.effects.is_steady:
             raise Fault  # within a loop or a branch, where tracing does not look
         replay.cut_results()
-        recording.finish()
+        try:
+            recording.finish()
+        except Exception as error:
+            if recording.effects.is_steady:
+                raise Fault from error
+            raise
         if self._derivatives is not None and saved is not None:
             self._derivatives.record(*saved, [replay.made[i] for i in replay.live])
         replay.made.clear()
@@ -142,7 +147,7 @@ class Step:
                 stand_in.value = x[...]  # native code reads it once, right away
             else:  # a copy, since the interpreter may return views of it
                 stand_in.value = Tensor(x).value
-                require_alignment([x], self._frames)
+                require_alignment([x], self._tables)
         return True
 
     def run(self, inputs: list) -> object:
@@ -153,6 +158,8 @@ class Step:
             updated = [*replay.updated, *(inputs[i] for i in replay.updated_arguments)]
             if any(map(is_shared, updated)):
                 raise Fault
+        for i in self._changed_arrays:
+            require_separate(inputs[i], [*inputs[:i], *inputs[i + 1 :], *self._tables])
         if derivatives is not None:
             saved = self._save(inputs)
         if self._program is None:

@@ -34,7 +34,7 @@ def diagnose(
     if not (trend or stalled or any(_only_decayed(p.value, v) for p, v in before.items())):
         return []
     # A model that cannot be run this way has still been trained, which matters more.
-    with contextlib.suppress(Exception), np.errstate(all="ignore"), steps.reach.evaluating():
+    with contextlib.suppress(Exception), steps.trying_out():
         return _Examination(steps, before, batch_size).findings(trend, losses)
     return []
 

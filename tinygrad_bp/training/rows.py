@@ -47,7 +47,8 @@ class Rows:
     def take(self, chosen: Any) -> Batch:
         """A copy of some rows."""
         positions = self.positions(chosen)
-        return self.batch([wrap(np.array(array[positions])) for array in self.arrays])
+        parts = [array[positions] for array in self.arrays]
+        return self.batch([wrap(np.require(part, requirements="O")) for part in parts])
 
     def batch(self, tensors: Sequence[Tensor]) -> Batch:
         return rebuild(self.source, tensors)

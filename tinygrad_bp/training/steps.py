@@ -41,6 +41,17 @@ class EarlyStopping:
             weight.value = best.value
 
 
+def _saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
+    """A function that gives Tensors back the values that they have now."""
+    before = [(tensor, tensor.value) for tensor in tensors]
+
+    def restore() -> None:
+        for tensor, value in before:
+            tensor.value = value
+
+    return restore
+
+
 @dataclass
 class Steps:
     """What `fit` does for each batch, and after each epoch."""
@@ -70,6 +81,7 @@ class Steps:
             if module is self.model or is_trained(module.parameters())
         ]
         self.shuffle_state = keep_streams(self.optimizer, self.reach.generators)
+        self._streams = [rng.state for rng in [*self.reach.generators, SHARED_GENERATOR]]
         self._own = reach_of(self.optimizer, self.scheduler).tensors
         others = set(self._own).difference(params)
         self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
@@ -83,15 +95,23 @@ class Steps:
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
-        states = [generator.state for generator in [*self.reach.generators, SHARED_GENERATOR]]
-        before = [(tensor, tensor.value) for tensor in [*self.weights, *self._own, *states]]
+        restore = _saved([*self.weights, *self._own, *self._streams])
         try:
             yield
         except Exception:
-            for tensor, value in before:
-                tensor.value = value
+            restore()
             self.optimizer.zero_grad()
             raise
+
+    @contextmanager
+    def trying_out(self) -> Iterator[None]:
+        """A block for running the model with no effect on the run, not even by a random draw."""
+        restore = _saved([*self.weights, *self._streams])
+        try:
+            with self.reach.evaluating(), np.errstate(all="ignore"):
+                yield
+        finally:
+            restore()
 
     def plan_evaluation(self, batch_size: int | None, memory: int, backend: str) -> None:
         """Hold the rows that are used all at once. So many bytes may be spent beyond a batch's."""
@@ -100,10 +120,11 @@ class Steps:
         self.evaluation.look_at_labels(*measured)
         most = max((rows.count for rows in measured), default=0)
         if batch_size is not None and most > batch_size:
-            with self.reach.evaluating():
+            with self.trying_out():
                 sample = measured[-1].take(slice(batch_size))
-                size = max(batch_size, self.evaluation.rows_that_fit(sample, memory))
-            if most > size:
+                fitting = self.evaluation.rows_that_fit(sample, memory)
+            if most > fitting:
+                size = max(batch_size, fitting // 8)  # which stays in the cache
                 self.in_batches = InBatches(self.evaluation, size, backend)
         is_whole = (batch_size or np.inf) >= self.training.count
         if is_whole or (self._measures_training and not self.in_batches):

@@ -53,7 +53,7 @@ def scan(
             ys.append(map_present(Tensor.copy, y))
         columns = zip(*(_aligned(y, ys[0], "scan's ys") for y in ys), strict=True)
         stacked = [_stacked(column, reverse) for column in columns]
-        return refill(init, state), refill(ys[0], stacked)
+        return refill(init, list(map(passed_by_value, state))), refill(ys[0], stacked)
     body = carry.trace(step, list(map(like_row, stacks)))
     state, outputs = record_loop(body, carry.start, stacks, length, bool(reverse))
     return refill(init, state), refill(body.result[1], outputs)
@@ -77,7 +77,7 @@ def while_loop(
         while goes_on(state):
             state = step(*map(passed_by_value, state))
             carry.adopt_dtypes(state)
-        return refill(init_val, state)
+        return refill(init_val, list(map(passed_by_value, state)))
 
     def step_and_test(*args: Tensor) -> tuple[Tensors, Tensor]:
         state = step(*args)
@@ -101,7 +101,8 @@ def cond(
         return function(*map_present(Tensor.copy, tensors))
 
     if EVALUATOR.get().has_arrays:
-        return map_present(as_tensor, branch(true_fun if condition else false_fun))
+        result = map_present(as_tensor, branch(true_fun if condition else false_fun))
+        return map_present(passed_by_value, result)
     first = trace_body(lambda: branch(true_fun), [], "cond")
     if_true = record_when(condition, first)
     second = trace_body(lambda: branch(false_fun), [], "cond")

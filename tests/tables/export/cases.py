@@ -70,7 +70,7 @@ def normalised(inputs, outputs):
 
 
 def mlp(*hidden, activation="tanh", **options):
-    return lambda inputs, outputs: nn.MLP([inputs, *hidden, outputs], activation, **options)
+    return lambda inputs, outputs: nn.MLP([inputs, *hidden, outputs], activation, 0, **options)
 
 
 def predictor_of(build, targets=(PRICE,), inputs=INPUTS, bands=()):
