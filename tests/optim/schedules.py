@@ -12,3 +12,9 @@ SCHEDULES = {
         o, [s.LinearLR(o, 0.1, 1, 4), s.CosineAnnealingLR(o, 10), s.LinearLR(o, 0.5)], [4, 12]
     ),
 }
+
+# For an optimiser with two groups.
+GROUP_SCHEDULES = SCHEDULES | {
+    "lambdas": lambda s, o: s.LambdaLR(o, [lambda epoch: 0.9**epoch, lambda epoch: 0.5]),
+    "plateau": lambda s, o: s.ReduceLROnPlateau(o, factor=0.5, patience=1, min_lr=[0.01, 0.02]),
+}

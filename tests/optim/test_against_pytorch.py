@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.nn.oracle import compare_state, normal, torch, twins
-from tests.optim.schedules import SCHEDULES
+from tests.nn.oracle import assert_close, compare_state, normal, torch, twins
+from tests.optim.schedules import GROUP_SCHEDULES, SCHEDULES
 from tinygrad_bp import nn, optim
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step", "error::RuntimeWarning")
@@ -21,6 +21,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step", "error::Ru
         ("Adam", {"betas": (0.0, 0.0)}),
         ("AdamW", {}),
         ("AdamW", {"lr": 0.05, "weight_decay": 0.3}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.9, "eps": 1e-3, "momentum": 0.8}),
+        ("RMSprop", {"centered": True, "weight_decay": 0.1}),
+        ("RMSprop", {"centered": True, "momentum": 0.5}),
     ],
 )
 def test_optimiser(name, options):
@@ -83,3 +87,92 @@ def test_plateau(mode, threshold_mode, more):
         theirs.step(metric)
         assert ours.get_last_lr() == pytest.approx(theirs.get_last_lr(), rel=1e-9)
     assert mine.lr < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        ("SGD", {"momentum": 0.9, "nesterov": True}),
+        ("Adam", {"betas": (0.5, 0.9)}),
+        ("AdamW", {"eps": 0.01}),
+        ("RMSprop", {"centered": True, "momentum": 0.5}),
+    ],
+)
+def test_groups(name, own):
+    models = twins("Linear", 4, 3)
+    for library, model, convert in zip(
+        (optim, torch.optim), models, (np.array, torch.tensor), strict=True
+    ):
+        optimizer = getattr(library, name)(
+            [{"params": model.weight, **own}], 0.02, weight_decay=0.1
+        )
+        scheduler = library.lr_scheduler.StepLR(optimizer, 4, 0.8)
+        for step in range(30):
+            if step == 5:
+                optimizer.add_param_group({"params": [model.bias], "lr": 0.05, "weight_decay": 0})
+            if step == 15:
+                for group in optimizer.param_groups:
+                    group["lr"] *= 0.5
+                    group["weight_decay"] = 0.2
+            optimizer.zero_grad()
+            (model(convert(normal(5, 4, seed=step))).tanh() ** 2).mean().backward()
+            optimizer.step()
+            scheduler.step()
+    compare_state(*models)
+
+
+@pytest.mark.parametrize("name", GROUP_SCHEDULES)
+def test_schedule_of_groups(name):
+    rates = []
+    for library, leaf in (optim, nn.Parameter), (torch.optim, torch.tensor):
+        optimizer = library.SGD([{"params": [leaf(1.0)], "lr": lr} for lr in (0.5, 0.03)])
+        scheduler = GROUP_SCHEDULES[name](library.lr_scheduler, optimizer)
+        arguments = [1.0] if name == "plateau" else []
+        rates.append([scheduler.step(*arguments) or scheduler.get_last_lr() for _ in range(30)])
+    np.testing.assert_allclose(*rates, 1e-9, 1e-15)
+
+
+def rosenbrock(w):
+    return (100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2).sum()
+
+
+def ripples(w):
+    return (w * w / 20 + (3 * w).tanh() ** 2 + (w - 1).tanh()).sum()
+
+
+@pytest.mark.parametrize("function", [rosenbrock, ripples])
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_iter": 4},
+        {"max_iter": 1, "max_eval": 10, "lr": 0.5},
+        {"max_iter": 4, "lr": 0.1, "history_size": 2},
+        {"max_iter": 3, "lr": 0.001, "max_eval": 20},
+        {"max_eval": 3},
+        {"max_iter": 4, "tolerance_grad": 0.5},
+        {"max_iter": 4, "tolerance_change": 0.01},
+    ],
+)
+def test_lbfgs(function, search, options):
+    def trajectory(library, w):
+        optimizer = library.LBFGS([w], line_search_fn=search, **options)
+        calls = []
+
+        def closure():
+            optimizer.zero_grad()
+            calls.append(loss := function(w))
+            loss.backward()
+            return loss
+
+        # Nearer the minimum, rounding alone decides which lengths the line search tries.
+        for _ in range(3):
+            yield optimizer.step(closure), w, len(calls)
+
+    start = normal(5) / 2
+    ours = trajectory(optim, nn.Parameter(start))
+    theirs = trajectory(torch.optim, torch.tensor(start, requires_grad=True))
+    for (loss, w, calls), expected in zip(ours, theirs, strict=True):
+        assert_close(loss, expected[0])
+        assert_close(w, expected[1])
+        assert calls == expected[2]

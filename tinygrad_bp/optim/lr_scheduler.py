@@ -2,6 +2,8 @@
 
 Counts are Tensors and choices are `select`s, so a scheduler's step can be compiled. Most schedules
 scale the current rate, so they combine with each other and with a rate that is set by hand.
+
+A rate here is one number, or a vector of them if the optimiser has several parameter groups.
 """
 
 import math
@@ -11,22 +13,28 @@ import numpy as np
 
 from ..core import Array, Tensor, as_tensor
 from ..core.primitives import floor, select
-from .optimizers import Optimizer
+from .optimizer import Optimizer
+from .scheduler import Scheduler
+
+Factor = Callable[[Tensor], Array]
 
 
-class LRScheduler:
+class LRScheduler(Scheduler):
     """The count of steps. A subclass supplies `next_lr`, and `first_lr` if it has one."""
 
     def __init__(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"a scheduler takes an optimiser, not a {type(optimizer).__name__}")
-        self.optimizer = optimizer
-        # The rate from before any scheduler changed it.
-        self.base_lr = vars(optimizer).setdefault("initial_lr", optimizer.lr)
+        super().__init__(optimizer)
+        for group in optimizer.param_groups:
+            group.setdefault("initial_lr", group["lr"])
         self.last_epoch = Tensor(0)
-        optimizer.lr = self.first_lr(optimizer.lr)
+        self._set_rate(self.first_lr(self._gathered("lr")))
 
-    def first_lr(self, lr: float) -> Array:
+    @property
+    def base_lr(self) -> Array:
+        """The rate from before any scheduler changed it."""
+        return self._gathered("initial_lr")
+
+    def first_lr(self, lr: Array) -> Array:
         """The rate before any step, given the optimiser's."""
         return lr
 
@@ -36,11 +44,8 @@ class LRScheduler:
 
     def step(self) -> None:
         epoch = self.last_epoch + 1
-        self.optimizer.lr = self.next_lr(epoch, self.optimizer.lr)
+        self._set_rate(self.next_lr(epoch, self._gathered("lr")))
         self.last_epoch.assign(epoch)
-
-    def get_last_lr(self) -> list[float]:
-        return [self.optimizer.lr]
 
 
 class ExponentialLR(LRScheduler):
@@ -72,7 +77,7 @@ class MultiStepLR(LRScheduler):
         self.milestones, self.gamma = tuple(milestones), _within("gamma", gamma, 0)
         super().__init__(optimizer)
 
-    def first_lr(self, lr: float) -> Array:
+    def first_lr(self, lr: Array) -> Array:
         return self.next_lr(Tensor(0), lr)
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
@@ -97,7 +102,7 @@ class LinearLR(LRScheduler):
         self.total_iters = _within("total_iters", total_iters, 0)
         super().__init__(optimizer)
 
-    def first_lr(self, lr: float) -> Array:
+    def first_lr(self, lr: Array) -> Array:
         return lr * self.start_factor
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
@@ -124,15 +129,18 @@ class CosineAnnealingLR(LRScheduler):
 class LambdaLR(LRScheduler):
     """The first rate times lr_lambda(epoch), where epoch is an integer Tensor."""
 
-    def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[Tensor], Array]) -> None:
+    def __init__(self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor]) -> None:
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
 
-    def first_lr(self, lr: float) -> Array:
+    def first_lr(self, lr: Array) -> Array:
         return self.next_lr(Tensor(0), lr)
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
-        return self.base_lr * self.lr_lambda(epoch)
+        if callable(self.lr_lambda):
+            return self.base_lr * self.lr_lambda(epoch)
+        factors = [function(epoch) for function in self.lr_lambda]
+        return self.base_lr * self._per_group("lr_lambda", factors)
 
 
 class SequentialLR(LRScheduler):
@@ -150,7 +158,7 @@ class SequentialLR(LRScheduler):
         self.stages = list(zip([0, *milestones], schedulers, strict=True))
         super().__init__(optimizer)
 
-    def first_lr(self, lr: float) -> Array:
+    def first_lr(self, lr: Array) -> Array:
         return self.next_lr(Tensor(0), lr)
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
@@ -162,7 +170,7 @@ class SequentialLR(LRScheduler):
         return chosen
 
 
-class ReduceLROnPlateau:
+class ReduceLROnPlateau(Scheduler):
     """Multiply the rate by `factor` when the metric has not improved for over `patience` steps."""
 
     def __init__(
@@ -174,7 +182,7 @@ class ReduceLROnPlateau:
         threshold: float = 1e-4,
         threshold_mode: str = "rel",
         cooldown: int = 0,
-        min_lr: float = 0.0,
+        min_lr: float | Sequence[float] = 0.0,
         eps: float = 1e-8,
     ) -> None:
         if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
@@ -182,12 +190,19 @@ class ReduceLROnPlateau:
                 "mode is 'min' or 'max', and threshold_mode 'rel' or 'abs', "
                 f"not {mode!r} and {threshold_mode!r}"
             )
-        self.optimizer, self.factor = optimizer, _within("factor", factor, 0, 1)
+        super().__init__(optimizer)
+        self.factor = _within("factor", factor, 0, 1)
         self.patience, self.cooldown, self.min_lr, self.eps = patience, cooldown, min_lr, eps
         self.threshold, self.threshold_mode = threshold, threshold_mode
         self._better = 1 if mode == "max" else -1
         self.best = Tensor(-self._better * np.inf)
         self.num_bad_epochs, self.cooldown_counter = Tensor(0), Tensor(0)
+        self._lowest_rate()  # to refuse a list of the wrong length at once
+
+    def _lowest_rate(self) -> Array:
+        if isinstance(self.min_lr, Sequence):
+            return self._per_group("min_lr", self.min_lr)
+        return self.min_lr
 
     def step(self, metrics: Array) -> None:
         metric, margin = as_tensor(metrics).detach().astype(float), self._better * self.threshold
@@ -195,15 +210,12 @@ class ReduceLROnPlateau:
         improved = self._better * metric > self._better * goal
         cooling = self.cooldown_counter > 0
         bad_epochs = select(improved | cooling, 0, self.num_bad_epochs + 1)
-        stuck, lr = bad_epochs > self.patience, as_tensor(self.optimizer.lr)
-        lower = np.maximum(lr * self.factor, self.min_lr)
+        stuck, lr = bad_epochs > self.patience, as_tensor(self._gathered("lr"))
+        lower = np.maximum(lr * self.factor, self._lowest_rate())
         self.best.assign(select(improved, metric, self.best))
         self.num_bad_epochs.assign(select(stuck, 0, bad_epochs))
         self.cooldown_counter.assign(select(stuck, self.cooldown, self.cooldown_counter - cooling))
-        self.optimizer.lr = select(stuck & (lr - lower > self.eps), lower, lr)
-
-    def get_last_lr(self) -> list[float]:
-        return [self.optimizer.lr]
+        self._set_rate(select(stuck & (lr - lower > self.eps), lower, lr))
 
 
 def _is_multiple(count: Tensor, period: float) -> Tensor:

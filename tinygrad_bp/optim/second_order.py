@@ -1,16 +1,20 @@
-"""Optimisers that use curvature. They try many weights in each step, so `fit` drives them.
+"""Optimisers that use curvature. They try many weights in each step, so they are given the loss.
 
 Both lower loss + weight_decay / 2 * sum(weights ** 2), as SGD's weight decay does.
 """
 
+import copy
+import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..core import Tensor
-from .optimizers import Optimizer, _require
+from ..core import as_tensor, enable_grad
+from .optimizer import Optimizer, Params
+from .quasi_newton import Memory, descend
+from .state_checks import require_entries, require_kind
 
 
 class Objective(Protocol):
@@ -29,17 +33,21 @@ Accept = Callable[[np.ndarray, float], bool]
 
 
 class SecondOrder(Optimizer):
-    """A subclass supplies `minimize`."""
+    """A subclass supplies `minimize`, and has the options `weight_decay` and `tolerance`.
 
-    def __init__(
-        self, params: Iterable[Tensor], *, weight_decay: float = 0.0, tolerance: float = 1e-10
-    ) -> None:
-        """Training ends when a step gains less than `tolerance`, as a share of what is left."""
-        self.weight_decay = _require("weight_decay", weight_decay)
-        self.tolerance = _require("tolerance", tolerance)
-        super().__init__(params, lr=1.0)
+    Training ends when a step gains less than `tolerance`, as a share of what is left.
+    """
 
-    def step(self, closure: object = None) -> None:
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        if self.param_groups:
+            raise ValueError(f"{type(self).__name__} moves all its weights as one, in one group")
+        super().add_param_group(param_group)
+
+    @property
+    def weight_decay(self) -> float:
+        return self.param_groups[0]["weight_decay"]
+
+    def step(self, closure: Any = None) -> Any:
         raise TypeError(f"{type(self).__name__} has no step(); pass it to tb.fit as optimizer=")
 
     def minimize(self, objective: Objective, weights: np.ndarray, accept: Accept) -> None:
@@ -50,13 +58,18 @@ class SecondOrder(Optimizer):
         return self.weight_decay / 2 * float(weights @ weights)
 
     def _has_converged(self, before: float, after: float) -> bool:
-        return before - after <= self.tolerance * abs(before)
+        return before - after <= self.param_groups[0]["tolerance"] * abs(before)
 
 
 class LevenbergMarquardt(SecondOrder):
     """Damped Gauss-Newton steps, for a sum of squared errors and up to a few thousand weights."""
 
     MOST_WEIGHTS = 4000  # a matrix of 128 MB, which takes about a second to solve
+
+    def __init__(
+        self, params: Params, *, weight_decay: float = 0.0, tolerance: float = 1e-10
+    ) -> None:
+        super().__init__(params, 1.0, weight_decay=weight_decay, tolerance=tolerance)
 
     def minimize(self, objective: Objective, weights: np.ndarray, accept: Accept) -> None:
         with _blas_threads(self, len(weights)):
@@ -94,7 +107,89 @@ class LevenbergMarquardt(SecondOrder):
 
 
 class LBFGS(SecondOrder):
-    """SciPy's limited-memory BFGS, for any smooth loss."""
+    """Limited-memory BFGS, for any smooth loss.
+
+    `step` takes PyTorch's options. `fit` runs SciPy's method, which takes only the last two.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+        *,
+        weight_decay: float = 0.0,
+        tolerance: float = 1e-10,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            max_iter=max_iter,
+            max_eval=max_iter * 5 // 4 if max_eval is None else max_eval,
+            tolerance_grad=tolerance_grad,
+            tolerance_change=tolerance_change,
+            history_size=history_size,
+            line_search_fn=line_search_fn,
+            weight_decay=weight_decay,
+            tolerance=tolerance,
+        )
+        self._memory = Memory()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take up to max_iter steps, and return the loss from before them.
+
+        The closure clears the gradients, computes the loss, calls backward and returns the loss.
+        """
+        if closure is None:
+            raise TypeError("LBFGS.step needs a closure that computes the loss and calls backward")
+        losses: list[Any] = []
+
+        def cost_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            self._write(weights)
+            with enable_grad():
+                loss = closure()
+            if loss is None:
+                raise TypeError("the closure must return the loss")
+            if not losses:
+                losses.append(loss)
+            gradient = _joined(
+                [np.zeros(p.shape) if p.grad is None else p.grad for p in self.params]
+            )
+            # As in SGD, a parameter with no gradient does not decay.
+            decaying = weights * _joined(
+                [np.full(p.shape, p.grad is not None) for p in self.params]
+            )
+            cost = as_tensor(loss).item() + self._penalty(decaying)
+            return cost, gradient + self.weight_decay * decaying
+
+        # It works on a copy, so that after an error the weights and the memory still agree.
+        weights, memory = _joined(self.params), copy.copy(self._memory)
+        try:
+            weights = descend(cost_and_gradient, weights, memory, self.param_groups[0])
+            self._memory = memory
+        finally:
+            self._write(weights)
+        return losses[0]
+
+    def _write(self, weights: np.ndarray) -> None:
+        ends = np.cumsum([p.size for p in self.params])
+        for parameter, part in zip(self.params, np.split(weights, ends[:-1]), strict=True):
+            parameter.assign(part.reshape(parameter.shape))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "memory": dataclasses.asdict(self._memory)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        require_kind(self, state_dict)
+        require_entries(state_dict, ["memory"])
+        memory = Memory(**copy.deepcopy(state_dict["memory"]))
+        super().load_state_dict(state_dict)
+        self._memory = memory
 
     def minimize(self, objective: Objective, weights: np.ndarray, accept: Accept) -> None:
         from scipy.optimize import OptimizeResult, minimize
@@ -126,6 +221,11 @@ class LBFGS(SecondOrder):
                 callback=after_step,
                 options=options,
             )
+        self._memory = Memory()  # what `step` had learned was of other weights
+
+
+def _joined(arrays: Sequence[Any]) -> np.ndarray:
+    return np.concatenate([as_tensor(array).numpy().ravel() for array in arrays], dtype=float)
 
 
 def _blas_threads(optimizer: SecondOrder, weights: int) -> Any:

@@ -1,0 +1,176 @@
+"""Optimizer: the groups, the loop over their parameters, and the state that is saved.
+
+All that changes between steps is a Tensor made beforehand, so a step can be compiled.
+"""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core import Array, Tensor
+from ..core.tensor import load, store
+from .kept import KeptTensors
+from .param_group import ParamGroup
+from .state_checks import require_entries, require_kind, require_same, value_for
+
+Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+class Optimizer:
+    """A subclass supplies `initial_state` and `update`, which gets its options by keyword."""
+
+    def __init__(self, params: Params, lr: float, **options: Any) -> None:
+        self.defaults = {"lr": lr, **options}
+        self.param_groups: list[ParamGroup] = []
+        self.params: list[Tensor] = []  # of all the groups, in order
+        self.state: list[list[Tensor]] = []  # for each of those
+        self._rates: list[Tensor] = []  # the groups' own, where fit looks for Tensors
+        self._kept = KeptTensors()
+        given = _as_list(params)
+        has_groups = all(isinstance(item, Mapping) for item in given)
+        for group in given if has_groups else [{"params": given}]:
+            self.add_param_group(group)
+        if not self.params:
+            raise ValueError("the optimiser got no parameters")
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Take on a dict of "params" and of any options that differ from the defaults."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('a parameter group is a dict with an entry "params"')
+        entries = dict(param_group)
+        group = ParamGroup(self._new_parameters(entries.pop("params")), self.defaults)
+        group.update(entries)
+        if any("initial_lr" in other for other in self.param_groups):  # a scheduler is at work
+            group.setdefault("initial_lr", group.lr)
+        self.state += [[Tensor(array) for array in self.initial_state(p)] for p in group.params]
+        self.params += group.params
+        self._rates.append(group.rate)
+        self.param_groups.append(group)
+
+    def _new_parameters(self, params: Any) -> list[Tensor]:
+        given = [params] if isinstance(params, Tensor) else _as_list(params)
+        owners = {id(p): i for i, group in enumerate(self.param_groups) for p in group.params}
+        for p in given:
+            if not isinstance(p, Tensor) or p.node.op is not None or p.dtype.kind != "f":
+                raise TypeError("an optimiser takes leaf Tensors of floats, or dicts of such lists")
+            if id(p) in owners:
+                raise ValueError(
+                    f"a parameter of shape {p.shape} is in both group {owners[id(p)]} and group "
+                    f"{len(self.param_groups)}; leave it out of one"
+                )
+        return list({id(p): p for p in given}.values())
+
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate: a float, or a Tensor inside a compiled step."""
+        return self.param_groups[0].lr
+
+    @lr.setter
+    def lr(self, lr: float | Tensor) -> None:
+        if len(self.param_groups) > 1:  # or `lr *= 0.1` would give them all the first one's rate
+            raise ValueError('each group has its own rate; set group["lr"] in param_groups')
+        self.param_groups[0]["lr"] = lr
+
+    # Stepping
+
+    def initial_state(self, parameter: Tensor) -> list[np.ndarray]:
+        return []
+
+    def update(
+        self, value: Array, grad: Array, lr: Array, *state: Any, **options: Any
+    ) -> tuple[Array, ...]:
+        """Return the parameter's new value, followed by its new state."""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        tensors: list[Tensor] = []
+        values: list[Array] = []
+        states = iter(self.state)
+        for group in self.param_groups:
+            lr, options = group.lr, group.options
+            for parameter in group.params:
+                state = next(states)
+                if (grad := parameter.grad) is not None:
+                    value, grad, *arrays = load([parameter, grad, *state])
+                    tensors += parameter, *state
+                    values += self.update(value, grad, lr, *arrays, **options)
+        store(tensors, values)
+
+    def zero_grad(self) -> None:
+        for parameter in self.params:
+            parameter.grad = None
+
+    # Saving and loading
+
+    def keep(self, name: str, tensor: Tensor) -> None:
+        """Make an outside Tensor part of the state, in place of any other of that name.
+
+        The first Tensor to be kept under a name after a load takes on the loaded value.
+        """
+        self._kept.keep(name, tensor)
+
+    def kept(self, name: str) -> Tensor | None:
+        """The Tensor that was kept or loaded under this name."""
+        return self._kept.tensors.get(name)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that later steps depend on, apart from the parameters' values."""
+        return {
+            "kind": type(self).__name__,
+            "param_groups": [_saved_group(group) for group in self.param_groups],
+            "state": [[tensor.numpy() for tensor in state] for state in self.state],
+            "kept": self._kept.values(),
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take on all of a state, with its rates and options, or raise and take on none."""
+        require_kind(self, state_dict)
+        require_entries(state_dict, ["param_groups", "state", "kept"])
+        entries = self._entries_from(state_dict["param_groups"])
+        values = self._values_from(state_dict["state"])
+        self._kept.load(state_dict["kept"])  # the last thing that can fail
+        for group, new in zip(self.param_groups, entries, strict=True):
+            group.update(new)
+        for tensor, value in values:
+            tensor.assign(value)
+
+    def _entries_from(self, saved_groups: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        require_same("the number of parameter groups", len(self.param_groups), len(saved_groups))
+        found = []
+        for i, (group, saved) in enumerate(zip(self.param_groups, saved_groups, strict=True)):
+            require_entries(saved, ["params", *self.defaults])
+            entries = copy.deepcopy(dict(saved))
+            shapes = entries.pop("params")
+            require_same(f"the size of group {i}", len(group.params), len(shapes))
+            for j, (p, shape) in enumerate(zip(group.params, shapes, strict=True)):
+                require_same(f"the shape of parameter {j} of group {i}", p.shape, tuple(shape))
+            # As a Tensor it goes unchecked: a schedule may have rounded it to just below 0.
+            entries["lr"] = value_for(group.rate, entries["lr"], "lr")
+            ParamGroup([], self.defaults).update(entries)  # a trial, which raises for a bad option
+            found.append(entries)
+        return found
+
+    def _values_from(self, saved_states: list[list[Any]]) -> list[tuple[Tensor, Tensor]]:
+        require_same("the number of parameters", len(self.state), len(saved_states))
+        pairs = []
+        for i, (state, saved) in enumerate(zip(self.state, saved_states, strict=True)):
+            require_same(f"the length of state[{i}]", len(state), len(saved))
+            for j, tensor in enumerate(state):
+                pairs.append((tensor, value_for(tensor, saved[j], f"state[{i}][{j}]")))
+        return pairs
+
+
+def _as_list(params: Any) -> list[Any]:
+    if isinstance(params, set | frozenset):
+        raise TypeError("a set's order changes from run to run; give the parameters as a list")
+    if isinstance(params, Tensor | Mapping) or not isinstance(params, Iterable):
+        raise TypeError("an optimiser takes a list of Tensors, such as model.parameters()")
+    return list(params)
+
+
+def _saved_group(group: ParamGroup) -> dict[str, Any]:
+    """Its entries, with shapes in place of its parameters."""
+    return copy.deepcopy({**group, "params": [p.shape for p in group.params]})
