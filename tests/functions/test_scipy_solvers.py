@@ -97,8 +97,7 @@ def test_atleast_gives_an_array_only_where_nothing_is_lost(at_least):
     fixed = tb.Tensor([1.0, 2.0])
     array = at_least(fixed)
     assert type(array) is np.ndarray
-    array += 1
-    assert fixed.tolist() == [1, 2]
+    assert not array.flags.writeable
     assert {type(x) for x in at_least(fixed, tb.Tensor(1.0, True))} == {tb.Tensor}
 
     def cube(x):

@@ -73,6 +73,11 @@ class Optimizer:
             raise ValueError('each group has its own rate; set group["lr"] in param_groups')
         self.param_groups[0]["lr"] = lr
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "lr" and name in getattr(self, "defaults", ()):
+            raise AttributeError(f'each group has its own; set group["{name}"] in param_groups')
+        super().__setattr__(name, value)
+
     # Stepping
 
     def initial_state(self, parameter: Tensor) -> list[np.ndarray]:
@@ -95,6 +100,8 @@ class Optimizer:
                 state = next(states)
                 if (grad := parameter.grad) is not None:
                     value, grad, *arrays = load([parameter, grad, *state])
+                    if arrays and arrays[0].dtype != value.dtype:
+                        _require_like(state, self.initial_state(parameter))
                     tensors += parameter, *state
                     values += self.update(value, grad, lr, *arrays, **options)
         store(tensors, values)
@@ -161,6 +168,11 @@ class Optimizer:
             for j, tensor in enumerate(state):
                 pairs.append((tensor, value_for(tensor, saved[j], f"state[{i}][{j}]")))
         return pairs
+
+
+def _require_like(state: list[Tensor], due: list[np.ndarray]) -> None:
+    if any(tensor.dtype != array.dtype for tensor, array in zip(state, due, strict=True)):
+        raise TypeError("the model was cast after its optimiser was made; make the optimiser again")
 
 
 def _as_list(params: Any) -> list[Any]:
