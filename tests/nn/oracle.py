@@ -25,6 +25,12 @@ def for_torch(value):
     return torch.tensor(value) if isinstance(value, np.ndarray) else value
 
 
+def leaves_of(result):
+    if isinstance(result, tuple):
+        return [leaf for part in result for leaf in leaves_of(part)]
+    return [] if result is None else [result]
+
+
 def compare(ours, theirs, *arrays, **options):
     """Check the results, and the gradient of each float array under a random seed."""
     mine = [tb.Tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
@@ -32,7 +38,10 @@ def compare(ours, theirs, *arrays, **options):
     got = ours(*mine, **options)
     expected = theirs(*other, **{name: for_torch(value) for name, value in options.items()})
     if isinstance(expected, tuple):
-        got, expected = np.stack(got), torch.stack(expected)
+        got, expected = leaves_of(got), leaves_of(expected)
+        assert [part.shape for part in got] == [part.shape for part in expected]
+        got = np.concatenate([part.ravel() for part in got])
+        expected = torch.cat([part.ravel() for part in expected])
     assert_close(got, expected)
     seed = normal(*got.shape, seed=1)
     got.backward(seed)

@@ -11,6 +11,9 @@ from tinygrad_bp import nn
 F = torch.nn.functional
 POINTS = np.r_[3 * normal(20), 0, -1e-20, 1e-20, -19.9, 19.9, 20.1, -800, 800]
 IMAGES = normal(2, 4, 7, 6)
+SIGNALS = normal(2, 4, 9)
+VOLUMES = normal(2, 4, 5, 3, 6)
+STEPS = normal(5, 2, 4)
 LABELS = np.array([2, 0, 3, 3, 1])
 REDUCTIONS = ["mean", "sum", "none"]
 
@@ -46,6 +49,12 @@ LAYERS = [
     case("BatchNorm1d", 4, momentum=None, inputs=[normal(5, 4, 3)]),
     case("BatchNorm1d", 4, track_running_stats=False, inputs=[normal(5, 4)]),
     case("BatchNorm2d", 4, inputs=[IMAGES]),
+    case("GroupNorm", 2, 4, inputs=[IMAGES + 100]),
+    case("GroupNorm", 4, 4, 0.1, False, inputs=[SIGNALS]),
+    case("GroupNorm", 1, 4, bias=False, inputs=[normal(5, 4)]),
+    case("RMSNorm", 6, inputs=[IMAGES]),
+    case("RMSNorm", 6, inputs=[IMAGES * 1e-8]),  # where the default eps matters
+    case("RMSNorm", (7, 6), 0.1, False, inputs=[IMAGES]),
     case("Embedding", 5, 3, inputs=[LABELS]),
     case("Embedding", 5, 3, inputs=[np.array(2)]),
     case("Embedding", 5, 3, -2, inputs=[np.stack([LABELS, LABELS[::-1]])]),
@@ -59,6 +68,26 @@ LAYERS = [
         case("Conv2d", 4, 3, (2, 4), 1, "same", (3, 1), padding_mode=mode, inputs=[IMAGES])
         for mode in ["zeros", "reflect", "replicate", "circular"]
     ),
+    case("Conv1d", 4, 6, 3, 2, 2, 2, 2, inputs=[SIGNALS]),
+    case("Conv1d", 4, 3, 4, padding="same", padding_mode="circular", inputs=[SIGNALS[0]]),
+    case("Conv3d", 4, 6, (3, 2, 1), (1, 2, 3), (0, 1, 2), groups=2, inputs=[VOLUMES]),
+    case("ConvTranspose1d", 4, 3, 4, 2, 1, inputs=[SIGNALS]),
+    case("ConvTranspose2d", 4, 3, 3, inputs=[IMAGES]),
+    case("ConvTranspose2d", 4, 3, 2, 3, bias=False, inputs=[IMAGES[0]]),
+    case("ConvTranspose2d", 4, 6, (3, 2), (2, 3), (1, 0), (1, 2), 2, True, (1, 2), inputs=[IMAGES]),
+    case("ConvTranspose2d", 4, 3, 3, inputs=[IMAGES[:0]]),
+    case("ConvTranspose3d", 4, 4, (1, 2, 3), 2, (0, 1, 1), 1, 4, inputs=[VOLUMES]),
+    case("AvgPool1d", 3, 2, 1, inputs=[SIGNALS]),
+    case("AvgPool2d", 2, inputs=[IMAGES]),
+    case("AvgPool2d", (3, 2), (1, 2), (1, 0), divisor_override=5, inputs=[IMAGES[0]]),
+    case("AvgPool3d", (2, 3, 2), 2, 1, True, False, inputs=[VOLUMES]),
+    case("AdaptiveAvgPool1d", 4, inputs=[SIGNALS]),
+    case("AdaptiveAvgPool2d", 1, inputs=[IMAGES]),
+    case("AdaptiveAvgPool2d", 3, inputs=[IMAGES]),
+    case("AdaptiveAvgPool2d", (None, 13), inputs=[IMAGES[0]]),
+    case("AdaptiveAvgPool3d", (2, None, 4), inputs=[VOLUMES]),
+    case("MaxPool1d", 3, 2, 1, inputs=[SIGNALS]),
+    case("MaxPool3d", 2, (1, 2, 3), 1, ceil_mode=True, inputs=[VOLUMES]),
     case("MaxPool2d", 2, inputs=[IMAGES]),
     case("MaxPool2d", (3, 2), (1, 2), (1, 0), (2, 1), inputs=[IMAGES[0] - 9]),
     case("MaxPool2d", 3, 2, 1, inputs=[IMAGES.round()]),  # with many ties
@@ -66,6 +95,16 @@ LAYERS = [
     case("GRUCell", 4, 3, False, inputs=[normal(4)]),
     case("LSTMCell", 4, 3, inputs=[normal(5, 4)]),
     case("LSTMCell", 4, 3, False, inputs=[normal(4)]),
+    case("RNNCell", 4, 3, inputs=[normal(5, 4), normal(5, 3)]),
+    case("RNNCell", 4, 3, False, "relu", inputs=[normal(4)]),
+    case("RNN", 4, 3, 2, "relu", False, True, 0.0, True, inputs=[STEPS, normal(4, 5, 3)]),
+    case("GRU", 4, 3, 3, True, True, 1.0, True, inputs=[STEPS]),  # dropout, with a known mask
+    case("LSTM", 4, 3, 2, True, False, 1.0, True, 2, inputs=[STEPS]),
+    case("MultiheadAttention", 4, 2, inputs=[normal(3, 2, 4), STEPS, -STEPS]),
+    case("MultiheadAttention", 4, 2, 1.0, inputs=[STEPS] * 3),
+    case("TransformerEncoderLayer", 4, 2, 7, 0.0, inputs=[STEPS]),
+    case("TransformerEncoderLayer", 4, 2, 7, 1.0, inputs=[STEPS]),
+    case("TransformerEncoderLayer", 4, 1, 7, 0.0, "gelu", 0.1, True, True, False, inputs=[STEPS]),
 ]
 
 
@@ -116,6 +155,37 @@ def test_max_pool_at_every_edge():
         if 2 * padding <= kernel and dilation * (kernel - 1) < size:
             layers = twins("MaxPool2d", kernel, stride, padding, dilation, ceil_mode=ceil_mode)
             compare(*layers, normal(1, 1, size, 8))
+
+
+def test_avg_pool_at_every_edge():
+    for size, kernel, stride, padding, ceil_mode, counts_padding in itertools.product(
+        [3, 6, 7], [1, 2, 3], [1, 2, 3], [0, 1], [False, True], [False, True]
+    ):
+        if 2 * padding <= kernel:
+            layers = twins("AvgPool2d", kernel, stride, padding, ceil_mode, counts_padding)
+            compare(*layers, normal(1, 1, size, 8))
+
+
+def test_adaptive_pool_at_every_size():
+    for size, count in itertools.product(range(1, 9), repeat=2):
+        compare(*twins("AdaptiveAvgPool2d", (count, 2)), normal(1, 2, size, 3))
+
+
+def test_transposed_convolution_at_every_edge():
+    for kernel, stride, padding, extra, dilation in itertools.product(
+        [1, 2, 3], [1, 2, 3], [0, 1, 2], [0, 1, 2], [1, 2]
+    ):
+        if extra < max(stride, dilation):
+            layers = twins(
+                "ConvTranspose2d", 4, 2, kernel, stride, padding, extra, 1, True, dilation
+            )
+            compare(*layers, IMAGES)
+            compare_state(*layers)
+
+
+@pytest.mark.parametrize("size", [(13, 11), (14, 11), (2, 3, 14, 12)])
+def test_transposed_convolution_to_a_given_size(size):
+    compare(*twins("ConvTranspose2d", 4, 3, 3, 2, 1, 1), IMAGES, output_size=size)
 
 
 def test_max_pool_passes_nan_on():
@@ -255,6 +325,34 @@ def test_layers_start_within_the_same_bounds(name, args):
     theirs = getattr(torch.nn, name)(*args).state_dict()
     for key, array in getattr(nn, name)(*args, seed=0).state_dict().items():
         assert abs(array).max() == pytest.approx(theirs[key].abs().max().item(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "options"),
+    [
+        ("Conv1d", (8, 900, 3), {}),
+        ("ConvTranspose2d", (8, 900, 3), {"groups": 2}),
+        ("RNN", (9, 600), {}),
+        ("GRU", (9, 200, 2), {"bidirectional": True}),
+        ("LSTM", (9, 200, 2), {"proj_size": 20}),
+        ("MultiheadAttention", (60, 2), {"kdim": 30}),
+        ("TransformerEncoderLayer", (600, 2, 700), {}),
+        ("GroupNorm", (2, 4), {}),
+        ("RMSNorm", (4,), {}),
+    ],
+)
+def test_layers_start_from_pytorchs_distribution_and_load_its_state(name, args, options):
+    nn.manual_seed(0)
+    torch.manual_seed(0)
+    ours = getattr(nn, name)(*args, **options)
+    theirs = getattr(torch.nn, name)(*args, **options).double().state_dict()
+    for key, array in ours.state_dict().items():
+        expected = theirs[key].numpy()
+        assert abs(array).max() == pytest.approx(abs(expected).max(), rel=0.01)
+        assert array.std() == pytest.approx(expected.std(), rel=0.1)  # 4 standard errors at least
+    ours.load_state_dict(theirs)
+    for key, array in ours.state_dict().items():
+        assert_close(array, theirs[key])
 
 
 def test_tied_weights_and_files_pass_between_the_libraries(tmp_path):

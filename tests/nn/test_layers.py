@@ -91,6 +91,10 @@ def sgd():
     return optim.SGD([nn.Parameter(1.0)])
 
 
+def attend(**masks):
+    return nn.MultiheadAttention(4, 2)(*np.ones((3, 5, 2, 4)), **masks)
+
+
 ones = np.ones
 REFUSALS = {
     "out_features must be positive": lambda: nn.Linear(2, 0),
@@ -103,11 +107,45 @@ REFUSALS = {
     "index 3 is outside": lambda: nn.Embedding(3, 2)([3]),
     "takes integers, not bool": lambda: nn.Embedding(2, 2)([True, False]),
     "3 input channels got 8": lambda: nn.Conv2d(3, 4, 3)(ones((2, 8, 8, 3))),
-    "does not fit in a padded image": lambda: nn.Conv2d(1, 1, 3)(ones((1, 1, 2, 5))),
+    "does not fit in a padded input": lambda: nn.Conv2d(1, 1, 3)(ones((1, 1, 2, 5))),
     "'same' at stride 1": lambda: nn.Conv2d(1, 1, 3, 2, "same"),
     "must divide": lambda: nn.Conv2d(3, 4, 3, groups=2),
-    "stride takes one or two": lambda: nn.MaxPool2d(2, 0),
+    "stride takes an integer of at least 1": lambda: nn.MaxPool2d(2, 0),
     "more than half": lambda: nn.MaxPool2d(2, padding=2),
+    r"kernel_size .* each of \(length\)": lambda: nn.Conv1d(1, 1, (3, 3)),
+    r"takes \(rows, channels, length\)": lambda: nn.Conv1d(1, 1, 1)(ones((1, 1, 2, 2))),
+    "padding takes an integer .* not 'same'": lambda: nn.ConvTranspose2d(1, 1, 3, padding="same"),
+    "no padding_mode='reflect'": lambda: nn.ConvTranspose2d(1, 1, 3, padding_mode="reflect"),
+    "output_padding 2 must be less": lambda: nn.ConvTranspose2d(1, 1, 3, 2, output_padding=2),
+    "leaves nothing": lambda: nn.ConvTranspose2d(1, 1, 2, padding=1)(ones((1, 1, 1))),
+    "2 input channels got 1": lambda: nn.ConvTranspose2d(2, 1, 2)(ones((1, 1, 1))),
+    r"from \(5,\) to \(6,\)": lambda: nn.ConvTranspose1d(1, 1, 3, 2)(ones((1, 2)), [7]),
+    "return_indices": lambda: nn.MaxPool1d(2, return_indices=True),
+    "divisor_override must be": lambda: nn.AvgPool2d(2, divisor_override=0),
+    "output_size takes an integer": lambda: nn.AdaptiveAvgPool2d((2, 0)),
+    r"not \(1, 0, 2\)": lambda: nn.AdaptiveAvgPool2d(1)(ones((1, 0, 2))),
+    "num_groups=3 must divide": lambda: nn.GroupNorm(3, 4),
+    r"GroupNorm takes \(rows, 4, ...\)": lambda: nn.GroupNorm(2, 4)(ones((4, 2))),
+    "RMSNorm over last axes": lambda: nn.RMSNorm(1)(ones((2, 3))),
+    "'relu', not 'gelu'": lambda: nn.RNN(2, 3, nonlinearity="gelu"),
+    "proj_size must lie": lambda: nn.LSTM(2, 3, proj_size=3),
+    "argument 'proj_size'": lambda: nn.GRU(2, 3, proj_size=1),
+    "argument 'device'": lambda: nn.LSTM(2, 3, device="cpu"),
+    "between 0 and 1, not at -1": lambda: nn.GRU(2, 3, 2, dropout=-1),
+    r"takes \(rows, length, 2\)": lambda: nn.GRU(2, 3, batch_first=True)(ones((4, 2, 5))),
+    "at least one step": lambda: nn.GRU(2, 3, batch_first=True)(ones((4, 0, 2))),
+    r"hidden state must have shape \(1, 3\)": lambda: nn.GRU(2, 3)(ones((4, 2)), ones(3)),
+    "cell state must have": lambda: nn.LSTM(2, 3)(ones((4, 2)), (ones((1, 3)), ones(3))),
+    "LSTM's state is a pair": lambda: nn.LSTM(2, 3)(ones((4, 2)), ones((2, 1, 3))),
+    "3 heads cannot share 4": lambda: nn.MultiheadAttention(4, 3),
+    "add_bias_kv": lambda: nn.MultiheadAttention(4, 2, add_bias_kv=True),
+    "add_zero_attn": lambda: nn.MultiheadAttention(4, 2, add_zero_attn=True),
+    r"widths \(4, 4, 4\)": lambda: nn.MultiheadAttention(4, 2)(*ones((3, 5, 2))),
+    "the same rows": lambda: nn.MultiheadAttention(1, 1)(ones((3, 2, 1)), *ones((2, 3, 1, 1))),
+    r"key_padding_mask must have shape \(2, 5\)": lambda: attend(key_padding_mask=ones((5, 2))),
+    "key_padding_mask holds bools": lambda: attend(key_padding_mask=ones((2, 5), int)),
+    r"\(5, 5\) or \(4, 5, 5\)": lambda: attend(attn_mask=ones((2, 5, 5))),
+    "or a function, not 'silu'": lambda: nn.TransformerEncoderLayer(4, 2, activation="silu"),
     r"not \(5, 2\) and \(1, 3\)": lambda: nn.GRUCell(2, 3)(ones((5, 2)), ones((1, 3))),
     "takes one step": lambda: nn.GRUCell(2, 3)(ones((7, 5, 2))),
     "state is a pair": lambda: nn.LSTMCell(2, 3)(ones(2), ones((2, 3))),

@@ -26,9 +26,12 @@ from .activations import (
     tanh,
 )
 from .containers import ModuleDict, ModuleList
+from .attention import MultiheadAttention, scaled_dot_product_attention
+from .cells import GRUCell, LSTMCell, RNNCell
+from .convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from .dense import MLP, Flatten, Linear, Sequential, linear
+from .embedding import Embedding
 from .functional import functional_call
-from .images import Conv2d, MaxPool2d
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -39,8 +42,20 @@ from .losses import (
     nll_loss,
 )
 from .module import Module, Parameter
-from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from .normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from .pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
 from .randomness import Dropout, dropout, manual_seed
+from .recurrent import GRU, LSTM, RNN
 from .saving import load, save
-from .sequences import Embedding, GRUCell, LSTMCell, scaled_dot_product_attention
+from .transformer import TransformerEncoderLayer
 from .utils import clip_grad_norm_, clip_grad_value_

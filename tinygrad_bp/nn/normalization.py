@@ -1,5 +1,6 @@
 """Layers that standardise their input, then scale and shift it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..core import Array, Shape, Tensor, as_tensor
 from ..functions.basics import as_shape
+from ..functions.common import floating
 from .module import Module, Parameter, require_positive
 
 
@@ -15,6 +17,19 @@ def _moments(x: Tensor, axes: Shape) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     centred = x - mean
     return mean, centred, (centred**2).mean(axes, keepdims=True)
+
+
+def _standardised(x: Tensor, axes: Shape, eps: float) -> Tensor:
+    _, centred, variance = _moments(x, axes)
+    return centred * (1 / (variance + eps).sqrt())
+
+
+def _last_axes(layer: Module, x: Tensor, shape: Shape) -> Shape:
+    """The axes at the end of x, which must have this shape."""
+    if x.shape[-len(shape) :] != shape:
+        name = type(layer).__name__
+        raise ValueError(f"this {name} over last axes of {shape} got shape {x.shape}")
+    return tuple(range(-len(shape), 0))
 
 
 class LayerNorm(Module):
@@ -36,13 +51,70 @@ class LayerNorm(Module):
         self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
 
     def forward(self, x: Array) -> Tensor:
-        x, shape = as_tensor(x), self.normalized_shape
-        if x.shape[-len(shape) :] != shape:
-            raise ValueError(f"a LayerNorm over last axes of {shape} got shape {x.shape}")
-        _, centred, variance = _moments(x, tuple(range(-len(shape), 0)))
-        x = centred * (1 / (variance + self.eps).sqrt())
+        x = as_tensor(x)
+        x = _standardised(x, _last_axes(self, x, self.normalized_shape), self.eps)
         x = x if self.weight is None else x * self.weight
         return x if self.bias is None else x + self.bias
+
+
+class RMSNorm(Module):
+    """Divide each example by its root mean square over the last axes, of `normalized_shape`.
+
+    `eps` defaults to the machine epsilon of the input's dtype.
+    """
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: Any = np.float64,
+    ) -> None:
+        self.normalized_shape = shape = as_shape(normalized_shape)
+        require_positive(normalized_shape=min(shape, default=0))
+        self.eps = eps
+        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
+
+    def forward(self, x: Array) -> Tensor:
+        x = floating(x)
+        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        mean_square = (x**2).mean(_last_axes(self, x, self.normalized_shape), keepdims=True)
+        x = x * (1 / (mean_square + eps).sqrt())
+        return x if self.weight is None else x * self.weight
+
+
+class GroupNorm(Module):
+    """Standardise each group of channels in each example of (rows, channels, ...)."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        bias: bool = True,
+        dtype: Any = np.float64,
+    ) -> None:
+        require_positive(num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}")
+        self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
+        self.weight = Parameter(np.ones(num_channels, dtype)) if affine else None
+        self.bias = Parameter(np.zeros(num_channels, dtype)) if affine and bias else None
+
+    def forward(self, x: Array) -> Tensor:
+        x = as_tensor(x)
+        if x.shape[1:2] != (self.num_channels,):
+            raise ValueError(
+                f"this GroupNorm takes (rows, {self.num_channels}, ...), not {x.shape}"
+            )
+        groups = x.reshape(len(x), self.num_groups, math.prod(x.shape[1:]) // self.num_groups)
+        x = _standardised(groups, (2,), self.eps).reshape(x.shape)
+        per_channel = (-1, *[1] * (x.ndim - 2))
+        x = x if self.weight is None else x * self.weight.reshape(per_channel)
+        return x if self.bias is None else x + self.bias.reshape(per_channel)
 
 
 class BatchNorm1d(Module):

@@ -1,0 +1,163 @@
+"""Pooling by maximum and by mean, over any number of axes."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core import Array, Shape, Tensor, as_tensor
+from ..core.primitives import select
+from ..functions.common import floating
+from .module import require_positive
+from .windows import Margins, Sizes, Spatial, Window, zero_padded
+
+
+class _Pool(Window):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, kernel_size if stride is None else stride, dilation)
+        self.padding, self.ceil_mode = self._per_axis("padding", padding, least=0), ceil_mode
+        if any(2 * n > k for n, k in zip(self.padding, self.kernel_size, strict=True)):
+            raise ValueError(f"padding {padding} is more than half of the window {kernel_size}")
+
+    def _margins(self, space: Shape) -> Margins:
+        margins = []
+        for size, margin, span, stride in zip(
+            space, self.padding, self._spans(), self.stride, strict=True
+        ):
+            # ceil_mode adds a last, partial window, unless that would start beyond the input.
+            extra = (span - size - 2 * margin) % stride if self.ceil_mode else 0
+            margins.append((margin, margin + extra if margin + extra < span else margin))
+        return margins
+
+
+class _MaxPool(_Pool):
+    def _compute(self, x: Tensor) -> Tensor:
+        space = x.shape[1:-1]
+        margins = self._margins(space)
+        if any(map(any, margins)):
+            inside = zero_padded(np.ones((1, *space, 1), bool), margins)
+            x = select(inside, zero_padded(x, margins), -np.inf)
+        best, *others = self._taps(x)
+        for other in others:
+            best = select((other > best) | (other != other), other, best)  # NaN wins
+        return best
+
+
+class _AvgPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode=ceil_mode)
+        if divisor_override is not None:
+            require_positive(divisor_override=divisor_override)
+        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+
+    def _compute(self, x: Tensor) -> Tensor:
+        x, space = floating(x), x.shape[1:-1]
+        totals = self._totals(x, self._margins(space))
+        if self.divisor_override is not None:
+            return totals / int(self.divisor_override)
+        return totals / self._counts(space).astype(x.dtype)
+
+    def _totals(self, x: Array, margins: Margins) -> Array:
+        return functools.reduce(operator.add, self._taps(zero_padded(x, margins)))
+
+    def _counts(self, space: Shape) -> np.ndarray:
+        """The number of values in each window. What ceil_mode adds is never counted."""
+        margins = self._margins(space)
+        if self.count_include_pad:
+            space = tuple(size + 2 * n for size, n in zip(space, self.padding, strict=True))
+            margins = [(0, after - before) for before, after in margins]
+        return self._totals(np.ones((1, *space, 1)), margins)
+
+
+class _AdaptiveAvgPool(Spatial):
+    def __init__(self, output_size: int | Sequence[int | None] | None) -> None:
+        sizes = list(output_size) if isinstance(output_size, Sequence) else [output_size]
+        self._per_axis("output_size", [1 if size is None else size for size in sizes])
+        self.output_size = tuple(sizes) * (self._rank // len(sizes))
+
+    def _compute(self, x: Tensor) -> Tensor:
+        # The mean of a box is the mean of its means along each axis in turn.
+        for axis, count in enumerate(self.output_size, start=1):
+            x = _means_of_bins(x, axis, count or x.shape[axis])
+        return x
+
+
+def _means_of_bins(x: Tensor, axis: int, count: int) -> Tensor:
+    """Cut an axis into equal bins, each of which takes every element that it touches."""
+    size = x.shape[axis]
+    if size % count == 0:
+        return x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]).mean(axis + 1)
+    bins = [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+    means = [x[*[slice(None)] * axis, part].mean(axis) for part in bins]
+    return as_tensor(np.stack(means, axis))
+
+
+class MaxPool1d(_MaxPool):
+    """As MaxPool2d, for (rows, channels, length)."""
+
+    _rank = 1
+
+
+class MaxPool2d(_MaxPool):
+    """The largest value in each window. Of equal values, the first gets all the gradient."""
+
+    _rank = 2
+
+
+class MaxPool3d(_MaxPool):
+    """As MaxPool2d, for (rows, channels, depth, height, width)."""
+
+    _rank = 3
+
+
+class AvgPool1d(_AvgPool):
+    """As AvgPool2d, for (rows, channels, length)."""
+
+    _rank = 1
+
+
+class AvgPool2d(_AvgPool):
+    """The mean of each window. Padding counts as zeros, unless count_include_pad is False."""
+
+    _rank = 2
+
+
+class AvgPool3d(_AvgPool):
+    """As AvgPool2d, for (rows, channels, depth, height, width)."""
+
+    _rank = 3
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """As AdaptiveAvgPool2d, for (rows, channels, length)."""
+
+    _rank = 1
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """Average images of any size to `output_size`, in which None keeps an axis as it is."""
+
+    _rank = 2
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """As AdaptiveAvgPool2d, for (rows, channels, depth, height, width)."""
+
+    _rank = 3

@@ -1,0 +1,94 @@
+"""What convolution and pooling share: the order of the axes, padding, and a sliding window."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ..core import Array, Shape, Tensor, as_tensor
+from ..core.primitives import unslice
+from ..functions.basics import as_shape
+from .module import Module
+
+Sizes = int | Sequence[int]  # one number serves every axis
+Margins = list[tuple[int, int]]  # before and after, for each axis
+_AXIS_NAMES = {1: "length", 2: "height, width", 3: "depth, height, width"}
+
+
+class Spatial(Module):
+    """A layer for inputs of shape (rows, channels, *space), or for one row alone.
+
+    The work is done on (channels, *space, rows). With rows last, every slice is made of long
+    runs, whatever the stride and however small the image.
+    """
+
+    _rank: int  # the number of axes of space
+
+    def forward(self, x: Array) -> Tensor:
+        return self._with_rows_last(x)
+
+    def _compute(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _with_rows_last(self, x: Array, **options: Any) -> Tensor:
+        x, last = as_tensor(x), self._rank + 1
+        if x.ndim not in (last, last + 1) or 0 in x.shape[-self._rank :]:
+            raise ValueError(f"this {type(self).__name__} takes {self._layout()}, not {x.shape}")
+        if x.ndim == last:
+            return self._compute(x[..., None], **options)[..., 0]
+        out = self._compute(x.transpose(*range(1, last + 1), 0), **options)
+        return out.transpose(last, *range(last))
+
+    def _layout(self) -> str:
+        return f"(rows, channels, {_AXIS_NAMES[self._rank]})"
+
+    def _per_axis(self, name: str, value: Sizes, least: int = 1) -> Shape:
+        try:
+            sizes = as_shape(value)
+        except TypeError:
+            sizes = ()
+        if len(sizes) not in (1, self._rank) or min(sizes) < least:
+            raise ValueError(
+                f"{name} takes an integer of at least {least}, or one for each of "
+                f"({_AXIS_NAMES[self._rank]}), not {value!r}"
+            )
+        return sizes * (self._rank // len(sizes))
+
+
+class Window(Spatial):
+    """A window that slides through space."""
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes, dilation: Sizes) -> None:
+        self.kernel_size = self._per_axis("kernel_size", kernel_size)
+        self.stride = self._per_axis("stride", stride)
+        self.dilation = self._per_axis("dilation", dilation)
+
+    def _spans(self) -> list[int]:
+        return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
+
+    def _tap_keys(self, space: Sequence[int]) -> list[tuple[slice, ...]]:
+        """For each element of the window, the index of all that it passes over."""
+        slices = []
+        for axis, (size, span) in enumerate(zip(space, self._spans(), strict=True)):
+            if size < span:
+                raise ValueError(
+                    f"this {type(self).__name__}'s window of {self._spans()} does not fit in a "
+                    f"padded input of {list(space)}"
+                )
+            starts = range(0, span, self.dilation[axis])
+            slices.append([slice(i, i + size - span + 1, self.stride[axis]) for i in starts])
+        return list(itertools.product([slice(None)], *slices))
+
+    def _taps(self, x: Array) -> list[Array]:
+        return [x[key] for key in self._tap_keys(x.shape[1:-1])]
+
+
+def zero_padded(x: Array, margins: Margins) -> Array:
+    """Surround the space of (channels, *space, rows) with zeros."""
+    if not any(map(any, margins)):
+        return x
+    channels, *space, rows = x.shape
+    inside, padded = [], []
+    for size, (before, after) in zip(space, margins, strict=True):
+        inside.append(slice(before, before + size))
+        padded.append(before + size + after)
+    return unslice(x, key=(slice(None), *inside), shape=(channels, *padded, rows))
