@@ -128,6 +128,8 @@ REFUSALS = {
     r"GroupNorm takes \(rows, 4, ...\)": lambda: nn.GroupNorm(2, 4)(ones((4, 2))),
     "RMSNorm over last axes": lambda: nn.RMSNorm(1)(ones((2, 3))),
     "'relu', not 'gelu'": lambda: nn.RNN(2, 3, nonlinearity="gelu"),
+    "a probability, not True": lambda: nn.GRU(2, 3, 2, True, True, True),
+    "at least one key": lambda: nn.MultiheadAttention(1, 1)(ones((3, 1)), *ones((2, 0, 1))),
     "proj_size must lie": lambda: nn.LSTM(2, 3, proj_size=3),
     "argument 'proj_size'": lambda: nn.GRU(2, 3, proj_size=1),
     "argument 'device'": lambda: nn.LSTM(2, 3, device="cpu"),
@@ -170,3 +172,10 @@ REFUSALS = {
 def test_refusal(message):
     with pytest.raises((ValueError, TypeError), match=message):
         REFUSALS[message]()
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_each_layer_with_weights_is_drawn(name):
+    model = STACKS[name](np.float64)
+    source = tb.draw(model(inputs_for(name))).source
+    assert [key for key, _ in model.named_parameters() if key not in source] == []

@@ -27,7 +27,6 @@ from .activations import (
 )
 from .containers import ModuleDict, ModuleList
 from .attention import MultiheadAttention, scaled_dot_product_attention
-from .cells import GRUCell, LSTMCell, RNNCell
 from .convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from .dense import MLP, Flatten, Linear, Sequential, linear
 from .embedding import Embedding
@@ -56,6 +55,7 @@ from .pooling import (
 )
 from .randomness import Dropout, dropout, manual_seed
 from .recurrent import GRU, LSTM, RNN
+from .recurrent_cells import GRUCell, LSTMCell, RNNCell
 from .saving import load, save
 from .transformer import TransformerEncoderLayer
 from .utils import clip_grad_norm_, clip_grad_value_

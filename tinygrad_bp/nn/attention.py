@@ -192,6 +192,8 @@ class MultiheadAttention(Module):
                 f"this MultiheadAttention takes a query, key and value of shape ({axes}, width), "
                 f"with widths {widths}, the same rows, and a value for each key, not {shapes}"
             )
+        if key.shape[self._length_axis(key)] == 0:
+            raise ValueError(f"attention needs at least one key, but got shape {key.shape}")
 
 
 def _hiding_mask(name: str, mask: Array, shapes: list[Shape]) -> Tensor:

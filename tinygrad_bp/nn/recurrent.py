@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Tensor, as_tensor
+from ..core import Array, Shape, Tensor, as_tensor
 from ..transforms import scan
-from .cells import NONLINEARITIES, checked_nonlinearity, gru_step, lstm_step, state_pair
 from .dense import linear, uniform_parameter
 from .module import Module, require_positive
 from .randomness import Dropout, Seed, generator_for
+from .recurrent_cells import NONLINEARITIES, checked_nonlinearity, gru_step, lstm_step, state_pair
 
 State = tuple[Tensor, ...]  # the hidden state, and then an LSTM's cell
 
@@ -50,6 +50,8 @@ class _Recurrent(Module):
         dtype: Any = np.float64,
     ) -> None:
         require_positive(input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
+        if dropout is True:  # a flag, such as bidirectional, in the wrong position
+            raise TypeError("dropout is a probability, not True; pass the flags by name")
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
         rng = generator_for(seed)
@@ -74,10 +76,10 @@ class _Recurrent(Module):
     def _output_size(self) -> int:
         return self.proj_size or self.hidden_size
 
-    def _weight_shapes(self, layer: int) -> list[tuple[str, tuple[int, ...]]]:
+    def _weight_shapes(self, layer: int) -> list[tuple[str, Shape]]:
         rows, outputs = self._gates * self.hidden_size, self._output_size()
         inputs = outputs * len(self._directions()) if layer else self.input_size
-        shapes: dict = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
+        shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
         if self.bias:
             shapes["bias_ih"] = shapes["bias_hh"] = (rows,)
         if self.proj_size:
@@ -90,7 +92,8 @@ class _Recurrent(Module):
 
     def _weights(self, layer: int, reverse: bool) -> _Weights:
         suffix = _suffix(layer, reverse)
-        return _Weights(*(getattr(self, name + suffix, None) for name in _Weights._fields))
+        found: list = [getattr(self, name + suffix, None) for name in _Weights._fields]
+        return _Weights(*found)
 
     def _run(self, x: Tensor, given: Sequence[Array | None]) -> tuple[Tensor, State]:
         """The last layer's output at every step, and the final state of every sweep."""
