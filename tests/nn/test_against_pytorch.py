@@ -121,7 +121,8 @@ def test_layer(name, args, options, inputs):
 
 def test_every_layer_has_a_case():
     layers = {n for n, c in vars(nn).items() if isinstance(c, type) and issubclass(c, nn.Module)}
-    assert layers - {c.values[0] for c in LAYERS} == {"Module", "Sequential", "MLP"}
+    containers = {"Module", "ModuleList", "ModuleDict", "Sequential", "MLP"}
+    assert layers - {c.values[0] for c in LAYERS} == containers
 
 
 @pytest.mark.parametrize("activation", nn.activations.ACTIVATIONS)

@@ -25,8 +25,8 @@ from .activations import (
     softplus,
     tanh,
 )
-from .containers import ModuleDict, ModuleList
 from .attention import MultiheadAttention, scaled_dot_product_attention
+from .containers import ModuleDict, ModuleList
 from .convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from .dense import MLP, Flatten, Linear, Sequential, linear
 from .embedding import Embedding

@@ -57,7 +57,8 @@ def run_on_example(
         raise ValueError(f"the model fails on an input of shape {shape}: {failure}") from failure
     raise ValueError(
         f"found no input from which this {type(module).__name__} makes one Tensor; "
-        "pass input_shape=, or run it yourself and draw the result, as in tb.draw(model(x))"
+        + ("pass input_shape=, or " if shape is None else "")
+        + "run it yourself and draw one result, as in tb.draw(model(x))"
     ) from failure
 
 
