@@ -153,8 +153,9 @@ SPECIAL = [
 ]
 # Each writes to a copy, and gives that.
 IN_PLACE = [
-    "(p := np.outer(v, v))[np.diag_indices_from(p)], p[np.tril_indices_from(p, k)]",
-    "(p := np.outer(v, w))[np.triu_indices_from(p, k)]",
+    "np.outer(v, v)[np.diag_indices_from(np.outer(v, v))]",
+    "np.outer(v, w)[np.tril_indices_from(np.outer(v, w), k)]",
+    "np.outer(v, w)[np.triu_indices_from(np.outer(v, w), k)]",
     "written(np.add.at, v, [0, -1, 0], s), written(np.subtract.at, m, (0, [0, 0]), s)",
     "written(np.copyto, x, z), written(np.copyto, x, s, where=z > 0)",
     "written(np.fill_diagonal, np.outer(v, w), s), written(np.fill_diagonal, np.outer(v, v), w)",

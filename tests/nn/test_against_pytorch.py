@@ -251,6 +251,15 @@ def test_cross_entropy(weight, smoothing, reduction):
         compare(nn.cross_entropy, F.cross_entropy, logits, labels, **options, **more)
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("weight", [None, np.array([0.5, 1, 2, 3])])
+def test_losses_after_an_activation(weight, reduction):
+    options = {"weight": weight, "reduction": reduction}
+    shares = nn.softmax(normal(5, 4, seed=1)).numpy()
+    compare(nn.binary_cross_entropy, F.binary_cross_entropy, shares, shares[::-1].copy(), **options)
+    compare(nn.nll_loss, F.nll_loss, np.log(shares), LABELS, ignore_index=3, **options)
+
+
 SEES = normal(3, 5) > 0
 SEES[1] = False  # a query that sees no key
 

@@ -216,11 +216,9 @@ def test_an_mlp_follows_the_shared_seed():
     assert twins(1) == twins(1) != twins(2) and twins(1)[0] != twins(1)[1]
 
 
-def test_an_optimiser_refuses_changes_that_it_would_miss():
+def test_an_optimiser_refuses_a_model_that_was_cast():
     layer = nn.Linear(2, 1)
     optimizer = tb.optim.SGD(layer.parameters(), momentum=0.9)
-    with pytest.raises(AttributeError, match="param_groups"):
-        optimizer.momentum = 0.5
     layer.float()(np.ones(2)).backward()
     with pytest.raises(TypeError, match="cast after"):
         optimizer.step()

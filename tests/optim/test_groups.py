@@ -126,7 +126,7 @@ MISTAKES = {
     "a set's order": lambda o: o.add_param_group({"params": {nn.Parameter(1.0)}}),
     "lr must be": lambda o: o.param_groups[0].update(lr=-1),
     "parameters are fixed": lambda o: o.param_groups[0].update(params=[]),
-    "its own rate": lambda o: setattr(o, "lr", 0.1),
+    "its own lr": lambda o: setattr(o, "lr", 0.1),
     "in one group": lambda o: optim.LBFGS([{"params": p} for p in o.params]),
     "lr_lambda has 1 entries": lambda o: lr_scheduler.LambdaLR(o, [abs]),
     "min_lr has 1 entries": lambda o: lr_scheduler.ReduceLROnPlateau(o, min_lr=[0]),

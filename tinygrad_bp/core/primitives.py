@@ -151,7 +151,7 @@ check_index = _elementwise(
 
 
 def require(condition: Array, message: str) -> None:
-    """Raise a ValueError unless all of a condition holds. Unlike `if`, this compiles."""
+    """Raise a ValueError unless all of a condition holds. Unlike `if`, it reads no value."""
     check_index(condition, low=1, high=2, what=message)
 
 

@@ -62,21 +62,19 @@ class Optimizer:
                 )
         return list({id(p): p for p in given}.values())
 
-    @property
-    def lr(self) -> Any:
-        """The first group's learning rate: a float, or a Tensor inside a compiled step."""
-        return self.param_groups[0].lr
-
-    @lr.setter
-    def lr(self, lr: float | Tensor) -> None:
-        if len(self.param_groups) > 1:  # or `lr *= 0.1` would give them all the first one's rate
-            raise ValueError('each group has its own rate; set group["lr"] in param_groups')
-        self.param_groups[0]["lr"] = lr
+    def __getattr__(self, name: str) -> Any:
+        """The first group's option. Inside a compiled step, `lr` is a Tensor."""
+        if name == "defaults" or name not in self.defaults:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return self.param_groups[0][name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "lr" and name in getattr(self, "defaults", ()):
-            raise AttributeError(f'each group has its own; set group["{name}"] in param_groups')
-        super().__setattr__(name, value)
+        if name not in getattr(self, "defaults", ()):
+            super().__setattr__(name, value)
+        elif len(self.param_groups) > 1:  # or `lr *= 0.1` would give them all the first one's rate
+            raise ValueError(f'each group has its own {name}; set group["{name}"] in param_groups')
+        else:
+            self.param_groups[0][name] = value
 
     # Stepping
 

@@ -82,12 +82,14 @@ class Steps:
         ]
         self.shuffle_state = keep_streams(self.optimizer, self.reach.generators)
         self._streams = [rng.state for rng in [*self.reach.generators, SHARED_GENERATOR]]
-        self._own = reach_of(self.optimizer, self.scheduler).tensors
-        others = set(self._own).difference(params)
+        others = set(self._own_tensors()).difference(params)
         self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
         self.stopping = EarlyStopping(self.weights, self.patience) if self.patience else None
         self.evaluation = Evaluation(self.model, self.loss, self.metrics)
         self.in_batches: InBatches | None = None
+
+    def _own_tensors(self) -> list[Tensor]:
+        return reach_of(self.optimizer, self.scheduler).tensors
 
     def training_mode(self) -> AbstractContextManager[None]:
         """A model that is in training mode already keeps any parts that are not."""
@@ -95,7 +97,7 @@ class Steps:
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
-        restore = _saved([*self.weights, *self._own, *self._streams])
+        restore = _saved([*self.weights, *self._own_tensors(), *self._streams])
         try:
             yield
         except Exception:
