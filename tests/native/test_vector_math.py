@@ -14,6 +14,8 @@ FUNCTIONS = {
     "log1p": (np.log1p, np.log1p, 2),
     "tanh": (np.tanh, np.tanh, 4),
     "sigmoid": (tb.Tensor.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 4),
+    "sin": (np.sin, np.sin, 3),
+    "cos": (np.cos, np.cos, 3),
 }
 
 
@@ -25,6 +27,7 @@ def samples(dtype):
         rng.uniform(0, 2, 50_000),
         rng.uniform(0, -1.1 * lowest, 20_000),
         *(edge + np.linspace(-1, 1, 1001) for edge in (highest, -lowest, 20, 40)),
+        np.pi / 2 * np.r_[1:1400, rng.integers(2**20, size=5000)],
         [0, 1, info.smallest_subnormal, info.tiny, info.max, np.inf, np.nan],
     ]
     return np.outer([1, -1], np.concatenate(sizes)).astype(dtype).ravel()
@@ -47,3 +50,19 @@ def test_error_in_ulps(name, dtype, target):
     np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
     ulp = np.spacing(np.minimum(np.abs(rounded), np.finfo(dtype).max / 2))
     assert np.max((np.abs(actual - exact) / ulp)[finite]) <= bound
+
+
+@pytest.mark.parametrize("target", targets())
+@np.errstate(all="ignore")
+def test_float32_powers_are_rounded_from_float64(target):
+    special = [0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e-40, 1e30, np.inf, -np.inf, np.nan]
+    rng = np.random.default_rng(0)
+    x = np.float32([*special, *np.exp(rng.normal(0, 3, 300))])[:, None]
+    y = np.float32([*special, *rng.normal(0, 9, 300)])
+    with watched(targets()[target]):
+        actual = tb.jit(np.power, backend="native")(x, y).numpy()
+    expected = np.power(x.astype(float), y.astype(float)).astype(np.float32)
+    is_number = ~np.isnan(expected)
+    assert np.isnan(actual[~is_number]).all()
+    np.testing.assert_array_max_ulp(actual[is_number], expected[is_number], 1)
+    np.testing.assert_array_equal(np.signbit(actual[is_number]), np.signbit(expected[is_number]))

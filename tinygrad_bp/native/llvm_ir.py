@@ -259,6 +259,13 @@ class Function:
         self.do(f"br label %{branch}.end")
         self.begin(f"{branch}.end")
 
+    def replace_if(self, condition: Value, value: Value, compute: Callable[[], Value]) -> Value:
+        """The value, or if a condition holds another, which is computed only then."""
+        before = self.block
+        with self.when(condition.name):
+            other, last = compute(), self.block
+        return value._new(f"phi {value.type} [{value.name}, %{before}], [{other.name}, %{last}]")
+
     @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
         """The code emitted in this block repeats. It gets a function that emits the way out."""

@@ -7,7 +7,7 @@ from .cursor import Cursor, outermost_first
 from .kernels import Map
 from .layout import vector_width
 from .llvm_ir import BYTE, INDEX, Index, Value
-from .op_code import FORMS, LONG_FORMS
+from .op_code import BRANCHING_FORMS, FORMS, LONG_FORMS
 
 # Vectors to work on at once. The processor cannot see past one long form to the next.
 _IN_FLIGHT = 4
@@ -46,7 +46,8 @@ def emit_map(start: Cursor, work: Map, lanes: int) -> None:
         one_tile(strip, rows, whole * in_flight, rest)
 
     used = {instruction.op for instruction in work.instructions}
-    in_flight = _IN_FLIGHT if used & LONG_FORMS.keys() and ops.check_index not in used else 1
+    branches = used & {ops.check_index, *BRANCHING_FORMS}
+    in_flight = _IN_FLIGHT if used & LONG_FORMS.keys() and not branches else 1
     vectors, outer = -(-length // width), outermost_first(spec, [axis])
     row_axis = outer.pop() if outer else None
     start.each(outer, lambda at: at.tiles(row_axis, max(1, in_flight // vectors), one_strip))

@@ -8,7 +8,7 @@ from ..core import Op
 from ..core import primitives as ops
 from ..core.threefry import threefry
 from . import vector_math
-from .llvm_ir import Value, pack
+from .llvm_ir import Value
 
 
 def maximum(x: Value, y: Value) -> Value:
@@ -25,20 +25,10 @@ def _right_shift(x: Value, by: Value) -> Value:
     return ((by < 0) | (by > last)).select(x >> last >> 1, x >> by)
 
 
-def _from_libm(name: str) -> Callable[..., Value]:
-    def lane_by_lane(*args: Value) -> Value:
-        width = args[0].width
-        function = f"{name}f" if args[0].dtype.itemsize == 4 else name
-        lanes = ([arg.lane(i) for arg in args] for i in range(width))
-        return pack([first.call(function, *rest) for first, *rest in lanes], width)
-
-    return lane_by_lane
-
-
 def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """NumPy's quotient and remainder. floor(x / y) would make 1.0 // 0.1 ten, not nine."""
     if x.dtype.kind == "f":
-        rest = _from_libm("fmod")(x, y)
+        rest = vector_math.from_libm("fmod")(x, y)
         whole = (y == 0).select(x / y, ((x - rest) / y).intrinsic("rint"))
     else:
         # Dividing by 0, or the lowest integer by -1, would trap.
@@ -52,10 +42,9 @@ def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 _LIBM = {
-    **{op: op.name for op in (ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh)},
+    **{op: op.name for op in (ops.tan, ops.sinh, ops.cosh)},
     **{op: op.name.replace("arc", "a") for op in (ops.arcsin, ops.arccos, ops.arctan)},
     **{op: op.name.replace("arc", "a") for op in (ops.arcsinh, ops.arccosh, ops.arctanh)},
-    ops.power: "pow",
 }
 
 # Each is one long chain of instructions that wait for one another.
@@ -66,6 +55,13 @@ LONG_FORMS = {
     ops.log1p: vector_math.log1p,
     ops.tanh: vector_math.tanh,
     ops.sigmoid: vector_math.sigmoid,
+}
+
+# These leave rare values to the C library, and so have a branch.
+BRANCHING_FORMS: dict[Op, Callable[..., Value]] = {
+    ops.sin: vector_math.sin,
+    ops.cos: vector_math.cos,
+    ops.power: vector_math.power,
 }
 
 FORMS: dict[Op, Callable[..., Any]] = {
@@ -81,6 +77,7 @@ FORMS: dict[Op, Callable[..., Any]] = {
     ops.minimum: lambda x, y: ((x < y) | (x != x)).select(x, y),
     ops.sqrt: lambda x: x.intrinsic("sqrt"),
     **LONG_FORMS,
+    **BRANCHING_FORMS,
     ops.relu: lambda x: (x < 0).select(0, x),
     ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     ops.floor: lambda x: x.intrinsic("floor") if x.dtype.kind == "f" else x,
@@ -100,12 +97,14 @@ FORMS: dict[Op, Callable[..., Any]] = {
     ops.select: Value.select,
     ops.keep: lambda mask, x: mask.select(x, 0),
     ops.astype: Value.astype,
-    **{op: _from_libm(name) for op, name in _LIBM.items()},
+    **{op: vector_math.from_libm(name) for op, name in _LIBM.items()},
 }
 # Roughly how many instructions the longer forms take, for choosing layouts.
 COSTS = {
     **dict.fromkeys([ops.divide, ops.sqrt], 8),
     **dict.fromkeys(LONG_FORMS, 30),
+    **dict.fromkeys([ops.sin, ops.cos], 30),
+    ops.power: 200,
     ops.threefry: 100,
     **dict.fromkeys(_LIBM, 300),
 }

@@ -1,12 +1,13 @@
-"""exp, log and their relatives on whole vectors. LLVM's own would call libm once for each lane."""
+"""exp, log, sin and their kin on whole vectors. LLVM's own would call libm for each lane."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from .llvm_ir import Value
+from .llvm_ir import Value, pack
 
 
 class _Format(NamedTuple):
@@ -19,14 +20,18 @@ class _Format(NamedTuple):
     ln2_low: float
     underflow: float  # exp is 0 below this, and infinite above `overflow`
     overflow: float
+    turn_bits: int  # of the most quarter turns that sin and cos take away by themselves
+    sine_terms: int
 
 
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _FORMATS = {
-    4: _Format(np.dtype(np.int32), 23, 127, 3, 4, 0.693359375, -2.1219444005469057e-4, -105, 89),
+    4: _Format(_INT32, 23, 127, 3, 4, 0.693359375, -2.1219444005469057e-4, -105, 89, 11, 5),
     8: _Format(
-        np.dtype(np.int64), 52, 1023, 6, 10, 0.6931471803691238, 1.9082149292705877e-10, -746, 710
+        _INT64, 52, 1023, 6, 10, 0.6931471803691238, 1.9082149292705877e-10, -746, 710, 20, 9
     ),
 }
+_QUARTER_TURN = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 # Past this, adding 1 to exp(x) changes nothing.
 _SATURATED = 40.0
 
@@ -125,3 +130,68 @@ def log1p(x: Value) -> Value:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded  # NaN where `rounded` is 0 or infinite
     return (log(rounded) + (lost == lost).select(lost, 0)).intrinsic("copysign", x)
+
+
+def from_libm(name: str) -> Callable[..., Value]:
+    def lane_by_lane(*args: Value) -> Value:
+        width = args[0].width
+        function = f"{name}f" if args[0].dtype.itemsize == 4 else name
+        lanes = ([arg.lane(i) for arg in args] for i in range(width))
+        return pack([first.call(function, *rest) for first, *rest in lanes], width)
+
+    return lane_by_lane
+
+
+def _or_libm(name: str, result: Value, is_hard: Value, *args: Value) -> Value:
+    """The result, with the C library's in those rare lanes that are too hard."""
+    return result.code.replace_if(
+        is_hard.any(), result, lambda: is_hard.select(from_libm(name)(*args), result)
+    )
+
+
+def power(x: Value, y: Value) -> Value:
+    if x.dtype.itemsize == 8:  # the logarithm would need more digits than any dtype has
+        return from_libm("pow")(x, y)
+    result = exp(y.astype(np.float64) * log(x.astype(np.float64))).astype(x.dtype)
+    is_negative = x.convert("bitcast", _INT32) < 0
+    return _or_libm("pow", result, is_negative | (result != result), x, y)
+
+
+def sin(x: Value) -> Value:
+    return _sine(x, 0, "sin")
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 1, "cos")
+
+
+def _sine(x: Value, quarter_turns: int, name: str) -> Value:
+    """The sine of an angle that many quarter turns beyond x."""
+    f = _FORMATS[x.dtype.itemsize]
+    rounder = 1.5 * 2.0**f.mantissa + quarter_turns
+    shifted = x.fma(2 / math.pi, rounder)
+    n, r = shifted - rounder, x
+    for part in _parts_of(_QUARTER_TURN, f.mantissa + 1 - f.turn_bits):
+        r = n.fma(-part, r)
+    square = r * r
+    odd, even = (
+        _polynomial(square, [(-1) ** k / math.factorial(2 * k + i) for k in range(1, terms)])
+        for i, terms in [(1, f.sine_terms), (0, f.sine_terms + 1)]
+    )
+    quadrant = shifted.convert("bitcast", f.integer)
+    size = ((quadrant & 1) == 0).select((r * square).fma(odd, r), square.fma(even, 1))
+    sign = (quadrant >> 1) << (8 * x.dtype.itemsize - 1)
+    result = (size.convert("bitcast", f.integer) ^ sign).convert("bitcast", x.dtype)
+    if not quarter_turns:
+        result = (x == 0).select(x, result)  # which may be -0
+    return _or_libm(name, result, x.intrinsic("fabs") > 2.0**f.turn_bits, x)
+
+
+def _parts_of(number: Fraction, bits: int) -> list[float]:
+    """Four that add up to it. The first three are so short that their multiples are exact."""
+    parts = []
+    for _ in range(3):
+        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+        parts.append(float(number // unit * unit))
+        number -= Fraction(parts[-1])
+    return [*parts, float(number)]
