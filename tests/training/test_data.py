@@ -135,19 +135,72 @@ def test_evaluation_in_batches_gives_the_same_history(loss, y, weights, backend,
     assert_allclose(run(), expected, 1e-10)
 
 
-def test_a_loss_that_reads_the_model_runs_with_each_batch(in_batches):
-    class Net(nn.Linear):
-        def forward(self, x):
-            self.size = (x * x).mean()
-            return super().forward(x)
+class Keeping(nn.Linear):
+    def forward(self, x):
+        self.size = (x * x).mean()
+        return super().forward(x)
 
-    net = Net(3, 2, seed=0)
+
+class Largest(nn.Module):
+    def forward(self, output, y):
+        return abs(output - y).max()
+
+
+def awkward_runs(net):
+    """Models and losses whose score is no plain mean over batches, or needs more than outputs."""
+    mse, spread, kept = nn.mse_loss, tb.Tensor([0.0, 0.3]), {}
+
+    def keeping(x):
+        kept["size"] = abs(x).mean()
+        return net(x)
+
+    return {
+        "kept": (net, lambda o, t: mse(o, t) + net.size),
+        "kept in a dict": (keeping, lambda o, t: mse(o, t) + kept["size"]),
+        "no rows": (lambda x: (net(x), spread), lambda o, t: mse(o[0] * o[1], t) + o[1].sum()),
+        "summed": (lambda x: (net(x), (x * x).sum()), lambda o, t: mse(o[0], t) + o[1] / len(t)),
+        "a Module": (net, Largest()),
+        "rescaled": (net, lambda o, t: mse(o / t.std(), t / t.std())),
+        "rows second": (lambda x: np.stack([net(x), x[:, :2]]), lambda o, t: mse(o.mean(0), t)),
+        "in no way": (net, lambda o, t: np.sqrt(mse(o, t) + net.size)),
+    }
+
+
+@pytest.mark.parametrize("name", awkward_runs(None))
+def test_batches_never_change_a_score(name, in_batches):
+    net = Keeping(3, 2, seed=0)
+    model, loss = awkward_runs(net)[name]
+    history = fit(net, model=model, loss=loss, validation=(X, Y), batch_size=9, backend="native")
+    expected = loss(model(tb.Tensor(X)), tb.Tensor(Y)).item()
+    assert history.validation_loss[-1] == pytest.approx(expected, 1e-12)
+
+
+@pytest.mark.parametrize("name", ["accuracy", "precision", "recall"])
+def test_metrics_leave_out_the_labels_that_the_loss_ignores(name):
+    net, labels = network(3), np.where(X[:, 0] > 0, X.argmax(1), -100)
     history = fit(
-        net, loss=lambda o, t: nn.mse_loss(o, t) + net.size, validation=(X, Y), batch_size=8
+        net, y=labels, loss=lambda o, t: nn.cross_entropy(o, t, ignore_index=-100), metrics=name
     )
-    assert history.validation_loss[-1] == pytest.approx(
-        nn.mse_loss(net(X), Y).item() + net.size.item()
-    )
+    options = {} if name == "accuracy" else {"average": "macro", "zero_division": 0}
+    pair = labels[labels >= 0], net(X[labels >= 0]).numpy().argmax(1)
+    expected = getattr(reference, f"{name}_score")(*pair, **options)
+    assert history.metrics[name][-1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_loss_by_hand_is_weighed_as_a_built_in_one(reduction):
+    def by_hand(output, y):
+        return getattr((output - y) ** 2, reduction)() / 9
+
+    def for_each_row(output, y):
+        return ((output - y) ** 2).mean(1) / 9
+
+    options = {"sample_weight": 1 + X[:, 0] ** 2, "batch_size": 4, "validation": (X, Y)}
+    expected = fit(network(), loss=lambda o, t: nn.mse_loss(o / 3, t / 3, reduction), **options)
+    for loss in [by_hand, *[for_each_row] * (reduction == "mean")]:
+        assert_allclose(
+            fit(network(), loss=loss, **options).validation_loss, expected.validation_loss
+        )
 
 
 def test_a_file_ten_times_larger_takes_no_more_memory(tmp_path):
@@ -257,6 +310,7 @@ says_logits.takes_logits = True
         (lambda z, y: 2 * BCE(z[:, 0], y, weight=np.ones(45)), LABELS[:, 0], 0),
         (lambda z, y: (nn.softplus(z) - y * z).mean(), LABELS, 0),
         (says_logits, LABELS, 0),
+        (lambda z, y: nn.binary_cross_entropy(z.sigmoid(), y), LABELS, 0),
         (BCE, (X > 0) * 1.0, 0),
         (nn.mse_loss, (X > 0) * 1.0, 0.5),
     ],

@@ -52,6 +52,7 @@ WRAPPERS = {
     "class attribute": in_class_attribute,
     "global": lambda net: REGISTRY.update(net=net) or (lambda x: registered(x)),
     "namespace": lambda net: lambda x, parts=types.SimpleNamespace(net=net): parts.net(x),  # noqa: B008
+    "set": lambda net: lambda x, nets=frozenset([net]): sum(net(x) for net in nets),
     "function in a Module": lambda net: nn.Sequential(lambda x: net(x)),
 }
 each_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
@@ -99,3 +100,30 @@ def test_a_teacher_stays_in_its_mode():
     teacher, student = network().eval(), nn.Linear(2, 1, seed=1)
     fit(lambda x: student(x) + teacher(x), student, epochs=3)
     np.testing.assert_equal(teacher.state_dict(), network().state_dict())
+
+
+def test_a_buffer_that_is_bound_anew_is_among_the_best_weights():
+    class Drifting(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1, seed=0)
+            self.shift = tb.Tensor(np.zeros(1))
+
+        def forward(self, x):
+            if self.training:
+                self.shift = self.shift + 0.5
+            return super().forward(x) + self.shift
+
+    net = Drifting()
+    history = fit(net, net, validation=(X, X[:, :1]), patience=3, backend="eager")
+    assert nn.mse_loss(net.eval()(X), X[:, :1]).item() == min(history.validation_loss)
+
+
+def test_many_models_may_reach_one_another():
+    nets, alone = [network() for _ in range(2)], network()
+    options = {"validation": (X, -X[:, :1]), "patience": 2}
+    optimizers = [optim.Adam(net.parameters(), 0.05) for net in nets]
+    models = [lambda x, i=i: nets[i](x) for i in range(2)]
+    tb.fit_many(models, X, X[:, :1], loss=nn.mse_loss, optimizers=optimizers, **options)
+    fit(alone, alone, **options)
+    for net in nets:
+        np.testing.assert_equal(net.state_dict(), alone.state_dict())

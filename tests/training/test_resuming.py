@@ -117,3 +117,15 @@ def test_a_second_order_run_calls_back():
     net, x = nn.MLP([1, 4, 1], "tanh", 0), np.linspace(-1, 1, 20)[:, None]
     options = {"optimizer": optim.LBFGS(net.parameters()), "callback": lambda h: len(h.loss) == 3}
     assert len(tb.fit(net, x, x**2, loss=nn.mse_loss, **options).loss) == 3
+
+
+def test_a_callback_may_hand_the_optimiser_more_parameters():
+    net = nn.MLP([3, 4, 1], "tanh", 0)
+    optimizer = optim.SGD(net[0].parameters(), 0.02)
+
+    def thaw(history):
+        if len(history.loss) == 40:
+            optimizer.add_param_group({"params": net[2].parameters()})
+
+    losses = train(net, optimizer, None, 42, callback=thaw, backend="eager").loss
+    assert losses[-1] < losses[-2] < losses[-3]

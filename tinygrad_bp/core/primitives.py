@@ -116,10 +116,14 @@ def _check_index(index: Array, *, low: int, high: int, what: str) -> Array:
     """`what` names an index. For truth values, it is the whole message."""
     if index.size and not low <= index.min() <= index.max() < high:
         if index.dtype == bool:
-            raise ValueError(what)
+            raise BadValue(what)
         culprit = index.min() if index.min() < low else index.max()
         raise OutOfRange(f"{what} {culprit} is outside the range {low} to {high - 1}")
     return index
+
+
+class BadValue(ValueError):
+    """A value that cannot be right."""
 
 
 class OutOfRange(IndexError, ValueError):

@@ -1,13 +1,28 @@
-"""What a loss or a metric says of itself as it runs, so that `fit` hears it through any wrapper."""
+"""What a loss or a metric says of itself: in attributes, and as it runs, through any wrapper."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..core import Array, Tensor
 from ..core.modes import setting
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def declares(**attributes: Any) -> Callable[[F], F]:
+    def decorate(loss: F) -> F:
+        vars(loss).update(attributes)
+        return loss
+
+    return decorate
+
+
+def declaration_of(loss: Any, name: str) -> Any:
+    """One of those attributes, which functools.partial does not hide, or None."""
+    return getattr(loss, name, getattr(getattr(loss, "func", None), name, None))
 
 
 class Tally(NamedTuple):
@@ -30,17 +45,17 @@ class Declaration(NamedTuple):
     result: Tensor
     # Given a weight for each row, or None. It gives None if its terms are not one for each row.
     tally: Callable[[Tensor | None], Tally | None]
-    takes_logits: bool
+    ignore_index: int | None  # the label that counts for nothing
 
 
 _HEARD: ContextVar[list[Declaration] | None] = ContextVar("declarations", default=None)
 
 
 def declared(
-    result: Tensor, tally: Callable[[Tensor | None], Tally | None], takes_logits: bool = False
+    result: Tensor, tally: Callable[[Tensor | None], Tally | None], ignore_index: int | None = None
 ) -> Tensor:
     if (heard := _HEARD.get()) is not None:
-        heard.append(Declaration(result, tally, takes_logits))
+        heard.append(Declaration(result, tally, ignore_index))
     return result
 
 

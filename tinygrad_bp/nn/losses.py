@@ -8,11 +8,11 @@ from ..core import Array, Shape, Tensor, as_tensor, composite
 from ..core.primitives import check_index, keep, require, select
 from ..functions.common import cast, floating
 from .activations import log_softmax, shifted
-from .declarations import Tally, declared
+from .declarations import Tally, declared, declares
 
 
 def reduce_loss(
-    losses: Tensor, reduction: str, counts: Tensor | None = None, takes_logits: bool = False
+    losses: Tensor, reduction: str, counts: Tensor | None = None, ignore_index: int | None = None
 ) -> Tensor:
     """A mean divides by the sum of the counts, if the terms do not all count alike."""
     if reduction not in ("mean", "sum", "none"):
@@ -35,7 +35,7 @@ def reduce_loss(
         result = losses.sum() if reduction == "sum" else losses
     else:
         result = losses.mean() if counts is None else Tally(losses.sum(), counts.sum()).score()
-    return declared(result, tally, takes_logits)
+    return declared(result, tally, ignore_index)
 
 
 def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
@@ -49,24 +49,24 @@ def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
     return output, cast(target, output.dtype)
 
 
-@composite
-def mse_loss(output: Array, target: Array, reduction: str = "mean") -> Tensor:
-    return reduce_loss(_errors(output, target) ** 2, reduction)
-
-
 def _errors(output: Array, target: Array) -> Tensor:
     output, target = paired(output, target)
     return output - target
 
 
-mse_loss.residuals = _errors  # type: ignore[attr-defined]
+@declares(takes_logits=False, residuals=_errors)
+@composite
+def mse_loss(output: Array, target: Array, reduction: str = "mean") -> Tensor:
+    return reduce_loss(_errors(output, target) ** 2, reduction)
 
 
+@declares(takes_logits=False)
 @composite
 def l1_loss(output: Array, target: Array, reduction: str = "mean") -> Tensor:
     return reduce_loss(abs(_errors(output, target)), reduction)
 
 
+@declares(takes_logits=False)
 @composite
 def huber_loss(output: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to an error of delta, and a straight line from there on."""
@@ -77,6 +77,7 @@ def huber_loss(output: Array, target: Array, reduction: str = "mean", delta: flo
     return reduce_loss(capped * (error - 0.5 * capped), reduction)
 
 
+@declares(takes_logits=True)
 @composite
 def binary_cross_entropy_with_logits(
     logits: Array,
@@ -100,9 +101,10 @@ def binary_cross_entropy_with_logits(
     tail = np.log1p(np.exp(-size))
     losses = wrong * size + (tail if pos_weight is None else (1 - target + positive) * tail)
     weighted = losses if weight is None else losses * _weights(weight, logits)
-    return reduce_loss(weighted, reduction, takes_logits=True)
+    return reduce_loss(weighted, reduction)
 
 
+@declares(takes_logits=False)
 @composite
 def binary_cross_entropy(
     probabilities: Array, target: Array, reduction: str = "mean", *, weight: Array | None = None
@@ -132,6 +134,7 @@ def _weights(weight: Array, logits: Tensor) -> Tensor:
     return weight.astype(logits.dtype)
 
 
+@declares(takes_logits=True)
 @composite
 def cross_entropy(
     logits: Array,
@@ -172,9 +175,10 @@ def cross_entropy(
         losses = (1 - label_smoothing) * losses + label_smoothing * uniform
     if ignore_index is not None and not soft:
         losses = keep(labels != ignore_index, losses)
-    return reduce_loss(losses, reduction, counts, takes_logits=True)
+    return reduce_loss(losses, reduction, counts, ignore_index)
 
 
+@declares(takes_logits=False)
 @composite
 def nll_loss(
     log_probabilities: Array,
@@ -189,7 +193,7 @@ def nll_loss(
     axis = min(1, scores.ndim - 1)
     chosen = _one_hot(labels, scores.shape, axis, ignore_index)
     counts = _class_weighting(weight, scores, axis)(chosen.astype(scores.dtype)).sum(axis)
-    return reduce_loss(-keep(chosen, scores).sum(axis) * counts, reduction, counts)
+    return reduce_loss(-keep(chosen, scores).sum(axis) * counts, reduction, counts, ignore_index)
 
 
 def _class_weighting(weight: Array, logits: Tensor, axis: int) -> Callable[[Tensor], Tensor]:

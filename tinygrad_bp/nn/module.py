@@ -3,6 +3,7 @@
 import copy
 import operator
 import reprlib
+import sys
 import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
@@ -231,11 +232,11 @@ def _holds_tensor(value: Any) -> bool:
 
 
 def _is_being_called() -> bool:
-    """Whether some Module's `forward` is running."""
+    """Whether some Module's `forward` is running. It is called from `__setattr__`."""
     scope = SCOPE.get()
     while scope is not None and not isinstance(scope.owner, Module):
         scope = scope.parent
-    return scope is not None
+    return scope is not None or sys._getframe(2).f_code.co_name == "forward"
 
 
 def _is_setting(values: list) -> bool:

@@ -17,7 +17,6 @@ from .rows import Batch
 class Score(NamedTuple):
     value: Tensor
     tally: Callable[[], Tally | None]  # None if it is not known to add up over batches
-    takes_logits: bool | None  # None if nothing has said
 
 
 def score_of(
@@ -25,12 +24,9 @@ def score_of(
 ) -> Score:
     """`mean_weight` is that of all the rows, so that a batch of light ones counts for less."""
     result, heard = listening_to(function, output, *batch.y)
-    takes_logits = declaration_of(function, "takes_logits")
-    if takes_logits is None and heard:
-        takes_logits = any(declaration.takes_logits for declaration in heard)
     tally = next((d.tally for d in heard if d.result is result), lambda weights: None)
     if not batch.weights:
-        return Score(_scalar(result, name), functools.partial(tally, None), takes_logits)
+        return Score(_scalar(result, name), functools.partial(tally, None))
 
     result = as_tensor(result)
     weights = batch.weights[0].astype(np.promote_types(result.dtype, np.float32))
@@ -42,12 +38,7 @@ def score_of(
         value = (result.reshape(len(result), -1).mean(1) * weights).mean() / mean_weight
     else:
         value = _row_by_row(function, output, batch, _scalar(result, name), weights, mean_weight)
-    return Score(value, lambda: weighted, takes_logits)
-
-
-def declaration_of(function: Any, name: str) -> Any:
-    """An attribute of a loss, which functools.partial does not hide."""
-    return getattr(function, name, getattr(getattr(function, "func", None), name, None))
+    return Score(value, lambda: weighted)
 
 
 def _row_by_row(
@@ -58,6 +49,10 @@ def _row_by_row(
     def of_one_row(*args: Any) -> Tensor:
         return _scalar(loss(*tree_map(lambda row: row[None], args)), "the loss")
 
+    if len(weights) == 1:  # whose mean is its sum, so only the row twice over tells them apart
+        twice = loss(*tree_map(lambda row: np.concatenate([row, row]), (output, *batch.y)))
+        is_mean = abs(twice - whole) < abs(twice - 2 * whole)
+        return whole * weights[0] / select(is_mean, mean, 1.0)
     terms = vmap(of_one_row)(output, *batch.y)
     slack = 1e-3 * abs(terms.detach()).mean()
     is_mean, is_sum = (~(abs(total - whole) > slack) for total in (terms.mean(), terms.sum()))

@@ -1,7 +1,7 @@
 """Why a run did not learn. A run that shows no symptom costs no call of the model."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,12 +19,15 @@ class TrainingWarning(UserWarning):
 
 
 def diagnose(
-    steps: Steps, losses: Sequence[float], start: Sequence[np.ndarray], batch_size: int | None
+    steps: Steps,
+    losses: Sequence[float],
+    start: Mapping[Tensor, np.ndarray],
+    batch_size: int | None,
 ) -> list[str]:
     """Sentences on what went wrong, given each epoch's loss and the parameters' first values."""
     if not losses:
         return []
-    before = {p: v for p, v in zip(steps.optimizer.params, start, strict=True) if p.requires_grad}
+    before = {p: v for p, v in start.items() if p.requires_grad}
     trend = _trend(np.array(losses))
     if all(np.array_equal(p.value, value) for p, value in before.items()):
         trend = "flat"

@@ -99,7 +99,7 @@ def warn_of(diagnoses: Sequence[str]) -> None:
 def run_steps(steps: Steps, plan: Epochs) -> History:
     """`fit`, for arguments that are known to be sound. It leaves its diagnoses in the history."""
     optimizer = steps.optimizer
-    start = [p.value for p in optimizer.params]
+    start = {p: p.value for p in optimizer.params}
     with enable_grad(), steps.training_mode(), steps.undoing_failure():
         optimizer.zero_grad()
         if not isinstance(optimizer, SecondOrder):
@@ -117,7 +117,7 @@ def run_steps(steps: Steps, plan: Epochs) -> History:
     return history
 
 
-def conclude(steps: Steps, history: History, start: list, batch_size: int | None) -> None:
+def conclude(steps: Steps, history: History, start: dict, batch_size: int | None) -> None:
     """End on the best weights, and say why the run learned nothing, if so."""
     stopping = steps.stopping
     if stopping is not None and np.isfinite(stopping.lowest.item()):
@@ -166,6 +166,7 @@ def _call_back(steps: Steps, plan: Epochs, history: History) -> bool:
         return True
     with steps.reach.evaluating():
         answer = plan.callback(history)
+    steps.optimizer.zero_grad()  # a parameter that it has been given may have gathered gradients
     is_truth_value = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
     return not (is_truth_value and answer)
 

@@ -1,7 +1,6 @@
 """fit_many: many models of one architecture, trained at once in the lanes of the vectors."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -88,21 +87,18 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
         first = members[0]
         first.plan_evaluation(plan.batch_size, _SPARE_MEMORY // len(members), plan.backend)
         needs_python, first.in_batches = first.in_batches or plan.callback, None
-        owners = Counter(tensor for steps in members for tensor in steps.weights)
+        if not set(first.weights).isdisjoint(members[-1].optimizer.params):
+            return None  # each reaches the others, as through a list of them all, or is alone
         for steps in members:
             modes.enter_context(steps.training_mode())
             steps.optimizer.zero_grad()
             steps.training, steps.validation = first.training, first.validation
-            steps.evaluation.labels = first.evaluation.labels
-            if steps.stopping is not None:  # what several models reach is none's to restore
-                own = set(steps.optimizer.params)
-                pairs = steps.stopping.pairs
-                pairs[:] = [pair for pair in pairs if owners[pair[0]] == 1 or pair[0] in own]
+            steps.evaluation.reading = first.evaluation.reading
         lanes = _Lanes(members)
         shuffles = {steps.shuffle_state.value.tobytes() for steps in members}
         if plan.backend == "eager" or isinstance(first.optimizer, SecondOrder) or needs_python:
             return None
-        if len(members) == 1 or len(shuffles) > 1:
+        if len(shuffles) > 1:
             return None
         try:
             return lanes.run(plan)
@@ -161,7 +157,7 @@ class _Lanes:
         sound = failures[0] if len(failures) else epochs
         if sound:
             steps.note(history, losses[:sound], reports[:sound, 1:])
-        start = [p.value for p in steps.optimizer.params]
+        start = {p: p.value for p in steps.optimizer.params}
         try:
             with steps.undoing_failure():
                 if len(failures):

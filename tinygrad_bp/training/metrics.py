@@ -46,31 +46,29 @@ def band_accuracy(output: Array, target: Array, cuts: Sequence[float] = CUTS) ->
     return _share_true((grade(output, cuts) == grade(target, cuts)) & (output == output))
 
 
-def accuracy(
-    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
-) -> Tensor:
+def accuracy(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
     """The share of rows whose class is right, or whose labels all are.
 
     The threshold is for a single output, or for several labels. It is 0.5, or 0 for targets of -1
-    and 1. Pass 0 for logits; `fit` does so by itself.
+    and 1. Pass 0 for logits; `fit` does so by itself, and likewise passes `multilabel=True` and the
+    loss's `ignore_index`.
     """
-    predicted, actual, _ = _classes(output, target, threshold, multilabel)
-    return _share_true((predicted == actual).all(1) if multilabel else predicted == actual)
+    predicted, actual, _ = _classes(output, target, threshold, **reading)
+    if reading.get("ignore_index") is not None:
+        tally = Tally(((predicted == actual) & (actual >= 0)).sum(), (actual >= 0).sum())
+        return declared(tally.score(), lambda weights: tally)
+    return _share_true((predicted == actual).all(1) if predicted.ndim == 2 else predicted == actual)
 
 
-def precision(
-    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
-) -> Tensor:
+def precision(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
     """The share of a class's predictions that are right: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold, multilabel)
+    predicted, actual, count = _classes(output, target, threshold, **reading)
     return _share_confirmed(predicted, actual, count)
 
 
-def recall(
-    output: Array, target: Array, threshold: Array = None, *, multilabel: bool = False
-) -> Tensor:
+def recall(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
     """The share of a class's rows that are found: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold, multilabel)
+    predicted, actual, count = _classes(output, target, threshold, **reading)
     return _share_confirmed(actual, predicted, count)
 
 
@@ -117,17 +115,25 @@ def labels_of(blocks: Iterable[np.ndarray]) -> Labels:
     return Labels(are_signed, are_several)
 
 
-def seems_to_take_logits(loss: Callable[..., Any], output: Tensor, target: Tensor) -> Tensor:
+@np.errstate(all="ignore")
+def seems_to_take_logits(loss: Callable[..., Any], output: Tensor, target: Tensor) -> bool:
     """For a loss that does not say: only one on logits prefers -2 to 0 when the target is 0."""
     zero, none = np.zeros_like(output), np.zeros_like(target)
-    with np.errstate(all="ignore"), expecting_anomalies():
-        return np.sum(loss(zero - 2, none)) < np.sum(loss(zero, none))
+    try:
+        with expecting_anomalies():
+            return bool(np.sum(loss(zero - 2, none)) < np.sum(loss(zero, none)))
+    except ValueError:  # it wants probabilities
+        return False
 
 
 def _classes(
-    output: Array, target: Array, threshold: Array, multilabel: bool
+    output: Array,
+    target: Array,
+    threshold: Array,
+    multilabel: bool = False,
+    ignore_index: int | None = None,
 ) -> tuple[Tensor, Tensor, int]:
-    """The predicted and actual class numbers, and how many classes there are."""
+    """The predicted and actual class numbers, or -1 if ignored, and how many classes there are."""
     output, target = as_tensor(output), as_tensor(target)
     count = output.shape[1] if output.ndim > 1 else 1
     one_hot = count > 1 and target.shape == output.shape
@@ -152,8 +158,9 @@ def _classes(
         return _largest(output), _largest(target), count
     labels = np.rint(target.ravel())
     require(abs(labels - target.ravel()) < 1e-3, "class labels must be whole numbers")
-    labels = check_index(labels.astype(np.int64), low=0, high=count, what="label")
-    return _largest(output), labels * 1.0, count
+    counts = np.True_ if ignore_index is None else labels != ignore_index
+    labels = check_index((labels * counts).astype(np.int64), low=0, high=count, what="label")
+    return select(counts, _largest(output), -1.0), select(counts, labels * 1.0, -1.0), count
 
 
 def _largest(scores: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from ..core import Shape, Tensor, as_tensor, no_grad
 from ..core.tape import ancestors
 from ..core.tensor import gradients
 from ..core.trees import tree_map
+from ..nn.declarations import declaration_of
 from ..optim import LevenbergMarquardt
 from ..purity import TraceError
 from ..staging.jit import Jitted
 from ..transforms import vmap
-from .criterion import declaration_of
 from .rows import Batch
 from .steps import Steps
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..core import Tensor
 from ..nn import Module
 from ..purity.mentions import mentions_of
@@ -16,6 +18,9 @@ from ..purity.objects import slots_of
 from ..purity.refusal import Line
 from ..purity.trust import OURS, is_plain, is_table
 from ..random import Generator
+
+_CALLED = ("__call__", "forward", "step")  # by us, so that no code of the user's need name them
+_RECORDS = ("types", "collections", "argparse")  # whose objects only hold what they are given
 
 
 @dataclass
@@ -50,7 +55,7 @@ def reach_of(*roots: Any) -> Reach:
     namespaces: list[Any] = []  # Python modules and classes, where only those names are followed
     while pending:
         item = pending.popleft()
-        if not (is_plain(item) or id(item) in seen or is_table(item)):
+        if not (id(item) in seen or _is_data(item)):
             seen[id(item)] = item
             if isinstance(item, Tensor):
                 reach.tensors += [item] if item.node.op is None else []
@@ -67,7 +72,7 @@ def reach_of(*roots: Any) -> Reach:
                 for space in namespaces
                 for name, value in list(vars(space).items())
                 if (name in names or name in _CALLED) and id(value) not in seen
-                if not (is_plain(value) or is_table(value))
+                if not _is_data(value)
             )
     inner: set[int] = set()
     for module in reach.modules:
@@ -78,14 +83,18 @@ def reach_of(*roots: Any) -> Reach:
     return reach
 
 
-_CALLED = ("__call__", "forward", "step")
+def _is_data(item: Any) -> bool:
+    holds_objects = type(item) is np.ndarray and item.dtype == object
+    return is_plain(item) or (is_table(item) and not holds_objects)
 
 
 def _parts(item: Any, names: set[str]) -> Iterable[Any]:
     if isinstance(item, dict):
-        return list(item.values())
-    if isinstance(item, list | tuple | deque):
+        return [*item, *item.values()]
+    if isinstance(item, list | tuple | deque | set | frozenset):
         return list(item)
+    if isinstance(item, np.ndarray):
+        return item.ravel().tolist()
     if isinstance(item, types.MethodType):
         return item.__self__, item.__func__
     if isinstance(item, functools.partial):
@@ -94,11 +103,10 @@ def _parts(item: Any, names: set[str]) -> Iterable[Any]:
         return [getattr(item, "fget", None), getattr(item, "__func__", None)]
     if isinstance(item, types.FunctionType):
         return _function_parts(item, names)
-    attributes = getattr(item, "__dict__", {})
-    if "__wrapped__" in attributes:
+    kind, attributes = type(item), getattr(item, "__dict__", {})
+    if "__wrapped__" in attributes and not _is_users(kind):
         return [attributes["__wrapped__"]]
-    kind = type(item)
-    if not (_is_users(kind) or kind.__module__.startswith(OURS) or kind is types.SimpleNamespace):
+    if not (_is_users(kind) or kind.__module__.partition(".")[0] in (OURS, *_RECORDS)):
         return ()
     return [*attributes.values(), *(getattr(item, key, None) for key in slots_of(kind)), kind]
 

@@ -90,6 +90,9 @@ def checked_rows(
     if isinstance(validation, numbers.Real):
         return _split(training, float(validation), shuffle, seed)
     held_out = _checked(_like(_validation_parts(validation, given), given), "validation")
+    if given.weights and not held_out.source.weights:  # the loss may count on being weighed
+        ones = wrap(np.broadcast_to(np.float32(1), held_out.count))
+        held_out = Rows(held_out.source._replace(weights=(ones,)))
     pairs = zip(named_leaves(training.source.x, "x"), leaves(held_out.source.x), strict=True)
     for (name, first), second in pairs:
         if first.ndim != second.ndim:

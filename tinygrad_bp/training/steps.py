@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,32 +12,60 @@ from ..nn import Module
 from ..nn.randomness import SHARED_GENERATOR
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
+from .batched import InBatches
 from .criterion import score_of
-from .evaluation import Evaluation, InBatches
+from .evaluation import Evaluation, compiled_caller
 from .history import History
 from .reach import reach_of
 from .rows import Batch, Rows
 from .streams import keep_streams
 
 
+class _Buffer(NamedTuple):
+    """A Module's attribute, to which a step may bind another Tensor."""
+
+    module: Module
+    name: str
+
+
+def _buffers_of(modules: Sequence[Module]) -> dict[Tensor, _Buffer]:
+    return {
+        item: _Buffer(module, name)
+        for module in modules
+        for name, item in vars(module).items()
+        if type(item) is Tensor and name not in module._activations
+    }
+
+
 class EarlyStopping:
     """Keeps the best weights so far, and counts the epochs since."""
 
-    def __init__(self, weights: Sequence[Tensor], patience: int) -> None:
-        self.pairs = [(weight, weight.detach()) for weight in weights]
+    def __init__(
+        self, weights: Sequence[Tensor], buffers: Mapping[Tensor, _Buffer], patience: int
+    ) -> None:
+        self._kept = [(weight, buffers.get(weight), weight.detach()) for weight in weights]
         self.patience = patience
         self.lowest, self.waited = Tensor(np.inf), Tensor(0)
+
+    def _pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for weight, buffer, best in self._kept:
+            now = weight if buffer is None else getattr(buffer.module, buffer.name, None)
+            is_alike = isinstance(now, Tensor) and (now.shape, now.dtype) == (
+                best.shape,
+                best.dtype,
+            )
+            yield now if is_alike else weight, best  # type: ignore[misc]
 
     def goes_on(self, loss: Tensor) -> Tensor:
         better = loss < self.lowest
         self.lowest.assign(np.where(better, loss, self.lowest))
         self.waited.assign(np.where(better, 0, self.waited + 1))
-        for weight, best in self.pairs:
+        for weight, best in self._pairs():
             best.assign(np.where(better, weight, best))
         return self.waited < self.patience
 
     def restore(self) -> None:
-        for weight, best in self.pairs:
+        for weight, best in self._pairs():
             weight.value = best.value
 
 
@@ -84,7 +112,10 @@ class Steps:
         self._streams = [rng.state for rng in [*self.reach.generators, SHARED_GENERATOR]]
         others = set(self._own_tensors()).difference(params)
         self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
-        self.stopping = EarlyStopping(self.weights, self.patience) if self.patience else None
+        self.stopping = None
+        if self.patience:
+            buffers = _buffers_of(self.reach.modules)
+            self.stopping = EarlyStopping(self.weights, buffers, self.patience)
         self.evaluation = Evaluation(self.model, self.loss, self.metrics)
         self.in_batches: InBatches | None = None
 
@@ -98,10 +129,13 @@ class Steps:
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
         restore = _saved([*self.weights, *self._own_tensors(), *self._streams])
+        buffers = _buffers_of(self.reach.modules)
         try:
             yield
         except Exception:
             restore()
+            for tensor, (module, name) in buffers.items():
+                setattr(module, name, tensor)
             self.optimizer.zero_grad()
             raise
 
@@ -119,20 +153,36 @@ class Steps:
         """Hold the rows that are used all at once. So many bytes may be spent beyond a batch's."""
         measured = [self.training] if self._measures_training else []
         measured += [self.validation] if self.validation else []
-        self.evaluation.look_at_labels(*measured)
-        most = max((rows.count for rows in measured), default=0)
-        if batch_size is not None and most > batch_size:
-            with self.trying_out():
-                sample = measured[-1].take(slice(batch_size))
-                fitting = self.evaluation.rows_that_fit(sample, memory)
-            if most > fitting:
-                size = max(batch_size, fitting // 8)  # which stays in the cache
-                self.in_batches = InBatches(self.evaluation, size, backend)
+        if measured and (self.metrics or batch_size):
+            with no_grad(), self.trying_out():
+                self.evaluation.look_at_labels(measured, batch_size)
+                if batch_size:
+                    self.in_batches = self._in_batches(measured, batch_size, memory, backend)
         is_whole = (batch_size or np.inf) >= self.training.count
         if is_whole or (self._measures_training and not self.in_batches):
             self.training = self.training.held()
         if self.validation and not self.in_batches:
             self.validation = self.validation.held()
+
+    def _in_batches(
+        self, sets: list[Rows], size: int, memory: int, backend: str
+    ) -> InBatches | None:
+        """None if all the rows are to go at once."""
+        most, states = max(rows.count for rows in sets), [state.value for state in self._streams]
+        if most <= size:
+            return None
+        fitting = self.evaluation.rows_that_fit(sets[-1].take(slice(size)), memory)
+        if most <= fitting:
+            return None
+
+        def has_drawn() -> bool:
+            return any(
+                now.value is not then for now, then in zip(self._streams, states, strict=True)
+            )
+
+        # An eighth of that stays in the cache.
+        batched = InBatches(self.evaluation, max(size, fitting // 8), compiled_caller(backend))
+        return batched if batched.find_ways(sets, has_drawn) else None
 
     def score(self, output: Any, batch: Batch) -> Tensor:
         return score_of(self.loss, "the loss", output, batch, self.training.mean_weight).value
