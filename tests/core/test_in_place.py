@@ -304,3 +304,12 @@ def test_other_ways_to_write():
     with pytest.raises(ValueError, match="read-only"):
         np.atleast_1d(t)[0] = 1
     assert tb.gradcheck(lambda u: (u.fill(2 * u[0]), u * u)[1], X[0, 0]).ok
+
+
+def test_a_mask_with_no_axes_compiles():
+    def capped(x):
+        x[x > 1] = 1
+        return x
+
+    compiled = tb.jit(capped, backend="native")
+    assert [compiled(np.array(x)).item() for x in (0.5, 3.0)] == [0.5, 1]

@@ -185,7 +185,7 @@ def _as_one_mask(items: list, shape: Shape, value_shape: Shape) -> Tensor | None
     """
     masks = [item for item in items if isinstance(item, Tensor) and item.dtype == bool]
     others = [item for item in items if not isinstance(item, Tensor)]
-    if len(masks) != 1 or len(others) != len(items) - 1 or not masks[0].shape:
+    if len(masks) != 1 or len(others) != len(items) - 1:
         return None
     mask, width = masks[0], sum(map(_axes_taken, items))
     if any(item not in (..., _ALL) for item in others) or others.count(...) > 1:
