@@ -15,6 +15,7 @@ import optax
 import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
 
+from .markdown import header, ratio, row
 from .worker import seconds
 
 _ROUNDS = 7
@@ -27,16 +28,11 @@ def race(*calls: Callable[[], Any]) -> np.ndarray:
         call()
         counts.append(max(1, int(0.1 / seconds(call))))
     rounds = np.zeros((_ROUNDS, len(calls)))
-    for row in rounds:
+    for times in rounds:
         for i, (call, count) in enumerate(zip(calls, counts, strict=True)):
             time.sleep(0.05)  # for the last engine's threads to stop spinning
-            row[i] = sum(seconds(call) for _ in range(count)) / count
+            times[i] = sum(seconds(call) for _ in range(count)) / count
     return rounds
-
-
-def ratio(theirs: np.ndarray, ours: np.ndarray) -> str:
-    ratios = theirs / ours
-    return f"{np.median(ratios):.1f} ({ratios.min():.1f}–{ratios.max():.1f})"
 
 
 def long_scan(length: int) -> None:
@@ -108,7 +104,7 @@ def per_example(name: str, rows: int) -> None:
         np.testing.assert_allclose(in_their_layout(g.numpy(), g.ndim - 1), expected, atol=1e-4)
     times = race(lambda: ours(*our_args), lambda: jax.block_until_ready(theirs(*their_args)))
     medians = 1e6 * np.median(times, axis=0)
-    _row(name, rows, f"{medians[0]:.0f}, {medians[1]:.0f}", ratio(times[:, 1], times[:, 0]))
+    row(name, rows, f"{medians[0]:.0f}, {medians[1]:.0f}", ratio(times[:, 1], times[:, 0]))
 
 
 def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) -> None:
@@ -176,7 +172,7 @@ def many(sizes: list[int], rows: int, batch: int, epochs: int, count: int = 48) 
         ]
     )
     cells = ["-".join(map(str, sizes)), f"{rows}, {batch}", epochs, f"{np.median(times[:, 0]):.2f}"]
-    _row(*cells, ratio(times[:, 1], times[:, 0]), ratio(times[:, 2], times[:, 0]), f"{gap:.0e}")
+    row(*cells, ratio(times[:, 1], times[:, 0]), ratio(times[:, 2], times[:, 0]), f"{gap:.0e}")
 
 
 def kalman_filter(steps: int) -> None:
@@ -212,7 +208,7 @@ def kalman_filter(steps: int) -> None:
         np.testing.assert_allclose(calls[0](), call(), 1e-9)
     times = race(*calls)
     medians = ", ".join(f"{ms:.2f}" for ms in 1e3 * np.median(times, axis=0))
-    _row(f"{steps:,}", medians, ratio(times[:, 2], times[:, 0]))
+    row(f"{steps:,}", medians, ratio(times[:, 2], times[:, 0]))
 
 
 def matrix_call(name: str, size: int) -> None:
@@ -228,7 +224,7 @@ def matrix_call(name: str, size: int) -> None:
     tensor, array = tb.Tensor(matrices), jnp.asarray(matrices)
     times = race(lambda: ours(tensor), lambda: jax.block_until_ready(theirs(array)))
     medians = ", ".join(f"{us:.2f}" for us in 1e4 * np.median(times, axis=0))
-    _row(f"`{name}`", size, medians, ratio(times[:, 1], times[:, 0]))
+    row(f"`{name}`", size, medians, ratio(times[:, 1], times[:, 0]))
 
 
 def python_loop(steps: int) -> None:
@@ -245,14 +241,6 @@ def python_loop(steps: int) -> None:
     click.echo(f"| {steps:,} | {seconds(tb.jit(tb.grad(loss), backend='native'), *point):.2f} |")
 
 
-def _row(*cells: object) -> None:
-    click.echo(f"| {' | '.join(map(str, cells))} |")
-
-
-def _header(*cells: str) -> None:
-    click.echo(f"\n| {' | '.join(cells)} |\n{'|---' * len(cells)}|")
-
-
 @click.command()
 @click.argument(
     "parts", nargs=-1, type=click.Choice(["scan", "examples", "many", "matrices", "loop"])
@@ -262,28 +250,28 @@ def main(parts: tuple[str, ...]) -> None:
     # Neither engine's first call then includes loading its compiler.
     jax.jit(jnp.sin)(1.0), tb.jit(np.sin)(np.ones(1))
     if not parts or "scan" in parts:
-        _header("Steps", "First call, s: ours, JAX", "Later calls, ms: ours, JAX")
+        header("Steps", "First call, s: ours, JAX", "Later calls, ms: ours, JAX")
         for length in 100_000, 1_000_000:
             long_scan(length)
     if not parts or "examples" in parts:
-        _header("Model", "Rows", "µs: ours, JAX", "Ratio")
+        header("Model", "Rows", "µs: ours, JAX", "Ratio")
         for name, rows in itertools.product(["MLP", "CNN"], [64, 640]):
             per_example(name, rows)
     if not parts or "many" in parts:
-        _header("Network", "Rows, batch", "Epochs", "Ours, s", "48 fits", "JAX", "Largest gap")
+        header("Network", "Rows, batch", "Epochs", "Ours, s", "48 fits", "JAX", "Largest gap")
         many([4, 10, 6, 3], 128, 16, 50)
         many([4, 10, 6, 3], 128, 16, 500)
         many([4, 10, 6, 3], 120, 120, 1000)
         many([8, 16, 1], 256, 32, 500)
     if not parts or "matrices" in parts:
-        _header("Steps", "ms: ours, written out, JAX", "Ratio to JAX")
+        header("Steps", "ms: ours, written out, JAX", "Ratio to JAX")
         for steps in 300, 3000:
             kalman_filter(steps)
-        _header("Call", "Rows", "µs: ours, JAX", "Ratio")
+        header("Call", "Rows", "µs: ours, JAX", "Ratio")
         for name, size in itertools.product(["inv", "cholesky", "eigvalsh"], [4, 40, 100]):
             matrix_call(name, size)
     if not parts or "loop" in parts:
-        _header("Steps", "First call, s")
+        header("Steps", "First call, s")
         for steps in 100, 1000, 10_000:
             python_loop(steps)
 

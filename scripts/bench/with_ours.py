@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,17 @@ import tinygrad_bp as tb
 from tinygrad_bp import nn, optim
 
 from .workloads import Runner, Workload, each_batch
+
+
+def training_step(model: Callable, loss: Callable, optimizer: optim.Optimizer) -> Callable:
+    def step(x: tb.Tensor, y: tb.Tensor) -> Any:
+        optimizer.zero_grad()
+        value = loss(model(x), y)
+        value.backward()
+        optimizer.step()
+        return value
+
+    return step
 
 
 def prepare(work: Workload, mode: str) -> Runner:
@@ -36,12 +48,7 @@ def prepare(work: Workload, mode: str) -> Runner:
     losses: dict[str, Any] = {"half squares": half_squares, "cross-entropy": nn.cross_entropy}
     loss = losses.get(work.loss, nn.mse_loss)
 
-    def step(x: tb.Tensor, y: tb.Tensor) -> Any:
-        optimizer.zero_grad()
-        value = loss(model(x), y)
-        value.backward()
-        optimizer.step()
-        return value
+    step = training_step(model, loss, optimizer)
 
     def current() -> list[np.ndarray]:
         return [weight.numpy() for weight in weights]

@@ -15,7 +15,7 @@ def prepare(work: Workload, mode: str) -> Runner:
         "momentum": functools.partial(torch.optim.SGD, momentum=0.9),
         "adam": torch.optim.Adam,
     }
-    optimizer = makers[work.optimizer](weights, work.lr)
+    optimizer = makers[work.optimizer](weights, work.lr, fused=True)
     activate = getattr(torch, work.activation)
 
     def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""Speed beyond the MLP. Run it as `python -m scripts.bench.architectures`."""

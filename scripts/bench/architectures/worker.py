@@ -1,0 +1,29 @@
+"""One engine on one workload: it prints its first call's time, its weights, and then timings."""
+
+import importlib
+import json
+import sys
+
+import numpy as np
+
+from ..worker import seconds
+from .workloads import WORKLOADS
+
+_CHECKED_STEPS = 5
+
+
+def main(engine: str, mode: str, name: str) -> None:
+    prepare = importlib.import_module(f".with_{engine}", __package__).prepare
+    run, weights = prepare(WORKLOADS[name], mode)
+    print(seconds(run, 1), flush=True)
+    run(_CHECKED_STEPS - 1)
+    print(json.dumps(np.concatenate(weights(), axis=None).tolist()), flush=True)
+    for line in sys.stdin:
+        if mode == "eager":
+            print(seconds(run, int(line)), flush=True)
+        else:  # every `fit` traces again, which would weigh on a turn this short
+            print(seconds(run, int(line) + 1) - seconds(run, 1), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
