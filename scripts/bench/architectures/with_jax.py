@@ -169,16 +169,23 @@ def prepare(work: workloads.Workload, mode: str) -> Runner:
     weights = [jnp.asarray(weight) for weight in _in_jax_layout(work, initial_weights(work))]
     batch = work.batch(_as_array)
 
-    @functools.partial(jax.jit, static_argnums=2)
-    def train(weights: list, batch: tuple, steps: int) -> tuple:
-        def step(weights: list, _: None) -> tuple:
-            value, gradients = jax.value_and_grad(loss)(weights, *batch)
-            return jax.tree.map(lambda w, g: w - work.lr * g, weights, gradients), value
+    def step(weights: list, batch: tuple) -> tuple:
+        value, gradients = jax.value_and_grad(loss)(weights, *batch)
+        return jax.tree.map(lambda w, g: w - work.lr * g, weights, gradients), value
 
-        return jax.lax.scan(step, weights, length=steps)
+    @functools.partial(jax.jit, static_argnums=2)
+    def scanned(weights: list, batch: tuple, steps: int) -> tuple:
+        return jax.lax.scan(lambda weights, _: step(weights, batch), weights, length=steps)
+
+    compiled_step = jax.jit(step, donate_argnums=0)
 
     def run(steps: int) -> None:
         nonlocal weights
-        weights = jax.block_until_ready(train(weights, batch, steps))[0]
+        if isinstance(work, workloads.Convolutional):  # XLA convolves far slower within a scan
+            for _ in range(steps):
+                weights = compiled_step(weights, batch)[0]
+        else:
+            weights = scanned(weights, batch, steps)[0]
+        jax.block_until_ready(weights)
 
     return run, lambda: _in_our_order(work, weights)
