@@ -241,3 +241,14 @@ def test_a_custom_ops_error_in_a_loop_reaches_the_except_at_the_first_call():
             return xs.sum() * 0
 
     assert tb.jit(total)(np.array([1.0, -1.0])).item() == 0
+
+
+@pytest.mark.parametrize("rate", [0.5, np.inf])
+@np.errstate(all="ignore")
+def test_a_step_on_a_few_rows_of_a_table_is_eagers(rate):
+    def step(table, rows, rate):
+        return table - rate * tb.grad(lambda t: (t[rows] ** 2).sum())(table)
+
+    table, rows = tb.Tensor(rng.normal(size=(50, 3))), tb.Tensor([7, 2, 7])
+    found = later_call(step, [table, rows, np.float64(1)], [table, rows, np.float64(rate)])
+    assert_allclose(found, step(table, rows, rate), 1e-14)

@@ -169,6 +169,8 @@ class _Simplifier:
         # `x[key] += v` ends by putting the slice back where it is.
         if op is ops.set_slice and y.op is ops.slice_ and (y.args[0], y.params) == (x, var.params):
             return x
+        if op is ops.subtract and y.op is ops.multiply and x.shape == y.shape:
+            return self._sparse_step(x, *y.args)
         if op is ops.transpose:
             return self._rewrite_transpose(x, var.params["axes"])
         if op in (ops.reduce_sum, ops.reduce_max) and x.size == var.size:
@@ -189,6 +191,25 @@ class _Simplifier:
             power = self._power(x, float(exponent))
             return power and self._spread(power, var.shape)
         return None
+
+    def _sparse_step(self, table: Var, rate: Var, gradient: Var) -> Var | None:
+        """`table - rate * gradient`, on only the few rows that a gradient has been scattered to."""
+        if gradient.op is not ops.scatter_add or rate.shape or table.dtype.kind != "f":
+            return None
+        parts, *indices = gradient.args
+        if 4 * parts.size > table.size or not (rate.value is None or np.isfinite(rate.value)):
+            return None
+        # Any other rate would make NaN of all the rows, and so is left to eager code.
+        test = [self._binary(ops.subtract, rate, rate), self._number(0, rate.dtype)]
+        is_finite = self._make(ops.equal, test, (), _BOOL, {})
+        bounds = {"low": 1, "high": 2, "what": "the rate is not finite"}
+        one = self._cast(self._make(ops.check_index, [is_finite], (), _BOOL, bounds), rate.dtype)
+        factor = self._make(
+            ops.negative, [self._binary(ops.multiply, rate, one)], (), rate.dtype, {}
+        )
+        steps = [self._binary(ops.multiply, factor, parts), *indices]
+        sparse = self._make(ops.scatter_add, steps, table.shape, table.dtype, gradient.params)
+        return self._binary(ops.add, table, sparse)
 
     def _rewrite_transpose(self, x: Var, axes: Shape) -> Var | None:
         if axes == tuple(sorted(axes)):

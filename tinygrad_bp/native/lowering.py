@@ -163,6 +163,7 @@ class _Lowering:
             out = out if out.reshaped(x.shape) else View.flat(var.shape, var.dtype)
             self._copy(out.as_shape(x.shape), x)
         elif op is ops.concatenate:
+            out = self._as_it_is_reshaped(var) or out
             edges, whole = params["edges"], (slice(None),) * params["axis"]
             for i, part in enumerate([x, *others]):
                 self._copy(out.sliced((*whole, slice(edges[i], edges[i + 1]))), part)
@@ -188,6 +189,13 @@ class _Lowering:
             assert op is ops.scatter_add
             self._index(out, x, others, scatters=True)
         return out
+
+    def _as_it_is_reshaped(self, var: Var) -> View | None:
+        """New memory for a value, which lies so that its only use, a reshape, needs no copy."""
+        user, *others = self._users[var]
+        if others or user is None or user.op is not ops.reshape:
+            return None
+        return View.fresh(user.shape, var.dtype).reshaped(var.shape)
 
     def _loop(
         self,
