@@ -4,13 +4,17 @@ All that changes between steps is a Tensor made beforehand, so a step can be com
 """
 
 import copy
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, Tensor
+from ..core.evaluator import EVALUATOR
 from ..core.tensor import load, store
+from ..purity.profiling import at_full_speed
+from ..purity.trust import Origin, origin_of
 from .kept import KeptTensors
 from .param_group import ParamGroup
 from .state_checks import require_entries, require_kind, require_same, value_for
@@ -91,7 +95,9 @@ class Optimizer:
         """Update each parameter that has a gradient."""
         tensors: list[Tensor] = []
         values: list[Array] = []
-        states = iter(self.state)
+        states, update = iter(self.state), self.update
+        if not EVALUATOR.get().has_arrays and _is_built_in(self):  # it reads only its arguments
+            update = _unwatched(update)
         for group in self.param_groups:
             lr, options = group.lr, group.options
             for parameter in group.params:
@@ -101,7 +107,7 @@ class Optimizer:
                     if arrays and arrays[0].dtype != value.dtype:
                         _require_like(state, self.initial_state(parameter))
                     tensors += parameter, *state
-                    values += self.update(value, grad, lr, *arrays, **options)
+                    values += update(value, grad, lr, *arrays, **options)
         store(tensors, values)
 
     def zero_grad(self) -> None:
@@ -166,6 +172,15 @@ class Optimizer:
             for j, tensor in enumerate(state):
                 pairs.append((tensor, value_for(tensor, saved[j], f"state[{i}][{j}]")))
         return pairs
+
+
+def _is_built_in(optimizer: Optimizer) -> bool:
+    parts = type(optimizer), optimizer.update
+    return all(origin_of(part.__module__) is Origin.LAYERS for part in parts)
+
+
+def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **options: at_full_speed(functools.partial(function, *args, **options))
 
 
 def _require_like(state: list[Tensor], due: list[np.ndarray]) -> None:

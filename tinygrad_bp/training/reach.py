@@ -20,6 +20,7 @@ from ..purity.trust import OURS, is_plain, is_table
 from ..random import Generator
 
 _CALLED = ("__call__", "forward", "step")  # by us, so that no code of the user's need name them
+_FOLLOWED = (Tensor, Module, list, type)  # the commonest, which are quick to tell
 _RECORDS = ("types", "collections", "argparse")  # whose objects only hold what they are given
 
 
@@ -66,7 +67,7 @@ def reach_of(*roots: Any) -> Reach:
             else:
                 reach.modules += [item] if isinstance(item, Module) else []
                 pending += _parts(item, names)
-        if not pending:
+        if not pending and namespaces:
             pending += (
                 value
                 for space in namespaces
@@ -84,6 +85,8 @@ def reach_of(*roots: Any) -> Reach:
 
 
 def _is_data(item: Any) -> bool:
+    if isinstance(item, _FOLLOWED):
+        return False
     holds_objects = type(item) is np.ndarray and item.dtype == object
     return is_plain(item) or (is_table(item) and not holds_objects)
 

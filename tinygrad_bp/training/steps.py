@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, no_grad
+from ..core.trees import leaves
 from ..nn import Module
 from ..nn.randomness import SHARED_GENERATOR
 from ..optim.lr_scheduler import ReduceLROnPlateau
@@ -110,7 +111,8 @@ class Steps:
         ]
         self.shuffle_state = keep_streams(self.optimizer, self.reach.generators)
         self._streams = [rng.state for rng in [*self.reach.generators, SHARED_GENERATOR]]
-        others = set(self._own_tensors()).difference(params)
+        # Early stopping must not wind back an optimiser that the model happens to reach.
+        others = set(self._own_tensors() if self.patience else ()).difference(params)
         self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
         self.stopping = None
         if self.patience:
@@ -120,7 +122,9 @@ class Steps:
         self.in_batches: InBatches | None = None
 
     def _own_tensors(self) -> list[Tensor]:
-        return reach_of(self.optimizer, self.scheduler).tensors
+        held = leaves(list(getattr(self.optimizer, "__dict__", {}).values()))
+        scheduled = [] if self.scheduler is None else reach_of(self.scheduler).tensors
+        return [self.shuffle_state, *(x for x in held if isinstance(x, Tensor)), *scheduled]
 
     def training_mode(self) -> AbstractContextManager[None]:
         """A model that is in training mode already keeps any parts that are not."""
