@@ -44,6 +44,9 @@ def test_a_value_that_does_not_fit_changes_nothing():
     t, counts = tb.Tensor([1.0, 2.0]), tb.Tensor([1, 2])
     with pytest.raises(ValueError, match=r"shape \(3,\) in a part of shape \(2,\)"):
         t[:] = np.ones(3)
+    with pytest.raises(ValueError, match="cannot put"):
+        t[[0]] = np.ones((2, 1))
+    t[[]] = np.ones((2, 0))  # which NumPy lets pass
     with pytest.raises(IndexError):
         t[[0, 2]] = 0
     with pytest.raises(TypeError, match="gradient"):

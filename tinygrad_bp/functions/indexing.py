@@ -1,5 +1,6 @@
 """Every form of NumPy indexing, to read and to write: a slice, and then a gather or a scatter."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -229,8 +230,9 @@ def _fitted(value: Array, shape: Shape, dtype: np.dtype) -> Tensor:
             f"a Tensor of {dtype} would cut this value off from its gradient; make it one of floats"
         )
     extra = max(value.ndim - len(shape), 0)
-    lengths = zip(value.shape[::-1], [*shape[::-1], *[1] * extra], strict=False)
-    if any(given not in (1, due) for given, due in lengths):
+    lengths = zip(value.shape[::-1], shape[::-1], strict=False)
+    has_spare_rows = math.prod(value.shape[extra:]) != value.size
+    if has_spare_rows or any(given not in (1, due) for given, due in lengths):
         raise ValueError(f"cannot put a value of shape {value.shape} in a part of shape {shape}")
     value = cast(ops.reshape(value, shape=value.shape[extra:]) if extra else value, dtype)
     return value if value.shape == shape else ops.broadcast_to(value, shape=shape)
