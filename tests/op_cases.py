@@ -1,11 +1,13 @@
 """One table of cases for the primitives. Every check of a primitive reads it."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from tinygrad_bp.core import Op
 from tinygrad_bp.core import primitives as ops
+from tinygrad_bp.core.correlation import correlate, spread
 
 
 class Case(NamedTuple):
@@ -55,6 +57,24 @@ def replaced(x, part, key):
 
 def summed_by_row(parts, rows):
     return np.stack([parts[rows % 4 == row].sum(0) for row in range(4)])
+
+
+def slid(a, b, size, stride, dilation, spreads=False):
+    """One matrix product for each tap at each place."""
+    rank = len(size)
+    a, b = (np.moveaxis(x, range(-rank - 1, -1), range(rank)) for x in (a, b))
+    first = (0,) * rank
+    out = np.zeros((*size, *(a[first] @ b[first]).shape), a.dtype)
+    for tap in np.ndindex(a.shape[:rank]):
+        for place in np.ndindex(b.shape[:rank] if spreads else size):
+            far = tuple(np.multiply(place, stride) + np.multiply(tap, dilation))
+            out[far if spreads else place] += a[tap] @ b[place if spreads else far]
+    return np.moveaxis(out, range(rank), range(-rank - 1, -1))
+
+
+def sliding(op, a, b, size, stride, dilation):
+    reference = functools.partial(slid, spreads=op is spread)
+    return case(op, a, b, size=size, stride=stride, dilation=dilation, reference=reference)
 
 
 ARITHMETIC = [ops.add, ops.subtract, ops.multiply, ops.divide, ops.maximum, ops.minimum]
@@ -115,6 +135,10 @@ CASES = [
     case(ops.matmul, real(5, 1), real(1, 3)),
     case(ops.matmul, real(1, 21), real(21, 1)),
     case(ops.matmul, real(2, 1, 3, 5), real(3, 5, 2)),
+    sliding(correlate, real(3, 2, 2), real(2, 9, 5), (3,), (2,), (3,)),
+    sliding(correlate, real(2, 2, 3, 2, 2), real(1, 2, 4, 5, 1), (2, 2), (1, 2), (1, 2)),
+    sliding(spread, real(3, 3, 2), real(2, 4, 5), (10,), (2,), (1,)),
+    sliding(spread, real(2, 2, 3, 1), real(2, 1, 3, 2, 2), (5, 6), (1, 3), (2, 1)),
     case(ops.reshape, real(3, 10), shape=(5, 2, 3)),
     case(ops.transpose, real(2, 3, 5), axes=(1, 2, 0)),
     case(ops.broadcast_to, real(3, 1), shape=(2, 3, 5)),

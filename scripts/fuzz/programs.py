@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_bp.core import Op
 from tinygrad_bp.core import primitives as ops
+from tinygrad_bp.core.correlation import correlate, spread
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65]
 _LARGEST_VALUE, _MOST_ELEMENTS = 300, 6000
@@ -47,7 +48,7 @@ class Program:
         self.items: list[Item] = []
         self.calls: list[Item] = []
         self.input(self.shape())
-        moves = [self.pointwise] * 4 + [self.product] * 2
+        moves = [self.pointwise] * 4 + [self.product] * 2 + [self.slide]
         moves += [self.choice, self.reduce, self.rearrange, self.cut, self.index, self.join]
         with np.errstate(all="ignore"):
             for _ in range(rng.integers(3, 16)):
@@ -75,7 +76,9 @@ class Program:
         return options[self.rng.integers(len(options))]
 
     def shape(self) -> tuple:
-        return tuple(self.pick(self.sizes) for _ in range(self.pick([0, 1, 2, 2, 2, 3])))
+        shape = [self.pick(self.sizes) for _ in range(self.pick([0, 1, 2, 2, 2, 3, 3]))]
+        is_image = len(shape) == 3 and math.prod(shape) < 1000 and self.rng.random() < 0.5
+        return (shape[0], self.pick([3, 4, 6]), *shape[1:]) if is_image else tuple(shape)
 
     def input(self, shape: tuple, dtype: Any = None, low: int = -3, high: int = 4) -> Item:
         value = np.array(self.rng.integers(low, high, shape), dtype or self.pick(self.floats))
@@ -157,6 +160,23 @@ class Program:
                 self.add(ops.matmul, x, self.input((*batch, columns, n), low=-1, high=2))
             elif y := self.add(ops.transpose, self.partner((rows, n)), axes=(1, 0)):
                 self.add(ops.matmul, y, x)
+
+    def slide(self, x: Item) -> None:
+        """A convolution or its transpose, with x as the image."""
+        if x.value.ndim < 3:
+            return
+        rank = self.pick(range(1, min(4, x.value.ndim - 1)))
+        *stack, channels = x.value.shape[: -rank - 1]
+        space = np.array(x.value.shape[-rank - 1 : -1])
+        taps, stride, dilation = self.rng.integers(1, 4, (3, rank))
+        span = (taps - 1) * dilation + 1
+        op, size = self.pick(
+            [(correlate, (space - span) // stride + 1), (spread, (space - 1) * stride + span + 1)]
+        )
+        if min(*size, *space) > 0:
+            window = self.input((*stack, self.pick(self.sizes), *taps, channels), low=-1, high=2)
+            options = {"size": size, "stride": stride, "dilation": dilation}
+            self.add(op, window, x, **{name: tuple(n.tolist()) for name, n in options.items()})
 
     def reduce(self, x: Item) -> None:
         axis = tuple(i for i in range(x.value.ndim) if self.rng.random() < 0.6)

@@ -47,8 +47,8 @@ def overrun(self, operand, value, count):
     self.code.store(self.code.offset(pointer, offset + 8), value.lane(0))
 
 
-def never_meet(work, parts):
-    return [[[kernel for owner, kernel in work if owner == core] for core in range(parts)]]
+def never_meet(work, cores):
+    return work
 
 
 def sum_of_first_example(mapped, x, **params):
@@ -68,7 +68,7 @@ def mask_nothing(self, limit, width):
     [
         (cursor.Cursor, "store", overrun),
         (llvm_ir.Function, "lanes_below", mask_nothing),
-        (shards, "_in_phases", never_meet),
+        (shards, "_with_barriers", never_meet),
         (ops.subtract, "rules", (ops.subtract.rules[0],) * 2),
         (ops.reduce_sum, "batch", sum_of_first_example),
         (ops.matmul, "tangent", lambda tangents, out, a, b: out),

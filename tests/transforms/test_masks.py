@@ -36,3 +36,22 @@ def test_an_infinite_slope_that_is_discarded_stays_out(name, backend):
     slope, x = tb.grad(FUNCTIONS[name]), np.array([0.0, 4.0])
     assert slope(x).tolist() == [0, 0.25]
     assert tb.jit(slope, backend=backend)(x).tolist() == [0, 0.25]
+
+
+@pytest.mark.parametrize("backend", ["eager", "native"])
+@pytest.mark.parametrize("layer", [tb.nn.Conv1d, tb.nn.ConvTranspose1d])
+def test_a_convolution_learns_nothing_from_gaps_that_are_discarded(layer, backend):
+    convolve = layer(2, 3, 3, stride=2, seed=0)
+    clean = np.random.default_rng(0).normal(size=(2, 2, 11))
+    gappy = clean.copy()
+    gappy[0, :, 5] = np.nan
+    is_known = np.isfinite(convolve(gappy).numpy())
+
+    def loss(weight, x):
+        out = tb.nn.functional_call(convolve, {"weight": weight}, x)
+        return np.where(is_known, out**2, 0).sum()
+
+    slopes = tb.jit(tb.grad(loss, (0, 1)), backend=backend)
+    found, expected = (slopes(convolve.weight.numpy(), x) for x in (gappy, clean))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one.numpy(), other.numpy())

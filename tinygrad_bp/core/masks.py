@@ -9,6 +9,7 @@ import numpy as np
 
 from . import primitives as ops
 from .bundles import Seeds, pick, seeds_of
+from .correlation import space_of
 from .op import Array, Op, Rule, Shape
 
 
@@ -32,13 +33,27 @@ def masked_gradient(
             ops.restore_axes(live, args[1], params["axis"]), shape=args[1].shape
         )
         return ops.where(live, rule(g, *args, **params), 0), live
-    if op is ops.matmul:
-        out, a, b = args
-        rows, columns = (_any(live, axis) for axis in (g.ndim - 1, g.ndim - 2))
-        g = rule(g, out, ops.where(rows, a, 0), ops.where(columns, b, 0))
-        live = ops.broadcast_to(columns if position else rows, shape=g.shape)
+    if op.kind == "product":
+        out, *factors = args
+        used = _used_elements(op, live, factors, params)
+        cleared = (ops.where(mask, x, 0) for mask, x in zip(used, factors, strict=True))
+        g = rule(g, out, *cleared, **params)
+        live = ops.broadcast_to(used[position], shape=g.shape)
         return ops.where(live, g, 0), live
     return rule(g, *args, **params), None
+
+
+def _used_elements(op: Op, live: Array, factors: list, params: dict) -> list[Array]:
+    """Those of each factor that the live results of a product come from."""
+    rank = len(params.get("size", ()))
+    rows, columns = (_any(live, axis) for axis in (live.ndim - 1, live.ndim - 2 - rank))
+    if not rank:
+        return [rows, columns]
+    ones = [np.ones((1, *space_of(x, rank), 1), np.float32) for x in factors]
+    return [
+        rule(as_numbers(mask), None, *ones, **params) > 0
+        for rule, mask in zip(map(op.rule, (0, 1)), (rows, columns), strict=True)
+    ]
 
 
 def unbroadcast_mask(live: Array, shape: Shape) -> Array:

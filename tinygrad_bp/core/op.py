@@ -11,8 +11,9 @@ Array = Any
 Shape = tuple[int, ...]
 Rule = Callable[..., Any]
 # An elementwise op works on each position alone, and a matrix op on each matrix of a stack. A
-# structural op only moves or adds up the elements of its first argument.
-Kind = Literal["elementwise", "matrix", "structural", "other"]
+# structural op only moves or adds up the elements of its first argument. A product is linear in
+# each of two stacks.
+Kind = Literal["elementwise", "matrix", "structural", "product", "other"]
 
 
 class Recordable:
@@ -41,6 +42,7 @@ class Op:
              it, only running the op tells.
     checked  the arguments whose values can make the op raise.
     source   a template of the NumPy code, if that is not a call of `forward` by its NumPy name.
+             A function makes one from the arguments' shapes.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Op:
         batch: Rule | None = None,
         infer: Rule | None = None,
         checked: slice = slice(0),
-        source: str | None = None,
+        source: str | Rule | None = None,
     ) -> None:
         self.name, self.forward, self.rules, self.kind = name, forward, rules, kind
         self.tangent, self.batch, self.infer = tangent, batch, infer
@@ -61,8 +63,10 @@ class Op:
         if kind == "elementwise":
             self.tangent = self._elementwise_tangent
             self.infer = infer or self._broadcast_form
-        if kind in ("elementwise", "matrix"):
-            self.batch = self._broadcast_batch
+        if kind in ("elementwise", "matrix", "product"):
+            self.batch = batch or self._broadcast_batch
+        if kind == "product":
+            self.tangent = self._product_tangent
         if kind == "structural":
             self.tangent = tangent or self._linear_tangent
             self.infer = infer or self._form_on_zeros
@@ -93,6 +97,14 @@ class Op:
 
     def _linear_tangent(self, tangents: Sequence, out: Array, *args: Array, **params: Any) -> Array:
         return self(tangents[0], *args[1:], **params)
+
+    def _product_tangent(
+        self, tangents: Sequence, out: Array, a: Array, b: Array, **params: Any
+    ) -> Array:
+        da, db = tangents
+        if da is None or db is None:
+            return self(a, db, **params) if da is None else self(da, b, **params)
+        return self(da, b, **params) + self(a, db, **params)
 
     def _broadcast_batch(self, mapped: Sequence[bool], *args: Array, **params: Any) -> Array:
         return self(*aligned(mapped, args), **params)

@@ -1,4 +1,4 @@
-"""Every primitive, with its derivative. Nothing else in the package contains calculus.
+"""The primitives, with their derivatives. correlation.py has two more.
 
 A rule reads `lambda g, out, *arguments`, where g is the gradient of the output. Rules never branch
 on values, and use only what works on arrays and on Tensors alike. That is why one rule serves
@@ -252,13 +252,6 @@ def _matmul(a: Array, b: Array) -> Array:
     return a.dot(b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a @ b
 
 
-def _matmul_tangent(tangents: Sequence, out: Array, a: Array, b: Array) -> Array:
-    da, db = tangents
-    if da is None or db is None:
-        return matmul(a, db) if da is None else matmul(da, b)
-    return matmul(da, b) + matmul(a, db)
-
-
 def _matmul_batch(mapped: Sequence[bool], a: Array, b: Array) -> Array:
     if not mapped[0] and a.ndim == 2:
         return _matmul_batch([True, False], b.mT, a.mT).mT
@@ -280,7 +273,7 @@ matmul: Op = _primitive(
     _matmul,
     lambda g, out, a, b: matmul(g, b.mT),
     lambda g, out, a, b: matmul(a.mT, g),
-    tangent=_matmul_tangent,
+    kind="product",
     batch=_matmul_batch,
     infer=_matmul_form,
     source="{0} @ {1}",

@@ -146,7 +146,9 @@ class _Printer:
         elif var.op.source is not None:
             lists = {"all": ", ".join(args), "rest": ", ".join(args[1:])}
             lists["indices"] = ", ".join(args[2:])
-            text = var.op.source.format(*args, out=name, **lists, **params)
+            source = var.op.source
+            template = source if isinstance(source, str) else source(*var.args, **var.params)
+            text = template.format(*args, out=name, **lists, **params)
         else:
             options = [f"{key}={value}" for key, value in params.items()]
             text = f"{self._function(var.op)}({', '.join([*args, *options])})"

@@ -12,6 +12,7 @@ import numpy as np
 from ..core import Array, Op, Shape
 from ..core import primitives as ops
 from ..core.bundles import pick
+from ..core.correlation import correlate
 from ..core.custom import CustomOp
 from ..core.op import broadcast_shapes
 from .blocks import loop, when
@@ -23,7 +24,7 @@ from .var import Var, assigned, constant, stop_gradient
 COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 CHOICES = (ops.where, ops.select, ops.keep)
 _BOOL, _INT64, _UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
-_SMALL_MATRIX = 2048  # elements, which stay in the nearest cache
+_SMALL_MATRIX = 1 << 16  # elements, which stay in a core's own cache
 
 
 @np.errstate(all="ignore")
@@ -139,12 +140,13 @@ class _Simplifier:
 
     def _fold(self, var: Var) -> Var | None:
         first = var.args[0]
-        is_empty_sum = var.op in (ops.reduce_sum, ops.matmul) and first.size == 0
+        assert var.op is not None
+        is_sum = var.op is ops.reduce_sum or var.op.kind == "product"
+        is_empty_sum = is_sum and first.size == 0
         if 0 in var.shape or is_empty_sum:
             return self.constant(np.zeros(var.shape, var.dtype))
-        if var.op in (None, ops.broadcast_to) or (first.value is None and _uniform(first) is None):
+        if var.op is ops.broadcast_to or (first.value is None and _uniform(first) is None):
             return None
-        assert var.op is not None
         if all(arg.value is not None for arg in var.args):
             values = [arg.value for arg in var.args]
             return self.constant(np.asarray(var.op.forward(*values, **var.params)))
@@ -177,6 +179,10 @@ class _Simplifier:
             return self._make(ops.reshape, [x], var.shape, var.dtype, {"shape": var.shape})
         if op is ops.matmul and x.shape[-1] == 1:
             return self._binary(ops.multiply, x, y)
+        if op is ops.matmul and x.op is ops.transpose and var.size <= _SMALL_MATRIX:
+            stack, other = _unflattened(x.args[0]), _unflattened(y)
+            if stack and other and stack.shape[:-1] == other.shape[:-1]:
+                return self._summed_products(stack, other)
         is_logical_and = op is ops.bitwise_and and x.dtype == bool
         if (op in (ops.multiply, ops.divide) or is_logical_and) and _uniform(y) == 1:
             return self._spread(x, var.shape)
@@ -191,6 +197,16 @@ class _Simplifier:
             power = self._power(x, float(exponent))
             return power and self._spread(power, var.shape)
         return None
+
+    def _summed_products(self, a: Var, b: Var) -> Var:
+        """The sum of a.mT @ b over two stacks: a window that covers them, at its one place."""
+        *stack, rows, columns = range(len(a.shape))
+        factors = [self._transpose(a, (columns, *stack, rows))]
+        factors.append(self._transpose(b, (rows, *stack, columns)))
+        ones, shape = (1,) * len(stack), (a.shape[-1], b.shape[-1])
+        params = {"size": ones, "stride": ones, "dilation": ones}
+        total = self._make(correlate, factors, (shape[0], *ones, shape[1]), a.dtype, params)
+        return self._make(ops.reshape, [total], shape, a.dtype, {"shape": shape})
 
     def _sparse_step(self, table: Var, rate: Var, gradient: Var) -> Var | None:
         """`table - rate * gradient`, on only the few rows that a gradient has been scattered to."""
@@ -275,9 +291,14 @@ def _is_flattened_product(x: Var, shape: Shape) -> bool:
     """Whether a stack was made one matrix, which takes a copy, just to meet a small matrix."""
     if x.op is not ops.matmul or len(x.shape) != 2 or len(shape) < 3:
         return False
-    rows, matrix = x.args
-    is_flattened = rows.op is ops.reshape and rows.args[0].shape == (*shape[:-1], rows.shape[1])
-    return is_flattened and matrix.size <= _SMALL_MATRIX
+    stack, matrix = _unflattened(x.args[0]), x.args[1]
+    return bool(stack and stack.shape[:-1] == shape[:-1]) and matrix.size <= _SMALL_MATRIX
+
+
+def _unflattened(x: Var) -> Var | None:
+    """The stack whose rows a matrix holds, if it was made so."""
+    stack = x.args[0] if x.op is ops.reshape and len(x.shape) == 2 else None
+    return stack if stack and len(stack.shape) > 2 and stack.shape[-1] == x.shape[-1] else None
 
 
 def _is_inverse(x: Var, y: Var) -> bool:

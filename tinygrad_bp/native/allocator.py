@@ -1,6 +1,5 @@
 """Giving each buffer its address, which turns kernels into calls with constant arguments."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,9 +9,9 @@ import numpy as np
 from ..core import Shape
 from .kernels import Kernel, Map, Work
 from .layout import Layout
-from .shards import Phase
+from .shards import Stream
 from .thread_pool import HEADER_BYTES
-from .transposes import Transposed, with_transposed_inputs
+from .transposes import with_transposed_inputs
 from .views import Buffer, View
 
 ALIGNMENT = 64
@@ -62,17 +61,13 @@ class Allocator:
         offset, strides = self.layout.locate(view)
         return self._offsets[view.buffer] + offset, strides
 
-    def place(self, phases: Sequence[Phase]) -> list[list[list[Call]]]:
-        """The calls of each phase and core. A buffer that is done with makes room for the next."""
-        cores = range(len(phases[0]))
-        transposed: list[Transposed] = [defaultdict(dict) for _ in cores]
-        jobs = [
-            [with_transposed_inputs(phase[core], self.layout, transposed[core]) for phase in phases]
-            for core in cores
-        ]
+    def place(self, streams: Sequence[Stream]) -> list[list[Call]]:
+        """The calls of each core. A buffer that is done with makes room for the next."""
+        cores = range(len(streams))
+        jobs = [with_transposed_inputs(stream, self.layout) for stream in streams]
         users, last_use = defaultdict(set), {}
         for core in cores:
-            for kernel, _ in itertools.chain(*jobs[core]):
+            for kernel, _ in jobs[core]:
                 for view in kernel.views:
                     users[view.buffer].add(core)
                     last_use[view.buffer] = kernel
@@ -101,8 +96,7 @@ class Allocator:
                 self._free[core, self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
             return result
 
-        calls = [[[call(*job, core) for job in phase] for phase in jobs[core]] for core in cores]
-        return [list(phase) for phase in zip(*calls, strict=True)]
+        return [[call(*job, core) for job in jobs[core]] for core in cores]
 
     def _can_replace(self, kernel: Kernel, output: View, old: Buffer) -> bool:
         """Whether a kernel reads each element of a buffer just where and when it would write it."""
@@ -117,6 +111,8 @@ class Allocator:
         )
 
     def _call(self, kernel: Kernel, axis: int | None) -> Call:
+        if not kernel.views:
+            return Call(Spec(kernel.work, (), None, (), (), False), ())
         offsets, strides = zip(*map(self.locate, kernel.views), strict=True)
         dtypes = tuple(view.buffer.dtype for view in kernel.views)
         unit = self.layout.unit_axis(kernel.views[0])

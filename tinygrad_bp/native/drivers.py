@@ -8,7 +8,7 @@ from .allocator import Call, Spec
 from .block_code import emit_block
 from .callback import emit_forward
 from .cursor import Address, Cursor
-from .kernels import Begin, Copy, End, Fetch, Forward, IndexedCopy, Map, Reduce
+from .kernels import Begin, Boundary, Copy, End, Fetch, Forward, IndexedCopy, Map, Reduce
 from .llvm_ir import BOOL, BYTE, INDEX, Function, Module, Value
 from .machine import Target
 from .map_code import emit_map
@@ -35,24 +35,43 @@ class Ports(NamedTuple):
     measurements: Span
 
 
+class _Phase(NamedTuple):
+    tasks: list[list[Call]]  # that the cores run side by side
+
+
 class _Block(NamedTuple):
     work: Begin
     offset: int
-    body: "list[Call | _Block]"
+    body: "list[_Statement]"
 
 
-def _nested(calls: Sequence[Call]) -> list[Call | _Block]:
-    open_bodies: list[list[Call | _Block]] = [[]]
-    for call in calls:
-        if isinstance(call.spec.work, Begin):
-            block = _Block(call.spec.work, call.offsets[0], [])
-            open_bodies[-1].append(block)
-            open_bodies.append(block.body)
-        elif isinstance(call.spec.work, End):
-            open_bodies.pop()
-        else:
-            open_bodies[-1].append(call)
+_Statement = Call | _Phase | _Block
+
+
+def _nested(streams: Sequence[Sequence[Call]]) -> list[_Statement]:
+    """The first core runs the loops and branches, and shares out the phases within them."""
+    open_bodies: list[list[_Statement]] = [[]]
+    boundaries = (call for call in streams[0] if isinstance(call.spec.work, Boundary))
+    for own, *others in zip(*map(_between_boundaries, streams), strict=True):
+        open_bodies[-1] += [_Phase([own, *others])] if any(others) else own
+        match next(boundaries, None):
+            case Call(Spec(work), offsets) if isinstance(work, Begin):
+                block = _Block(work, offsets[0], [])
+                open_bodies[-1].append(block)
+                open_bodies.append(block.body)
+            case Call(Spec(End())):
+                open_bodies.pop()
     return open_bodies[0]
+
+
+def _between_boundaries(calls: Sequence[Call]) -> list[list[Call]]:
+    stretches: list[list[Call]] = [[]]
+    for call in calls:
+        if isinstance(call.spec.work, Boundary):
+            stretches.append([])
+        else:
+            stretches[-1].append(call)
+    return stretches
 
 
 def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
@@ -74,7 +93,7 @@ def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
 
 
 def emit_steps(
-    module: Module, steps: Sequence[list[list[list[Call]]]], lanes: int, target: Target
+    module: Module, steps: Sequence[list[list[Call]]], lanes: int, target: Target
 ) -> None:
     """Define `step0(arena)` and so on. One that fails sets the arena's status byte."""
     kernels: dict[Spec, str] = {}
@@ -91,35 +110,31 @@ def emit_steps(
             code.do("ret void")
         return kernels[spec]
 
-    def call_each(code: Function, calls: Sequence[Call | _Block]) -> None:
+    def call_each(code: Function, calls: Sequence[_Statement]) -> None:
         if len(calls) > _MOST_CALLS:
             for first in range(0, len(calls), _MOST_CALLS):
                 code.do(f"call void @{part(calls[first : first + _MOST_CALLS])}(ptr %arena)")
             return
         for call in calls:
-            if isinstance(call, _Block):
-                emit_block(
-                    code, call.work, call.offset, functools.partial(call_each, code, call.body)
-                )
-                continue
-            spec, offsets = call
-            pointers = [f"ptr {code.offset('%arena', offset)}" for offset in (0, *offsets)]
-            code.do(f"call void @{kernel(spec)}({', '.join(pointers)})")
+            match call:
+                case _Block(work, offset, body):
+                    emit_block(code, work, offset, functools.partial(call_each, code, body))
+                case _Phase(tasks):
+                    emit_phase(code, list(map(part, tasks)), target)
+                case Call(spec, offsets):
+                    pointers = [f"ptr {code.offset('%arena', offset)}" for offset in (0, *offsets)]
+                    code.do(f"call void @{kernel(spec)}({', '.join(pointers)})")
 
-    def part(calls: Sequence[Call | _Block]) -> str:
+    def part(calls: Sequence[_Statement]) -> str:
         name = f"part{len(module.functions)}"
         code = Function(module, f"internal void @{name}(ptr %arena)")
         call_each(code, calls)
         code.do("ret void")
         return name
 
-    for number, phases in enumerate(steps):
+    for number, streams in enumerate(steps):
         code = Function(module, f"internal void @step{number}(ptr %arena)")
-        for parts in phases:
-            if not any(parts[1:]):
-                call_each(code, _nested(parts[0]))
-            else:
-                emit_phase(code, list(map(part, parts)), target)
+        call_each(code, _nested(streams))
         code.do("ret void")
 
 

@@ -82,14 +82,14 @@ class Executable:
         plan = partition(steps, reports, lanes, min(target.cores, MOST_CORES), least)
         shards = Shards(plan)
         state = {slots[i].buffer for routine in routines for i in routine.reads}
-        phased = [shards.phases(*step, state) for step in zip(steps, plan.axes, strict=True)]
+        streams = [shards.streams(*step, state) for step in zip(steps, plan.axes, strict=True)]
 
-        layout = Layout([k for step in phased for phase in step for k in chain(*phase)], lanes)
+        layout = Layout([kernel for step in streams for kernel in chain(*step)], lanes)
         pieces = [shards.of(view) for view in slots]
         by_core = chain(*zip_longest(*(views for _, views in pieces)))
         allocator = Allocator(layout, [addresses, *row_numbers, *filter(None, by_core)])
-        cycles = sum(layout.work(kernel) for phase in phased[0] for kernel in chain(*phase))
-        calls = list(map(allocator.place, phased))
+        cycles = sum(map(layout.work, chain(*streams[0])))
+        calls = list(map(allocator.place, streams))
 
         self.homes = [
             Home(

@@ -32,7 +32,9 @@ class Reduce:
     """Combines the product of its inputs along the axes on which the output is broadcast."""
 
     combine: Literal["sum", "max"]
-    block: int | None = None  # a long sum goes in blocks of this length, and adds to its output
+    adds: bool = False  # to its output, whose elements may then overlap
+    block: int | None = None  # a long sum adds blocks of this length along the last axis
+    is_tally: bool = False  # nothing reads its output until the loop round it has ended
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,14 @@ class End:
     """Ends a loop or a branch. Its inputs are the buffers that must last until then."""
 
 
+@dataclass(frozen=True)
+class Barrier:
+    """Waits for the other cores. So does the beginning or the end of a loop or a branch."""
+
+
 Begin = ForEach | While | If
-Work = Map | Reduce | Copy | IndexedCopy | Fetch | Forward | Begin | End
+Boundary = Begin | End | Barrier
+Work = Map | Reduce | Copy | IndexedCopy | Fetch | Forward | Boundary
 
 
 @dataclass
@@ -106,7 +114,7 @@ class Kernel:
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:
-        full = self.views[0].shape
+        full = self.views[0].shape if self.views else ()
         axes = [axis for axis, n in enumerate(full) if n != 1 or axis < self.picked]
         self.shape = tuple(full[axis] for axis in axes)
         if self.shape != full:
@@ -127,7 +135,7 @@ class Kernel:
     @property
     def is_marker(self) -> bool:
         """Whether its views only say which buffers it uses."""
-        return isinstance(self.work, Forward | Begin | End)
+        return isinstance(self.work, Forward | Boundary)
 
     @property
     def computes(self) -> bool:
@@ -143,11 +151,11 @@ def output_count(work: Work) -> int:
             return 2
         case ForEach():
             return 1 + work.stacks
-        case While() | If() | End():
+        case While() | If() | End() | Barrier():
             return 0
     return 1
 
 
-def marker(work: Forward | Begin | End, buffers: Iterable[Buffer]) -> Kernel:
+def marker(work: Forward | Boundary, buffers: Iterable[Buffer] = ()) -> Kernel:
     """It has no loops of its own, and so sees only the first element of each buffer."""
     return Kernel(work, [View(buffer, (), (), (0,) * len(buffer.shape)) for buffer in buffers])

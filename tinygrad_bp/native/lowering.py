@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..core import primitives as ops
 from ..core.bundles import pick
@@ -29,12 +30,12 @@ from .kernels import (
 from .llvm_ir import INDEX
 from .matrix_code import DOUBLE, workspace_size
 from .op_code import FORMS
-from .updates import Update, find_updates
+from .products import product_kernel
+from .updates import Update, find_tallies, find_updates
 from .views import Buffer, View
 
 _LONGEST_CHAIN = 48  # beyond this, registers run out and equal kernels become rare
 _USUAL_STEPS = 20  # of a loop whose length is not known
-_BLOCK_BYTES = 4096  # of each row of a long product, so that its blocks stay in the cache
 
 
 def lower(graph: Graph, sources: Sequence[View], targets: Sequence[View]) -> list[Kernel]:
@@ -45,7 +46,8 @@ def lower(graph: Graph, sources: Sequence[View], targets: Sequence[View]) -> lis
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, sources: Sequence[View]) -> None:
+    def __init__(self, graph: Graph, sources: Sequence[View], carry: range = range(0)) -> None:
+        """`carry` has the positions of those inputs that a loop replaces with the first outputs."""
         self.kernels: list[Kernel] = []
         self._bundles: dict[Var, list[View]] = {}
         self._views = dict(zip(graph.inputs, sources, strict=True))
@@ -59,6 +61,8 @@ class _Lowering:
         for var in graph.outputs:
             self._users[var].append(None)
         self._updates, absorbed = find_updates(graph.nodes, self._users)
+        self._tallies = find_tallies(graph, carry, self._users)
+        absorbed.update(self._tallies.values())
         self._updated = {update.old for update in self._updates.values()}
         self._slices = {
             old: [user for user in self._users[old] if user and user.op is ops.slice_]
@@ -75,6 +79,8 @@ class _Lowering:
             raise NoNativeForm(f"{op} has no native form for {var.dtype}")
         if var in self._updates:
             self._views[var] = self._update(self._updates[var])
+        elif var in self._tallies:
+            self._views[var] = self._tally(var, self._tallies[var])
         elif op is pick:
             self._views[var] = self._bundles[var.args[0]][var.params["index"]]
         elif op is loop:
@@ -100,6 +106,15 @@ class _Lowering:
             table = _moved(table, step)
         self._index(table.sliced(update.key), part, indices, scatters=True, adds=update.adds)
         return new
+
+    def _tally(self, var: Var, term: Var) -> View:
+        """Add a sum to the carry where it lies."""
+        (total,) = (self._view(arg) for arg in var.args if arg is not term)
+        kernel = _reduction(term, total, *map(self._view, term.args))
+        assert isinstance(kernel.work, Reduce)
+        kernel.work = replace(kernel.work, adds=True, is_tally=True)
+        self.kernels.append(kernel)
+        return total
 
     def _forward(self, var: Var) -> View:
         args = [self._in_c_order(self._view(arg)) for arg in var.args]
@@ -167,27 +182,15 @@ class _Lowering:
             edges, whole = params["edges"], (slice(None),) * params["axis"]
             for i, part in enumerate([x, *others]):
                 self._copy(out.sliced((*whole, slice(edges[i], edges[i + 1]))), part)
-        elif op in (ops.reduce_sum, ops.reduce_max):
-            kept = tuple(1 if i in params["axis"] else n for i, n in enumerate(x.shape))
-            work = Reduce("sum" if op is ops.reduce_sum else "max")
-            self.kernels.append(Kernel(work, [out.as_shape(kept).broadcast(x.shape), x]))
-        elif op is ops.matmul:
-            shape = (*var.shape, x.shape[-1])  # the last three are rows, columns and the sum
-            a = x.sliced((*_whole(x, -1), None))
-            b = others[0].sliced((*_whole(others[0], -2), None))
-            b = b.arranged([*range(len(b.shape) - 2), -1, -2], b.shape)
-            views = [out.sliced((*_whole(out, 0), None)), a, b]
-            block = _BLOCK_BYTES // var.dtype.itemsize
-            is_long = shape[-1] > 2 * block
-            if is_long:
+        elif op not in (ops.gather, ops.scatter_add):
+            kernel = _reduction(var, out, x, *others)
+            if isinstance(kernel.work, Reduce) and kernel.work.adds:
                 self.kernels.append(Kernel(Copy(), [out]))
-            views = [view.broadcast(shape) for view in views]
-            self.kernels.append(Kernel(Reduce("sum", block if is_long else None), views))
+            self.kernels.append(kernel)
         elif op is ops.gather:
             self._index(x, out, others, scatters=False)
         else:
-            assert op is ops.scatter_add
-            self._index(out, x, others, scatters=True)
+                        self._index(out, x, others, scatters=True)
         return out
 
     def _as_it_is_reshaped(self, var: Var) -> View | None:
@@ -216,7 +219,7 @@ class _Lowering:
         for stack, row in zip(stacks, rows, strict=True):
             self._index(stack, row, [counter], scatters=False)
         fetches, self.kernels = self.kernels, outer
-        step = _Lowering(body, [*constants, *carry, *rows])
+        step = _Lowering(body, [*constants, *carry, *rows], range(fixed, fixed + carried))
         for y, stack in ys.items():
             step._index(stack, step._view(y), [counter], scatters=True, adds=False)
             if y.op is None and y.size:  # the old carry is put first, so it can be updated in place
@@ -302,6 +305,14 @@ class _Lowering:
             else:
                 self._copy(target, view)
         rename(self.kernels, names)
+
+
+def _reduction(var: Var, out: View, x: View, *others: View) -> Kernel:
+    if others:
+        return product_kernel(var, out, x, *others)
+    kept = tuple(1 if i in var.params["axis"] else n for i, n in enumerate(x.shape))
+    work = Reduce("sum" if var.op is ops.reduce_sum else "max")
+    return Kernel(work, [out.as_shape(kept).broadcast(x.shape), x])
 
 
 def _moved(view: View, var: Var) -> View:

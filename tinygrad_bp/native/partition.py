@@ -6,14 +6,15 @@ by hand: cut the batch when weights are small, and cut the hidden units when the
 """
 
 import functools
+import itertools
 import math
-from collections import Counter
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core import Shape
 from .descent import descend
-from .kernels import Kernel, Map, Reduce
+from .kernels import Forward, Kernel, Map, Reduce, While
 from .layout import Layout
 from .views import Buffer, Stride, View
 
@@ -83,14 +84,15 @@ def partition(
     The `whole` buffers are not to be cut.
     """
     alone = Partition(1, {}, [[None] * len(kernels) for kernels in steps])
-    # Loops are not shared, and only the calling thread may go back to Python.
-    if any(kernel.is_marker for kernels in steps for kernel in kernels):
+    # Only the calling thread may go back to Python, and the others would spin meanwhile.
+    if any(isinstance(kernel.work, Forward | While) for kernels in steps for kernel in kernels):
         return alone
-    if cores < 2 or sum(math.prod(kernel.shape) for kernel in steps[0]) < least:
+    if cores < 2 or sum(math.prod(kernel.shape) * kernel.repeats for kernel in steps[0]) < least:
         return alone
     layout = Layout([kernel for kernels in steps for kernel in kernels], lanes)
     works = [layout.work(kernel) for kernel in steps[0]]
-    most = min(cores, int(sum(work for work in works if work > _HEAVY) / least))
+    heavy = [w for w, kernel in zip(works, steps[0], strict=True) if w > _HEAVY * kernel.repeats]
+    most = min(cores, int(sum(heavy) / least))
     best, lowest = alone, _GOOD_ENOUGH * sum(works)
     for parts in sorted({2, most}) if most >= 2 else ():
         tasks = [[_Task(kernel, layout, parts) for kernel in kernels] for kernels in steps]
@@ -103,7 +105,7 @@ def partition(
 
 def _search(steps: "list[list[_Task]]", whole: set[Buffer]) -> Cuts:
     """Cut buffers of one shape alike at first, and then let smaller groups go their own way."""
-    tasks = [task for step in steps for task in step]
+    tasks = [task for step in steps for task in step if not task.is_marker]
     allowed = _allowed_cuts(tasks) | {buffer: [None] for buffer in whole}
 
     samples = list(map(_sample, steps))
@@ -144,57 +146,93 @@ def _sample(tasks: "list[_Task]") -> "list[_Task]":
     return [task for start in starts for task in tasks[start : start + _STRETCH]]
 
 
+class _Way(NamedTuple):
+    """One way to cut a kernel's loops."""
+
+    axis: int | None
+    cycles: float
+    foreign: dict[Buffer, float]  # inputs that each core needs whole, and the cost of collecting
+    sums_parts: bool
+
+
 class _Task:
     """What the search needs to know of a kernel."""
 
     def __init__(self, kernel: Kernel, layout: Layout, parts: int) -> None:
-        self.kernel = kernel
+        self.kernel, self.parts, self.is_marker = kernel, parts, kernel.is_marker
+        self.buffers = [view.buffer for view in kernel.views]
         self.operands = [(view.buffer, matching_axes(view, parts)) for view in kernel.views]
-        self.inputs = self.operands[len(kernel.outputs) :]
         self.outputs = self.operands[: len(kernel.outputs)]
-        out = kernel.views[0]
-        is_sum = isinstance(kernel.work, Reduce) and kernel.work.combine == "sum"
-        self.summed = [axis for axis, stride in enumerate(out.strides) if is_sum and not stride]
-        work, vector_axis = layout.work(kernel), layout.vector_axis(kernel)
+        self.written, self.read = ([v.buffer for v in vs] for vs in (kernel.outputs, kernel.inputs))
+        work, vector_axis = layout.work(kernel) / kernel.repeats, layout.vector_axis(kernel)
         self.work: dict[int | None, float] = {None: work * _REPEATED}
         for axis, n in enumerate(kernel.shape):
             unit = layout.lanes if axis == vector_axis else 1
             self.work[axis] = work * math.ceil(n / parts / unit) / math.ceil(n / unit)
-        self.parts = parts
+        self.ways = functools.cache(self._ways)
+
+    def _ways(self, out_cut: int | None, *other_cuts: int | None) -> list[_Way]:
+        """Given the cut of each operand: as its output is cut, or else along a sum."""
+        (out, out_axes), work = self.operands[0], self.kernel.work
+        own = None if out_cut is None else out_axes[out_cut]
+        inputs = list(zip(self.operands, (out_cut, *other_cuts), strict=True))[len(self.outputs) :]
+        pieces = [(buffer, along.get(cut)) for (buffer, along), cut in inputs if cut is not None]
+        is_sum = isinstance(work, Reduce) and work.combine == "sum"
+        summed = [a for a, stride in enumerate(self.kernel.views[0].strides) if not stride]
+        runs_per_total = self.kernel.repeats if isinstance(work, Reduce) and work.is_tally else 1
+        ways = []
+        for axis in dict.fromkeys([own, *(a for _, a in pieces if is_sum and a in summed)]):
+            foreign = {
+                buffer: _cost_of_moving(buffer) * (1 - 1 / self.parts)
+                for buffer, held in pieces
+                if held is None or held != axis
+            }
+            cycles = self.work[axis]
+            if axis != own:  # each core has a partial sum, to be added to the others'
+                share = (1 if own is None else 1 / self.parts) / runs_per_total
+                cycles += _cost_of_moving(out) * (self.parts - 1) * share
+            ways.append(_Way(axis, cycles, foreign, axis != own and runs_per_total == 1))
+        return ways
 
 
-def _bytes(buffer: Buffer) -> int:
-    return math.prod(buffer.shape) * buffer.dtype.itemsize
+def _cost_of_moving(buffer: Buffer) -> float:
+    return math.prod(buffer.shape) * buffer.dtype.itemsize * _BYTE
 
 
 def _plan(tasks: Sequence[_Task], cuts: Cuts) -> _Plan:
     """What a step costs, and the best axis along which to cut each of its kernels."""
     total, axes = 0.0, []
-    ready: Counter[Buffer] = Counter()  # how many barriers come before each buffer is written
+    for are_markers, group in itertools.groupby(tasks, operator.attrgetter("is_marker")):
+        stretch = list(group)
+        plan = _Plan(0, [None] * len(stretch)) if are_markers else _plan_stretch(stretch, cuts)
+        total += plan.cycles * stretch[0].kernel.repeats
+        axes += plan.axes
+    return _Plan(total, axes)
+
+
+def _plan_stretch(tasks: Sequence[_Task], cuts: Cuts) -> _Plan:
+    """One run of kernels that no loop or branch divides."""
+    total, axes = 0.0, []
+    ready: dict[Buffer, int] = {}  # how many barriers come before each buffer is written
     collected: set[Buffer] = set()
     for task in tasks:
-        out, out_axes = task.operands[0]
-        own = None if (cut := cuts[out]) is None else out_axes[cut]
-        pieces = [
-            (b, along.get(cut)) for b, along in task.inputs if (cut := cuts.get(b)) is not None
-        ]
-        options: list[tuple[float, int, int | None, set[Buffer]]] = []
-        for axis in dict.fromkeys([own, *(a for _, a in pieces if a in task.summed)]):
-            foreign = {buffer for buffer, held in pieces if held is None or held != axis}
-            moved = [_bytes(b) * (1 - 1 / task.parts) for b in foreign - collected]
-            if axis != own:  # each core has a partial sum, to be added to the others'
-                moved.append(_bytes(out) * (task.parts - 1) / (1 if own is None else task.parts))
-            options.append((task.work[axis] + sum(moved) * _BYTE, len(options), axis, foreign))
-        price, _, axis, foreign = min(options)
+        lowest = math.inf
+        for way in task.ways(*map(cuts.get, task.buffers)):
+            price = way.cycles
+            for buffer, cycles in way.foreign.items():
+                if buffer not in collected:
+                    price += cycles
+            if price < lowest:
+                lowest, best = price, way
         # A barrier comes before reading another core's piece, and before adding up partial sums.
-        barriers = max((ready[b] + (1 if b in foreign else 0) for b, _ in task.inputs), default=0)
-        if axis != own:
-            barriers += 1
-        for buffer, _ in task.outputs:
-            ready[buffer] = max(ready[buffer], barriers)
-        collected |= foreign
-        total += price
-        axes.append(axis)
+        barriers = 0
+        for buffer in task.read:
+            barriers = max(barriers, ready.get(buffer, 0) + (buffer in best.foreign))
+        for buffer in task.written:
+            ready[buffer] = max(ready.get(buffer, 0), barriers + best.sums_parts)
+        collected.update(best.foreign)
+        total += lowest
+        axes.append(best.axis)
     return _Plan(total + _BARRIER * (1 + max(ready.values(), default=0)), axes)
 
 

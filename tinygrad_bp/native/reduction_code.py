@@ -20,6 +20,7 @@ from .op_code import maximum
 _CHAINS = 4
 # A plain float32 sum of more terms than this runs in float64, to be as exact as NumPy's.
 _LONG_SUM = 4096
+_MANY_TERMS = 256  # beside which the stores of a tile cost little
 
 
 def emit_reduction(start: Cursor, work: Reduce, lanes: int, registers: int) -> None:
@@ -49,7 +50,7 @@ class _Reduction:
         if self.dtype == np.float32 and len(self.inputs) == 1 and terms > _LONG_SUM:
             self.dtype = np.dtype(np.float64)
 
-        self.column_axis, self.row_axis = _tile_axes(start, kept)
+        self.column_axis, self.row_axis = _tile_axes(start, kept, lanes)
         # The vectors' own axis, if it is neither in the tile nor summed.
         self.lane_axis = None if self.along_sum or spec.axis == self.column_axis else spec.axis
         self.column_step = self.width if spec.axis == self.column_axis else 1
@@ -59,6 +60,8 @@ class _Reduction:
             # Whole groups of lanes, so that each store but the last is full.
             group = vector_width(start.length(self.column_axis), lanes)
             self.columns = min(group, registers // 4 if shares else registers // 2)
+            if shares and terms >= _MANY_TERMS:  # loads matter more, and a square needs fewest
+                self.columns = min(group, 4)
         elif self.lane_axis is not None:
             self.columns = _tile_length(columns, math.isqrt(registers - 4))
         else:
@@ -103,9 +106,10 @@ class _Reduction:
                 self._store(here.moved(self.column_axis, column), total, count)
 
     def _store(self, at: Cursor, total: Value, count: int) -> None:
-        if self.work.block:
+        total = total.astype(self.spec.dtypes[0])
+        if self.work.adds:
             total += at.load(0, at.unit_axis(0), total.width)
-        at.store(0, total.astype(self.spec.dtypes[0]), count)
+        at.store(0, total, count)
 
     def _totals(self, corner: Cursor, spots: list[tuple[int, int]]) -> list[Value]:
         """Run the sum for each spot of a tile."""
@@ -181,7 +185,7 @@ class _Reduction:
         return self._combine(self._combine_all(values[:half]), self._combine_all(values[half:]))
 
 
-def _tile_axes(start: Cursor, kept: Sequence[int]) -> tuple[int | None, int | None]:
+def _tile_axes(start: Cursor, kept: Sequence[int], lanes: int) -> tuple[int | None, int | None]:
     """The axes of a tile's columns and rows. At best, each shares the loads of another factor."""
     unit = start.unit_axis(0)
     longest_first = sorted(kept, key=start.length, reverse=True)
@@ -190,7 +194,10 @@ def _tile_axes(start: Cursor, kept: Sequence[int]) -> tuple[int | None, int | No
     if len(still) == 2 and all(still):
         for own, other in still, still[::-1]:
             if unit in own and unit not in other:
-                return unit, other[0]
+                # One vector is too narrow a tile, if another axis can make it wider.
+                is_narrow = unit == start.spec.axis and start.length(unit) <= lanes
+                wider = [axis for axis in own if axis != unit and axis not in other]
+                return wider[-1] if is_narrow and wider else unit, other[0]
         if still[0][0] != still[1][0]:
             rows, columns = sorted((axes[0] for axes in still), key=longest_first.index)
             return columns, rows

@@ -1,16 +1,25 @@
 """Carrying out a partition: each core's kernels on its own shards, in phases between barriers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, groupby
+from typing import NamedTuple
 
 from ..core import primitives as ops
-from .kernels import Copy, Instruction, Kernel, Map, Reduce
+from .kernels import Barrier, Begin, Boundary, Copy, End, Instruction, Kernel, Map, Reduce, marker
 from .partition import Partition, bounds, matching_axes
 from .views import Buffer, View
 
-# The kernels that each core runs before a barrier.
-Phase = list[list[Kernel]]
+# The kernels of one core. Every core's stream has the same boundaries.
+Stream = list[Kernel]
+_Job = tuple[int, Kernel]  # with its core
+
+
+class _Block(NamedTuple):
+    before: list[_Job]
+    work: list[_Job]
+    after: list[_Job]
 
 
 class Shards:
@@ -19,6 +28,7 @@ class Shards:
         self._cores = range(partition.parts)
         self._own = {buffer: self._divided(buffer, cut) for buffer, cut in self._cuts.items()}
         self._collected: dict[Buffer, list[Buffer]] = {}
+        self._blocks: list[_Block] = []  # the step, and the loops and branches that are open
 
     def _divided(self, buffer: Buffer, cut: int | None) -> list[Buffer]:
         if cut is None:
@@ -61,79 +71,111 @@ class Shards:
         is_cut = self._cuts.get(view.buffer) is not None
         return is_cut and (axis is None or self._cut_axis(view) != axis)
 
-    def phases(
+    def streams(
         self, kernels: Sequence[Kernel], axes: Sequence[int | None], kept: set[Buffer]
-    ) -> list[Phase]:
-        """One step. `kept` has the slots whose every copy must stay up to date."""
+    ) -> list[Stream]:
+        """One step, for each core. `kept` has the slots whose every copy must stay up to date."""
         if self._parts == 1:
-            return [[list(kernels)]]
-        self._collected = {}
-        work = [item for pair in zip(kernels, axes, strict=True) for item in self._kernels(*pair)]
+            return [list(kernels)]
+        self._collected, self._blocks = {}, [_Block([], [], [])]
+        for kernel, axis in zip(kernels, axes, strict=True):
+            if isinstance(kernel.work, Boundary):
+                self._share_boundary(kernel.work, [view.buffer for view in kernel.views])
+            else:
+                self._share(kernel, axis)
         needed = {piece for buffer in kept for piece in self._own.get(buffer, ())}
         needed |= {
             piece for b, cut in self._cuts.items() if cut is not None for piece in self._own[b]
         }
-        return _in_phases(_without_unused(work, needed), self._parts)
+        streams: list[Stream] = [[] for _ in self._cores]
+        useful = _without_unused(self._blocks[0].work, needed)
+        for are_markers, stretch in groupby(useful, lambda item: item[1].is_marker):
+            for core, kernel in stretch if are_markers else _with_barriers(stretch, self._cores):
+                streams[core].append(kernel)
+        return streams
 
-    def _kernels(self, kernel: Kernel, axis: int | None) -> Iterator[tuple[int, Kernel]]:
+    def _share_boundary(self, work: Boundary, buffers: list[Buffer]) -> None:
+        self._collected = {}  # a loop may change the pieces, and a branch may not be taken
+        if isinstance(work, Begin):
+            self._blocks.append(_Block([], [], []))
+        for core in self._cores:
+            own = (self._own[buffer][core] if buffer in self._own else buffer for buffer in buffers)
+            self._blocks[-1].work.append((core, marker(work, own)))
+        if isinstance(work, End):
+            block = self._blocks.pop()
+            self._blocks[-1].work.extend(chain(*block))
+
+    def _share(self, kernel: Kernel, axis: int | None) -> None:
         outputs, inputs = kernel.outputs, kernel.inputs
         for view in inputs:
             if self._is_foreign(view, axis) and view.buffer not in self._collected:
-                yield from self._collect(view.buffer)
+                self._collect(view.buffer, kernel.repeats)
         read = [[self._local(view, axis, core) for view in inputs] for core in self._cores]
         if axis is not None and outputs[0].strides[axis] is None:
-            yield from self._sum_in_parts(kernel, axis, read)
+            self._sum_in_parts(kernel, axis, read)
         else:
             for core in self._cores:
                 written = [self._local(view, axis, core) for view in outputs]
-                yield core, replace(kernel, views=written + read[core])
+                self._blocks[-1].work.append((core, replace(kernel, views=written + read[core])))
         for view in outputs:
             self._collected.pop(view.buffer, None)
 
-    def _collect(self, buffer: Buffer) -> Iterator[tuple[int, Kernel]]:
+    def _collect(self, buffer: Buffer, repeats: int) -> None:
         """Give each core a whole copy of a buffer that is in pieces."""
         self._collected[buffer] = self._divided(buffer, None)
         for core, whole in enumerate(self._collected[buffer]):
             for owner, piece in enumerate(self._own[buffer]):
                 target = self._slice(View.whole(whole), self._cuts[buffer], owner)
-                yield core, Kernel(Copy(), [target, View.whole(piece)])
+                copy = Kernel(Copy(), [target, View.whole(piece)], repeats)
+                self._blocks[-1].work.append((core, copy))
 
-    def _sum_in_parts(
-        self, kernel: Kernel, axis: int, read: list[list[View]]
-    ) -> Iterator[tuple[int, Kernel]]:
-        out = kernel.views[0]
+    def _sum_in_parts(self, kernel: Kernel, axis: int, read: list[list[View]]) -> None:
+        """Each core sums its own share. A loop's tallies are added up only after its last step."""
+        out, work = kernel.views[0], kernel.work
+        assert isinstance(work, Reduce)
         partial_sums = self._divided(out.buffer, None)
+        block = self._blocks[-1]
+        before, after = (block.before, block.after) if work.is_tally else (block.work, block.work)
+        if work.adds:
+            before += enumerate(Kernel(Copy(), [View.whole(partial)]) for partial in partial_sums)
         for core, partial in enumerate(partial_sums):
-            if isinstance(kernel.work, Reduce) and kernel.work.block:  # it adds to its output
-                yield core, Kernel(Copy(), [View.whole(partial)])
             written = replace(self._slice(out, axis, core), buffer=partial)
-            yield core, replace(kernel, views=[written, *read[core]])
-        # Every core adds them in the same order, so that all copies agree to the last bit.
-        additions, so_far = [], 0
-        for term in range(1, self._parts):
-            additions.append(Instruction(ops.add, (so_far, term)))
-            so_far = self._parts + len(additions) - 1
-        for core, total in enumerate(self._own[out.buffer]):
+            block.work.append((core, replace(kernel, views=[written, *read[core]])))
+        for core, total in enumerate(map(View.whole, self._own[out.buffer])):
             terms = [self._slice(View.whole(p), self._cuts[out.buffer], core) for p in partial_sums]
-            yield core, Kernel(Map(tuple(additions), (so_far,)), [View.whole(total), *terms])
+            if work.is_tally:
+                terms.append(total)
+            repeats = 1 if work.is_tally else kernel.repeats
+            after.append((core, Kernel(_sum_of(len(terms)), [total, *terms], repeats)))
+
+
+def _sum_of(count: int) -> Map:
+    """Every core adds in the same order, so that all copies agree to the last bit."""
+    additions, so_far = [], 0
+    for term in range(1, count):
+        additions.append(Instruction(ops.add, (so_far, term)))
+        so_far = count + len(additions) - 1
+    return Map(tuple(additions), (so_far,))
 
 
 def _without_unused(
-    work: list[tuple[int, Kernel]], needed: set[Buffer]
-) -> list[tuple[int, Kernel]]:
+    work: list[_Job], needed: set[Buffer]
+) -> list[_Job]:
     """Leave to the first core alone what no other needs, such as the loss."""
     useful = []
     for core, kernel in reversed(work):
-        if core == 0 or any(view.buffer in needed for view in kernel.outputs):
+        if core == 0 or kernel.is_marker or any(view.buffer in needed for view in kernel.outputs):
             useful.append((core, kernel))
             needed.update(view.buffer for view in kernel.views)
     return useful[::-1]
 
 
-def _in_phases(work: list[tuple[int, Kernel]], parts: int) -> list[Phase]:
+def _with_barriers(
+    work: Iterable[_Job], cores: range
+) -> Iterator[_Job]:
     """Put each kernel in the earliest phase that its data allows."""
     latest: dict[Buffer, dict[tuple[int, bool], int]] = defaultdict(dict)
-    phases: dict[int, Phase] = defaultdict(lambda: [[] for _ in range(parts)])
+    phases: dict[int, list[_Job]] = defaultdict(list)
     for core, kernel in work:
         touches = [(view.buffer, i < len(kernel.outputs)) for i, view in enumerate(kernel.views)]
         phase = max(
@@ -147,5 +189,8 @@ def _in_phases(work: list[tuple[int, Kernel]], parts: int) -> list[Phase]:
         )
         for buffer, writes in touches:
             latest[buffer][core, writes] = max(phase, latest[buffer].get((core, writes), 0))
-        phases[phase][core].append(kernel)
-    return [phases[phase] for phase in sorted(phases)]
+        phases[phase].append((core, kernel))
+    for phase in sorted(phases):
+        if phase:
+            yield from ((core, marker(Barrier())) for core in cores)
+        yield from phases[phase]

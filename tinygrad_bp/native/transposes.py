@@ -1,5 +1,6 @@
 """Copying the inputs that lie across a kernel's vectors, so that they lie along them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,18 +8,15 @@ from .kernels import Begin, Copy, End, If, Kernel, marker
 from .layout import Layout
 from .views import Buffer, View
 
-# The copies that have been made of each buffer, by the view and the axis that is adjacent in them.
-Transposed = dict[Buffer, dict[tuple[View, int], View]]
-
 
 class Job(NamedTuple):
     kernel: Kernel
     vector_axis: int | None
 
 
-def with_transposed_inputs(
-    kernels: Sequence[Kernel], layout: Layout, made: Transposed
-) -> list[Job]:
+def with_transposed_inputs(kernels: Sequence[Kernel], layout: Layout) -> list[Job]:
+    # The copies of each buffer, by the view and the axis that is adjacent in them.
+    made: dict[Buffer, dict[tuple[View, int], View]] = defaultdict(dict)
     blocks: list[list[Job]] = [[]]  # the outermost first
     copies: set[int] = set()
     for kernel in kernels:
@@ -62,12 +60,13 @@ def _transposed(
 def _with_copies_hoisted(block: list[Job], end: Kernel, copies: set[int]) -> list[Job]:
     """What a loop never writes, such as a weight, is copied once before it."""
     written = {view.buffer for job in block for view in job.kernel.outputs}
+    constant = {view.buffer for view in end.views} - written
     is_loop = not isinstance(block[0].kernel.work, If)
     before: list[Job] = []
     inside: list[Job] = []
     for job in block:
         kernel = job.kernel
-        can_move = is_loop and id(kernel) in copies and kernel.inputs[0].buffer not in written
+        can_move = is_loop and id(kernel) in copies and kernel.inputs[0].buffer in constant
         (before if can_move else inside).append(job)
     lasting = [view.buffer for view in [*end.views, *(job.kernel.outputs[0] for job in before)]]
     return [*before, *inside, Job(marker(End(), lasting), None)]

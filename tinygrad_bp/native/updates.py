@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..core import primitives as ops
-from ..graph import Var
+from ..graph import Graph, Var
 
 Users = Mapping[Var, Sequence[Var | None]]
 
@@ -42,6 +42,25 @@ def find_updates(nodes: Sequence[Var], users: Users) -> tuple[dict[Var, Update],
                     absorbed.add(term)
                     break
     return updates, absorbed
+
+
+def find_tallies(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
+    """The steps by which a loop only adds sums to a part of its carry, each with its sum.
+
+    That is how backward finds the gradient of a weight that every step uses.
+    """
+    tallies: dict[Var, Var] = {}
+    for total, last in zip((body.inputs[i] for i in carry), body.outputs, strict=False):
+        steps = {}
+        while len(users[total]) == 1 and (var := users[total][0]) and var.op is ops.add:
+            (term,) = (arg for arg in var.args if arg is not total)
+            is_sum = term.op is not None and (term.op.kind == "product" or term.op is ops.reduce_sum)
+            if not (is_sum and users[term] == [var] and term.shape == total.shape):
+                break
+            steps[var], total = term, var
+        if total is last and users[last] == [None]:
+            tallies |= steps
+    return tallies
 
 
 def _writes_back(var: Var, view: Var) -> bool:

@@ -17,7 +17,7 @@ class Stride(NamedTuple):
     step: int  # in elements
 
 
-def _scaled(stride: Stride | None, factor: int) -> Stride | None:
+def scaled(stride: Stride | None, factor: int) -> Stride | None:
     return None if stride is None else Stride(stride.axis, stride.step * factor)
 
 
@@ -79,7 +79,7 @@ class View:
         # Join the axes that run on into each other, then cut the new axes out of those runs.
         runs: list[_Run] = []
         for n, stride in zip(self.shape, self.strides, strict=True):
-            if runs and runs[-1].stride == _scaled(stride, n):
+            if runs and runs[-1].stride == scaled(stride, n):
                 runs[-1] = _Run(runs[-1].length * n, stride)
             elif n != 1:
                 runs.append(_Run(n, stride))
@@ -91,7 +91,7 @@ class View:
             length, stride = runs.pop(0)
             if length % n:
                 return None
-            strides.append(_scaled(stride, length // n))
+            strides.append(scaled(stride, length // n))
             if length > n:
                 runs.insert(0, _Run(length // n, stride))
         return replace(self, shape=shape, strides=tuple(strides))
@@ -120,7 +120,7 @@ class View:
                 start[stride.axis] += stride.step * first
             if isinstance(picked, range):
                 kept.append(
-                    (len(picked), None if len(picked) == 1 else _scaled(stride, picked.step))
+                    (len(picked), None if len(picked) == 1 else scaled(stride, picked.step))
                 )
         kept += axes
         shape, strides = tuple(n for n, _ in kept), tuple(stride for _, stride in kept)

@@ -1,6 +1,5 @@
 """Convolution and its transpose, over any number of axes."""
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -8,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Shape, Tensor
-from ..core.primitives import unslice
+from ..core import Array, Op, Shape, Tensor, as_tensor
+from ..core.correlation import correlate, spread
 from .dense import uniform_parameter
 from .module import require_positive
 from .randomness import Seed, generator_for
@@ -46,9 +45,14 @@ class _Filter(Window):
                 f"input's axes are {self._layout()}"
             )
 
-    def _group_axis(self) -> Shape:
-        """A lone group needs no axis, and its plain matrix product is quicker."""
-        return (self.groups,) if self.groups > 1 else ()
+    def _apply(self, op: Op, weight: Tensor, x: Array, size: Shape) -> Tensor:
+        """`weight` is (groups, outputs, *kernel, inputs), with the channels of one group."""
+        groups = x.reshape(self.groups, len(x) // self.groups, *x.shape[1:])
+        out = op(weight, groups, size=size, stride=self.stride, dilation=self.dilation)
+        return out.reshape(self.out_channels, *size, x.shape[-1])
+
+    def _grouped_weight(self) -> Tensor:
+        return self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
 
     def _biased(self, out: Tensor) -> Tensor:
         return out if self.bias is None else out + self.bias.reshape(-1, *[1] * (out.ndim - 1))
@@ -94,12 +98,8 @@ class _Convolution(_Filter):
 
     def _compute(self, x: Tensor) -> Tensor:
         self._check_channels(x)
-        patches = np.stack(self._taps(self._padded(x)), axis=1)
-        places, groups = patches.shape[2:], self._group_axis()
-        # One matrix product for each group serves every place in every row.
-        weight = self.weight.reshape(*groups, self.out_channels // self.groups, -1)
-        out = weight @ patches.reshape(*groups, weight.shape[-1], math.prod(places))
-        return self._biased(out.reshape(self.out_channels, *places))
+        padded, weight = self._padded(x), as_tensor(np.moveaxis(self._grouped_weight(), 2, -1))
+        return self._biased(self._apply(correlate, weight, padded, self._places(padded)))
 
 
 class _TransposedConvolution(_Filter):
@@ -142,25 +142,10 @@ class _TransposedConvolution(_Filter):
             for size, stride, span in zip(x.shape[1:-1], self.stride, self._spans(), strict=True)
         ]
         sizes = self._output_sizes(reach, output_size)
-        space = [size + 2 * margin for size, margin in zip(sizes, self.padding, strict=True)]
-        shape = (self.out_channels, *space, x.shape[-1])
-        parts = (
-            unslice(share, key=key, shape=shape)
-            for share, key in zip(self._shares(x), self._tap_keys(reach), strict=True)
-        )
+        space = tuple(size + 2 * margin for size, margin in zip(sizes, self.padding, strict=True))
+        weight = as_tensor(np.moveaxis(self._grouped_weight(), 1, -1))
         inside = [slice(n, n + size) for n, size in zip(self.padding, sizes, strict=True)]
-        return self._biased(functools.reduce(operator.add, parts)[:, *inside])
-
-    def _shares(self, x: Tensor) -> list[Tensor]:
-        """What each element of the window adds to the output."""
-        places = x.shape[1:]
-        channels = (*self._group_axis(), self.in_channels // self.groups)
-        columns = x.reshape(*channels, math.prod(places))
-        weight = self.weight.reshape(*channels, self.out_channels // self.groups, -1)
-        return [
-            (weight[..., tap].mT @ columns).reshape(self.out_channels, *places)
-            for tap in range(weight.shape[-1])
-        ]
+        return self._biased(self._apply(spread, weight, x, space)[:, *inside])
 
     def _output_sizes(self, reach: list[int], wanted: Sequence[int] | None) -> Shape:
         """A convolution with a stride maps several sizes to one, so its transpose has a choice."""

@@ -1,6 +1,7 @@
 """Pooling by maximum and by mean, over any number of axes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 
@@ -37,6 +38,16 @@ class _Pool(Window):
             extra = (span - size - 2 * margin) % stride if self.ceil_mode else 0
             margins.append((margin, margin + extra if margin + extra < span else margin))
         return margins
+
+    def _taps(self, x: Array) -> list[Array]:
+        """For each element of the window, all that it passes over."""
+        slices = [
+            [slice(i, i + (count - 1) * stride + 1, stride) for i in range(0, span, dilation)]
+            for count, span, stride, dilation in zip(
+                self._places(x), self._spans(), self.stride, self.dilation, strict=True
+            )
+        ]
+        return [x[key] for key in itertools.product([slice(None)], *slices)]
 
 
 class _MaxPool(_Pool):

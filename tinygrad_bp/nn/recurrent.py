@@ -14,6 +14,7 @@ from .randomness import Dropout, Seed, generator_for
 from .recurrent_cells import NONLINEARITIES, checked_nonlinearity, gru_step, lstm_step, state_pair
 
 State = tuple[Tensor, ...]  # the hidden state, and then an LSTM's cell
+_MANY_ROWS = 8  # with which one step's product runs at full speed
 
 
 class _Weights(NamedTuple):
@@ -118,17 +119,22 @@ class _Recurrent(Module):
     def _sweep(
         self, x: Tensor, start: State, weights: _Weights, reverse: bool
     ) -> tuple[State, Tensor]:
-        def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
+        def project(inputs: Tensor) -> Tensor:
+            return linear(inputs, weights.weight_ih, weights.bias_ih)
+
+        def step(state: State, inputs: Tensor) -> tuple[State, Tensor]:
+            from_input = project(inputs) if is_narrow else inputs
             from_hidden = linear(state[0], weights.weight_hh, weights.bias_hh)
             hidden, *rest = self._step(from_input, from_hidden, state)
             if weights.weight_hr is not None:
                 hidden = linear(hidden, weights.weight_hr)
             return (hidden, *rest), hidden
 
-        # The inputs do not depend on the state, so one product serves all the steps.
-        from_inputs = linear(x, weights.weight_ih, weights.bias_ih)
-        start = tuple(part.astype(from_inputs.dtype) for part in start)  # scan keeps the dtype
-        return scan(step, start, from_inputs, reverse=reverse)
+        # One product can serve all the steps, but few inputs are not worth storing as many gates.
+        is_narrow = x.shape[-1] <= self.hidden_size and x.ndim == 3 and x.shape[1] >= _MANY_ROWS
+        dtype = np.promote_types(x.dtype, weights.weight_ih.dtype)
+        start = tuple(part.astype(dtype) for part in start)  # scan keeps the dtype
+        return scan(step, start, x if is_narrow else project(x), reverse=reverse)
 
     def _check_input(self, x: Tensor) -> None:
         name = type(self).__name__

@@ -1,6 +1,6 @@
 """What convolution and pooling share: the order of the axes, padding, and a sliding window."""
 
-import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,21 +65,18 @@ class Window(Spatial):
     def _spans(self) -> list[int]:
         return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
 
-    def _tap_keys(self, space: Sequence[int]) -> list[tuple[slice, ...]]:
-        """For each element of the window, the index of all that it passes over."""
-        slices = []
-        for axis, (size, span) in enumerate(zip(space, self._spans(), strict=True)):
-            if size < span:
-                raise ValueError(
-                    f"this {type(self).__name__}'s window of {self._spans()} does not fit in a "
-                    f"padded input of {list(space)}"
-                )
-            starts = range(0, span, self.dilation[axis])
-            slices.append([slice(i, i + size - span + 1, self.stride[axis]) for i in starts])
-        return list(itertools.product([slice(None)], *slices))
-
-    def _taps(self, x: Array) -> list[Array]:
-        return [x[key] for key in self._tap_keys(x.shape[1:-1])]
+    def _places(self, x: Array) -> Shape:
+        """How many times the window fits along each axis of space."""
+        space, spans = x.shape[1:-1], self._spans()
+        if any(map(operator.lt, space, spans)):
+            raise ValueError(
+                f"this {type(self).__name__}'s window of {spans} does not fit in a padded input "
+                f"of {list(space)}"
+            )
+        return tuple(
+            (size - span) // stride + 1
+            for size, span, stride in zip(space, spans, self.stride, strict=True)
+        )
 
 
 def zero_padded(x: Array, margins: Margins) -> Array:
