@@ -17,7 +17,7 @@ from tinygrad_bp.native import (
     executable,
     machine,
     partition,
-    products,
+    reduction_code,
     runtime,
     thread_pool,
 )
@@ -68,7 +68,7 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
             runtime, allocate=_fenced, compiled=executable.Executable, _SMALL=math.inf
         ),
         mock.patch.object(runtime.Program, "__init__", build_and_note),
-        mock.patch.object(products, "_BLOCK_BYTES", 56),
+        mock.patch.multiple(reduction_code, _BLOCK_BYTES=56, _SHORT_BLOCK=3),
         mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
         mock.patch.multiple(partition, _BARRIER=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
         mock.patch.object(

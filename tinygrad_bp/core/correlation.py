@@ -18,7 +18,8 @@ import numpy as np
 from .op import Array, Op, Shape, broadcast_shapes
 from .primitives import PRIMITIVES, transpose
 
-_PATCH_BYTES = 1 << 20  # that are copied out at a time, and so stay in the cache
+_PATCH_BYTES = 1 << 19  # that are copied out at a time, and so stay in the cache
+_SHARE_BYTES = 1 << 22  # more, since each band of them takes a call for every tap
 
 
 class Grid(NamedTuple):
@@ -57,10 +58,10 @@ def _windows(x: np.ndarray, outer: Grid, inner: Grid) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(x, *zip(*axes, strict=True))
 
 
-def _bands(windows: np.ndarray, rank: int) -> Iterator[tuple]:
-    """Indices that cut the first of the last axes of space into parts that suit the cache."""
+def _bands(windows: np.ndarray, rank: int, size: int) -> Iterator[tuple]:
+    """Indices that cut the first of the last axes of space into parts of about so many bytes."""
     length = windows.shape[-rank - 1]
-    step = max(1, length * _PATCH_BYTES // windows.nbytes)
+    step = max(1, length * size // windows.nbytes)
     for start in range(0, length, step):
         yield ..., slice(start, start + step), *[slice(None)] * rank
 
@@ -78,12 +79,12 @@ def _correlate(a: Array, b: Array, size: Shape, stride: Shape, dilation: Shape) 
     # Patches are copied with the longer of their two sides innermost, a band of it at a time.
     if math.prod(taps.shape) * a.shape[-1] <= math.prod(size) * b.shape[-1]:
         weights, windows = _matrix(a, 1, rank + 1), _windows(np.ascontiguousarray(b), taps, places)
-        for band in _bands(windows, rank):
+        for band in _bands(windows, rank, _PATCH_BYTES):
             patches = _matrix(windows[band], rank + 1, rank + 1)
             np.matmul(weights, patches, out=_matrix(out[band], 1, rank + 1))
     else:
         windows = _windows(np.ascontiguousarray(_swapped(b, rank)), places, taps)
-        for band in _bands(windows, rank):
+        for band in _bands(windows, rank, _PATCH_BYTES):
             patches = _matrix(windows[band], rank + 1, rank + 1)
             out += (_matrix(a[band], 1, rank + 1) @ patches.mT).reshape(out.shape)
     return out
@@ -97,7 +98,7 @@ def _spread(a: Array, b: Array, size: Shape, stride: Shape, dilation: Shape) -> 
         return out
     weights = _matrix(np.moveaxis(a, -rank - 2, -2), rank + 1, 1)
     windows = _windows(out, taps, places)
-    for band in _bands(windows, rank):
+    for band in _bands(windows, rank, _SHARE_BYTES):
         targets = windows[band]
         shares = (weights @ _matrix(b[band], 1, rank + 1)).reshape(targets.shape)
         for tap in np.ndindex(taps.shape):  # one at a time, since they overlap

@@ -17,6 +17,7 @@ from .dispatch import NUMPY
 from .op import Array, Op, Rule, Shape, aligned, broadcast_shapes, hollow
 
 PRIMITIVES: set[Op] = set()
+_LARGE = 2048  # elements, from which a few more calls of NumPy may pay
 
 
 def _primitive(name: str, forward: Callable[..., Any], *rules: Rule | None, **details: Any) -> Op:
@@ -170,16 +171,24 @@ def _keep(mask: Array, x: Array) -> Array:
     return (x.view(_BITS[x.itemsize]) * mask).view(x.dtype)
 
 
+def _select(mask: Array, x: Array, y: Array) -> Array:
+    if getattr(x, "size", 0) < _LARGE or x.dtype != np.result_type(x, y):
+        return np.where(mask, x, y)
+    bits, others = (np.asarray(z, x.dtype).view(_BITS[x.itemsize]) for z in (x, y))
+    return (_keep(mask, bits ^ others) ^ others).view(x.dtype)
+
+
 _CHOICE = (None, lambda g, out, c, x, y: where(c, g, 0), lambda g, out, c, x, y: where(~c, g, 0))
 # The branch that `where` discards contributes nothing, even if its slope is NaN: see masks.py.
 where: Op = _elementwise("where", np.where, *_CHOICE)
 # `select` and `keep` skip that bookkeeping. They are for branches whose slopes are finite.
 select = _elementwise(
     "select",
-    np.where,
+    _select,
     None,
     lambda g, out, c, x, y: keep(c, g),
     lambda g, out, c, x, y: keep(~c, g),
+    source="np.where({0}, {1}, {2})",
 )
 keep: Op = _elementwise(
     "keep",
@@ -392,7 +401,12 @@ set_slice: Op = _update(
 
 def _scatter_add(parts: Array, *indices: Array, shape: Shape) -> Array:
     out = np.zeros(shape, parts.dtype)
-    np.add.at(out, indices, parts)
+    rows, width = math.prod(shape[: len(indices)]), math.prod(shape[len(indices) :])
+    if parts.size < _LARGE or width == 1:
+        np.add.at(out, indices, parts)
+    else:  # it is several times quicker on single elements
+        starts = (np.arange(rows) * width).reshape(shape[: len(indices)])[indices]
+        np.add.at(out.ravel(), (starts[..., None] + np.arange(width)).ravel(), parts.ravel())
     return out
 
 

@@ -11,7 +11,9 @@ from ..core.primitives import keep, select
 from .common import floating
 
 
-def _lapack(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any) -> Op:
+def _lapack(
+    name: str, forward: Callable[..., Any], *rules: Rule, raises: bool = True, **details: Any
+) -> Op:
     """An op on stacks of square matrices, which may raise LinAlgError."""
 
     def infer(*args: Any) -> tuple[Shape, np.dtype]:
@@ -22,7 +24,8 @@ def _lapack(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any
         out = forward(*stacks)
         return out.shape[1:], out.dtype
 
-    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=slice(None), **details)
+    checked = slice(None) if raises else slice(0)
+    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=checked, **details)
 
 
 # Solving
@@ -92,12 +95,16 @@ def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
 COFACTORS: Op = _lapack("cofactors", _cofactor_matrix, _cofactors_rule)
 DET = _lapack("det", np.linalg.det, lambda g, out, a: g[..., None, None] * COFACTORS(a))
 DET_SIGN = _lapack(
-    "slogdet", lambda a: np.linalg.slogdet(a).sign, source="np.linalg.slogdet({0}).sign"
+    "slogdet",
+    lambda a: np.linalg.slogdet(a).sign,
+    raises=False,
+    source="np.linalg.slogdet({0}).sign",
 )
 LOG_DET = _lapack(
     "slogdet",
     lambda a: np.linalg.slogdet(a).logabsdet,
     lambda g, out, a: g[..., None, None] * INV(a).mT,
+    raises=False,
     source="np.linalg.slogdet({0}).logabsdet",
 )
 

@@ -33,7 +33,6 @@ class Reduce:
 
     combine: Literal["sum", "max"]
     adds: bool = False  # to its output, whose elements may then overlap
-    block: int | None = None  # a long sum adds blocks of this length along the last axis
     is_tally: bool = False  # nothing reads its output until the loop round it has ended
 
 

@@ -190,7 +190,7 @@ class _Lowering:
         elif op is ops.gather:
             self._index(x, out, others, scatters=False)
         else:
-                        self._index(out, x, others, scatters=True)
+            self._index(out, x, others, scatters=True)
         return out
 
     def _as_it_is_reshaped(self, var: Var) -> View | None:

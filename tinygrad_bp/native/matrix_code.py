@@ -83,12 +83,12 @@ class _System:
         workspace = self._start.addresses[1].pointer
         return self._code.offset(workspace, (row * self._length + column) * DOUBLE.itemsize)
 
-    def _read(self, argument: int, position: Index) -> Value:
+    def _read(self, argument: int, position: Index, width: int = 1) -> Value:
         form, pointer = self._var.args[argument], self._start.addresses[2 + argument].pointer
         if math.prod(form.shape[:-2]) > 1:
             position += self._index * math.prod(form.shape[-2:])
         pointer = self._code.offset(pointer, position * form.dtype.itemsize)
-        return self._code.load(pointer, form.dtype).astype(DOUBLE)
+        return self._code.load(pointer, form.dtype, width).astype(DOUBLE)
 
     def _write(self, position: Index, value: Value) -> None:
         form, pointer = self._var, self._start.addresses[0].pointer
@@ -128,19 +128,27 @@ class _System:
         def clear_row(i: Index) -> None:
             self._each_vector(0, lambda j: self._put(i, j, self._number(0, self._width)))
 
-        def copy_element(i: Index, j: Index) -> None:
-            value = self._read(0, i * n + j)
+        def copy(i: Index, j: Index, width: int = 1) -> None:
+            value = self._read(0, i * n + j, width)
             self._put(i, j, value)
             if self._is_symmetric:
                 self._put(j, i, value)
-            size, largest = value.intrinsic("fabs"), self._get(n, j)
+            size, largest = value.intrinsic("fabs"), self._get(n, j, width)
             self._put(n, j, (size > largest).select(size, largest))
+
+        def copy_row(i: Index) -> None:
+            vectors = n // self._width
+            self._code.count(0, vectors, lambda j: copy(i, j * self._width, self._width))
+            self._code.count(vectors * self._width, n, functools.partial(copy, i))
 
         def copy_side(i: Index, j: Index) -> None:
             self._put(i, self._right + j, self._read(1, i * sides + j))
 
         self._code.count(0, n + 1, clear_row)
-        self._each_element(None if self._is_symmetric else n, copy_element)
+        if self._is_symmetric:
+            self._each_element(None, copy)
+        else:
+            self._code.count(0, n, copy_row)
         if self._var.op is linalg.SOLVE:
             self._each_element(sides, copy_side)
         else:

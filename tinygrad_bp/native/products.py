@@ -1,21 +1,17 @@
 """Matrix products and convolutions as one kernel: a sum over views that overlap, with no copies."""
 
-import math
-
 from ..core.correlation import space_of, spread
 from ..graph import Var
 from .kernels import Kernel, Reduce
 from .views import Stride, View, scaled
 
-_BLOCK_BYTES = 4096  # of each row of a long product, so that its blocks stay in the cache
-
 
 def product_kernel(var: Var, out: View, a: View, b: View) -> Kernel:
-    """The loops are over (*stack, rows, *places, columns, inner, *taps), with the taps reversed."""
+    """The loops are over (*stack, rows, *places, columns, inner, *taps)."""
     rank, spreads = len(var.params.get("size", ())), var.op is spread
     taps, places = space_of(a, rank), space_of(b if spreads else out, rank)
     stack = out.shape[: -rank - 2]
-    shape = (*stack, out.shape[-rank - 2], *places, out.shape[-1], a.shape[-1], *taps[::-1])
+    shape = (*stack, out.shape[-rank - 2], *places, out.shape[-1], a.shape[-1], *taps)
     still = (None,) * rank
 
     def looped(view: View, rows: int, columns: int, by_place: tuple, by_tap: tuple) -> View:
@@ -23,7 +19,7 @@ def product_kernel(var: Var, out: View, a: View, b: View) -> Kernel:
         *leading, row = view.broadcast((*stack, *view.shape[-rank - 2 :])).strides[: -rank - 1]
         matrix: list[Stride | None] = [None] * 3
         matrix[rows], matrix[columns] = row, view.strides[-1]
-        strides = (*leading, matrix[0], *by_place, *matrix[1:], *by_tap[::-1])
+        strides = (*leading, matrix[0], *by_place, *matrix[1:], *by_tap)
         return View(view.buffer, shape, strides, view.start)
 
     def plain(view: View) -> tuple:
@@ -38,8 +34,4 @@ def product_kernel(var: Var, out: View, a: View, b: View) -> Kernel:
         looped(a, 0, 2, still, plain(a)),
         looped(b, 2, 1, *([plain(b), still] if spreads else sliding(b))),
     ]
-    summed = [n for n in (a.shape[-1], *(() if spreads else taps[::-1])) if n > 1]
-    fitting = _BLOCK_BYTES // var.dtype.itemsize
-    is_long = not spreads and math.prod(summed) > 2 * fitting
-    block = max(1, fitting // math.prod(summed[:-1])) if is_long else None
-    return Kernel(Reduce("sum", adds=spreads or is_long, block=block), views)
+    return Kernel(Reduce("sum", adds=spreads), views)

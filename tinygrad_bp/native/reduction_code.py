@@ -13,7 +13,7 @@ import numpy as np
 from .cursor import Cursor, outermost_first
 from .kernels import Reduce
 from .layout import vector_width
-from .llvm_ir import Value
+from .llvm_ir import BOOL, Value
 from .op_code import maximum
 
 # Independent running sums that keep the adders busy.
@@ -21,22 +21,48 @@ _CHAINS = 4
 # A plain float32 sum of more terms than this runs in float64, to be as exact as NumPy's.
 _LONG_SUM = 4096
 _MANY_TERMS = 256  # beside which the stores of a tile cost little
+_BLOCK_BYTES = 4096  # of each row of a long product, so that its blocks stay in the cache
+_SHORT_BLOCK = 128  # terms, if each lies in cache lines of its own
+_SMALL_RESULT = 1 << 18  # bytes, which are cheap to go over again for each short block
 
 
 def emit_reduction(start: Cursor, work: Reduce, lanes: int, registers: int) -> None:
-    def one_block(at: Cursor, length: int) -> None:
-        spec = at.spec._replace(shape=(*at.spec.shape[:-1], length))
-        _Reduction(replace(at, spec=spec), work, lanes, registers).emit()
+    """A long product goes in blocks, and all but the first add to the output."""
+    axis, length = _blocks(start)
 
-    if work.block:
-        start.tiles(-1, work.block, one_block)
+    def one_block(at: Cursor, length: int, adds: Value) -> list[Value]:
+        shape = tuple(length if i == axis else n for i, n in enumerate(at.spec.shape))
+        block = replace(at, spec=at.spec._replace(shape=shape))
+        _Reduction(block, work, adds, lanes, registers).emit()
+        return [adds.like(True)]
+
+    if length < start.length(axis):
+        start.tiles(axis, length, one_block, [start.code.constant(work.adds, BOOL)])
     else:
-        _Reduction(start, work, lanes, registers).emit()
+        adds = start.code.constant(True, BOOL) if work.adds else None
+        _Reduction(start, work, adds, lanes, registers).emit()
+
+
+def _blocks(start: Cursor) -> tuple[int | None, int]:
+    """The outermost axis of a product's sum, and how much of it to take at a time."""
+    spec = start.spec
+    kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
+    summed, itemsize = outermost_first(spec, kept, operand=1), spec.dtypes[0].itemsize
+    if len(spec.dtypes) < 3 or not summed:
+        return None, 1
+    is_scattered = all(start.unit_axis(factor) not in summed for factor in (1, 2))
+    is_small = math.prod(map(start.length, kept)) * itemsize <= _SMALL_RESULT
+    fitting = _SHORT_BLOCK if is_scattered and is_small else _BLOCK_BYTES // itemsize
+    if math.prod(map(start.length, summed)) <= 2 * fitting:
+        return None, 1
+    return summed[0], max(1, fitting // math.prod(map(start.length, summed[1:])))
 
 
 class _Reduction:
-    def __init__(self, start: Cursor, work: Reduce, lanes: int, registers: int) -> None:
-        self.start, self.work = start, work
+    def __init__(
+        self, start: Cursor, work: Reduce, adds: Value | None, lanes: int, registers: int
+    ) -> None:
+        self.start, self.work, self.adds = start, work, adds
         spec = self.spec = start.spec
         self.inputs = range(1, len(spec.dtypes))
         kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
@@ -107,8 +133,8 @@ class _Reduction:
 
     def _store(self, at: Cursor, total: Value, count: int) -> None:
         total = total.astype(self.spec.dtypes[0])
-        if self.work.adds:
-            total += at.load(0, at.unit_axis(0), total.width)
+        if self.adds is not None:
+            total = self.adds.select(total + at.load(0, at.unit_axis(0), total.width), total)
         at.store(0, total, count)
 
     def _totals(self, corner: Cursor, spots: list[tuple[int, int]]) -> list[Value]:

@@ -158,9 +158,7 @@ def _sum_of(count: int) -> Map:
     return Map(tuple(additions), (so_far,))
 
 
-def _without_unused(
-    work: list[_Job], needed: set[Buffer]
-) -> list[_Job]:
+def _without_unused(work: list[_Job], needed: set[Buffer]) -> list[_Job]:
     """Leave to the first core alone what no other needs, such as the loss."""
     useful = []
     for core, kernel in reversed(work):
@@ -170,9 +168,7 @@ def _without_unused(
     return useful[::-1]
 
 
-def _with_barriers(
-    work: Iterable[_Job], cores: range
-) -> Iterator[_Job]:
+def _with_barriers(work: Iterable[_Job], cores: range) -> Iterator[_Job]:
     """Put each kernel in the earliest phase that its data allows."""
     latest: dict[Buffer, dict[tuple[int, bool], int]] = defaultdict(dict)
     phases: dict[int, list[_Job]] = defaultdict(list)

@@ -12,6 +12,7 @@ import contextlib
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -103,14 +104,15 @@ class ThreadPool:
     def __init__(self, helper: Callable[..., int], parts: int, cycles: float) -> None:
         self._helper, self._parts = helper, parts
         self._guess = cycles / 4e9  # seconds for each step
-        self._pace = {True: 0.0, False: math.inf}  # as last measured, with helpers and without
+        # The last two, with helpers and without. One alone may be of a run that found cold memory.
+        self._paces = {True: deque([0.0], 2), False: deque([math.inf], 2)}
         self._runs = 0
 
     def run(self, memory: np.ndarray, steps: int, work: Callable[[], int]) -> int:
         if steps * self._guess < _WORTH_STARTING or (threads := _allowed_threads()) < 2:
             return work()
         self._runs += 1
-        is_helped = self._pace[True] < self._pace[False]
+        is_helped = min(self._paces[True]) < min(self._paces[False])
         # Going alone is tried again ever more rarely, since its pace seldom improves.
         tries_other = self._runs in _TRIES_ALONE if is_helped else self._runs % _RETRY_EVERY == 0
         if tries_other:
@@ -119,7 +121,7 @@ class ThreadPool:
         if is_helped:
             self._start_helpers(memory, min(threads, self._parts) - 1)
         result = work()
-        self._pace[is_helped] = (time.perf_counter() - began) / steps
+        self._paces[is_helped].append((time.perf_counter() - began) / steps)
         return result
 
     def _start_helpers(self, memory: np.ndarray, count: int) -> None:
