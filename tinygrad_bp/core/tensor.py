@@ -1,6 +1,5 @@
 """Tensor: an array that remembers how it was computed."""
 
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -443,8 +442,11 @@ def gradients(output: Tensor, seed: Any, create_graph: bool, **walk: Any) -> dic
     if not create_graph and EVALUATOR.get().has_arrays:
         found = backpropagate(output.node, getattr(seed, "value", seed), **walk)
         return {node: wrap(grad) for node, grad in found.items()}
-    with setting(GRAD, create_graph):
-        back = functools.partial(backpropagate, output.node, as_tensor(seed), lift=lift, **walk)
-        found = EVALUATOR.get().go_back(back)
+
+    def back() -> dict[Node, Tensor]:
+        found = backpropagate(output.node, as_tensor(seed), lift=lift, **walk)
         # Rules may hand one Tensor to several leaves, which must not share later updates.
         return {node: grad.copy() for node, grad in found.items()}
+
+    with setting(GRAD, create_graph):
+        return EVALUATOR.get().go_back(back)

@@ -1,6 +1,7 @@
 """The code round the kernels: one step's calls in order, and the loop over steps."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from .allocator import Call, Spec
 from .block_code import emit_block
 from .callback import emit_forward
 from .cursor import Address, Cursor
-from .kernels import Begin, Boundary, Copy, End, Fetch, Forward, IndexedCopy, Map, Reduce
+from .kernels import Begin, Boundary, Copy, End, Fetch, Forward, If, IndexedCopy, Map, Reduce
 from .llvm_ir import BOOL, BYTE, INDEX, Function, Module, Value
 from .machine import Target
 from .map_code import emit_map
@@ -18,6 +19,7 @@ from .reduction_code import emit_reduction
 from .thread_pool import counted_run, emit_phase
 
 _MOST_CALLS = 100  # in one function, since LLVM's time grows faster than a function's length
+_TINY = 128  # elements
 
 
 class Span(NamedTuple):
@@ -74,6 +76,13 @@ def _between_boundaries(calls: Sequence[Call]) -> list[list[Call]]:
     return stretches
 
 
+def _is_tiny(call: _Statement) -> bool:
+    if not isinstance(call, Call):
+        return False
+    work, shape, *_ = call.spec
+    return math.prod(shape[work.picked if isinstance(work, IndexedCopy) else 0 :]) <= _TINY
+
+
 def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
     match start.spec.work:
         case Map() as work:
@@ -93,7 +102,7 @@ def _emit_kernel(start: Cursor, lanes: int, target: Target) -> None:
 
 
 def emit_steps(
-    module: Module, steps: Sequence[list[list[Call]]], lanes: int, target: Target
+    module: Module, steps: Sequence[list[list[Call]]], lanes: int, target: Target, repeats: bool
 ) -> None:
     """Define `step0(arena)` and so on. One that fails sets the arena's status byte."""
     kernels: dict[Spec, str] = {}
@@ -110,20 +119,26 @@ def emit_steps(
             code.do("ret void")
         return kernels[spec]
 
-    def call_each(code: Function, calls: Sequence[_Statement]) -> None:
+    def call_each(code: Function, calls: Sequence[_Statement], repeats: bool = False) -> None:
         if len(calls) > _MOST_CALLS:
             for first in range(0, len(calls), _MOST_CALLS):
                 code.do(f"call void @{part(calls[first : first + _MOST_CALLS])}(ptr %arena)")
             return
+        # Tiny kernels mostly wait for each other's stores. Inlined, they pass values in registers.
+        inlines = repeats and all(map(_is_tiny, calls))
+        code.is_optimised |= inlines
         for call in calls:
             match call:
                 case _Block(work, offset, body):
-                    emit_block(code, work, offset, functools.partial(call_each, code, body))
+                    is_loop = not isinstance(work, If)
+                    emit_body = functools.partial(call_each, code, body, repeats or is_loop)
+                    emit_block(code, work, offset, emit_body)
                 case _Phase(tasks):
                     emit_phase(code, list(map(part, tasks)), target)
                 case Call(spec, offsets):
                     pointers = [f"ptr {code.offset('%arena', offset)}" for offset in (0, *offsets)]
-                    code.do(f"call void @{kernel(spec)}({', '.join(pointers)})")
+                    attribute = " alwaysinline" if inlines else ""
+                    code.do(f"call void @{kernel(spec)}({', '.join(pointers)}){attribute}")
 
     def part(calls: Sequence[_Statement]) -> str:
         name = f"part{len(module.functions)}"
@@ -134,7 +149,7 @@ def emit_steps(
 
     for number, streams in enumerate(steps):
         code = Function(module, f"internal void @step{number}(ptr %arena)")
-        call_each(code, _nested(streams))
+        call_each(code, _nested(streams), repeats)
         code.do("ret void")
 
 

@@ -102,7 +102,7 @@ class Executable:
         self.used, self.size = allocator.used, allocator.end + OVERREACH
 
         module = Module()
-        emit_steps(module, calls, lanes, target)
+        emit_steps(module, calls, lanes, target, repeats=bool(feeds))
         self.requests = module.requests
         if feeds:
             ports = [

@@ -183,6 +183,8 @@ class Function:
         self.module = module
         self.lines = [f"define {header} nounwind {{", "entry:"]
         self.block = "entry"
+        self.name = header[header.index("@") + 1 : header.index("(")]
+        self.is_optimised = False  # by LLVM, which most functions do not need
         module.functions.append(self)
 
     def __str__(self) -> str:

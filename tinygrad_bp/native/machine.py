@@ -101,6 +101,19 @@ def _describe_host(llvm: Any) -> Target:
     return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers, cores or 1)
 
 
+def _optimise(llvm: Any, parsed: Any, machine: Any, names: list[str]) -> None:
+    """Only the named functions. The rest are as we want them, and would only take time."""
+    if not names:
+        return
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    inliner = llvm.create_new_module_pass_manager()
+    inliner.add_always_inliner_pass()
+    inliner.add_global_dead_code_eliminate_pass()
+    inliner.run(parsed, builder)
+    for name in names:
+        builder.getFunctionPassManager().run(parsed.get_function(name), builder)
+
+
 class MachineCode:
     """A compiled module, with the addresses of the named functions."""
 
@@ -115,7 +128,7 @@ class MachineCode:
         )
         parsed = llvm.parse_assembly(str(module))
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        # The IR is already as we want it, so it goes straight to the code generator.
+        _optimise(llvm, parsed, machine, [f.name for f in module.functions if f.is_optimised])
         engine = llvm.create_mcjit_compiler(parsed, machine)
         _ENGINES[weakref.ref(self)] = engine
         for name in module.declarations:

@@ -95,20 +95,20 @@ class Optimizer:
         """Update each parameter that has a gradient."""
         tensors: list[Tensor] = []
         values: list[Array] = []
-        states, update = iter(self.state), self.update
+        states, update, read, write = iter(self.state), self.update, load, store
         if not EVALUATOR.get().has_arrays and _is_built_in(self):  # it reads only its arguments
-            update = _unwatched(update)
+            update, read, write = map(_unwatched, (update, load, store))
         for group in self.param_groups:
             lr, options = group.lr, group.options
             for parameter in group.params:
                 state = next(states)
                 if (grad := parameter.grad) is not None:
-                    value, grad, *arrays = load([parameter, grad, *state])
+                    value, grad, *arrays = read([parameter, grad, *state])
                     if arrays and arrays[0].dtype != value.dtype:
                         _require_like(state, self.initial_state(parameter))
                     tensors += parameter, *state
                     values += update(value, grad, lr, *arrays, **options)
-        store(tensors, values)
+        write(tensors, values)
 
     def zero_grad(self) -> None:
         for parameter in self.params:
