@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tinygrad_bp as tb
 from scripts.fuzz.rig import targets, watched
@@ -19,6 +20,9 @@ FUNCTIONS = {
 }
 
 
+extended = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs extended precision")
+
+
 def samples(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     lowest, highest = np.log(info.smallest_subnormal), np.log(info.max)
@@ -33,7 +37,7 @@ def samples(dtype):
     return np.outer([1, -1], np.concatenate(sizes)).astype(dtype).ravel()
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs extended precision")
+@extended
 @pytest.mark.parametrize("target", targets())
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -66,3 +70,22 @@ def test_float32_powers_are_rounded_from_float64(target):
     assert np.isnan(actual[~is_number]).all()
     np.testing.assert_array_max_ulp(actual[is_number], expected[is_number], 1)
     np.testing.assert_array_equal(np.signbit(actual[is_number]), np.signbit(expected[is_number]))
+
+
+@extended
+@pytest.mark.parametrize("target", targets())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("name", "bound"), [("erf", 3), ("erfc", 8), ("ndtr", 8)])
+def test_the_error_function_keeps_its_digits_in_the_tails(name, bound, dtype, target):
+    mpmath = pytest.importorskip("mpmath")
+    rng = np.random.default_rng(0)
+    sizes = [rng.uniform(0, 3, 300), rng.uniform(0, 42, 300), np.exp(rng.uniform(-80, 6, 50)), [0]]
+    x = np.outer([1, -1], np.concatenate(sizes)).astype(dtype).ravel()
+    special, function = np.array([np.inf, -np.inf, np.nan], dtype), getattr(scipy.special, name)
+    with watched(targets()[target]):
+        *actual, up, down, gap = tb.jit(function, backend="native")(np.r_[x, special]).tolist()
+    np.testing.assert_array_equal([up, down, gap], function(special))
+    with mpmath.workdps(30):
+        exact = list(map(getattr(mpmath, name.replace("ndtr", "ncdf")), x.tolist()))
+        ulps = np.spacing(np.abs(np.array(exact, float).astype(dtype))).tolist()
+        assert max(abs(a - e) / u for a, e, u in zip(actual, exact, ulps, strict=True)) <= bound

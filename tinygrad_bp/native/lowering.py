@@ -87,12 +87,14 @@ class _Lowering:
             self._bundles[var] = self._loop(list(map(self._view, var.args)), **var.params)
         elif op is when:
             self._bundles[var] = self._branch(*map(self._view, var.args), **var.params)
-        elif op not in ops.PRIMITIVES or (op is ops.power and var.dtype.kind != "f"):
+        elif op is ops.power and var.dtype.kind != "f":
             self._views[var] = self._forward(var)
         elif op in FORMS or op is ops.check_index:
             self._fuse(var)
-        else:
+        elif op in ops.PRIMITIVES:
             self._views[var] = self._lower(var, *map(self._view, var.args))
+        else:
+            self._views[var] = self._forward(var)
 
     def _update(self, update: Update) -> View:
         """Write to a copy. If the old value proves to be dead, that becomes the array itself."""

@@ -1,4 +1,4 @@
-"""The native form of each elementwise primitive."""
+"""The native form of each elementwise op that has one."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Any
 from ..core import Op
 from ..core import primitives as ops
 from ..core.threefry import threefry
-from . import vector_math
+from ..functions import special
+from . import error_function, vector_math
 from .llvm_ir import Value
 
 
@@ -55,6 +56,9 @@ LONG_FORMS = {
     ops.log1p: vector_math.log1p,
     ops.tanh: vector_math.tanh,
     ops.sigmoid: vector_math.sigmoid,
+    special.erf: error_function.erf,
+    special.erfc: error_function.erfc,
+    special.ndtr: error_function.ndtr,
 }
 
 # These leave rare values to the C library, and so have a branch.

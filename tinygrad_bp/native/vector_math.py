@@ -36,7 +36,7 @@ _QUARTER_TURN = Fraction("1.5707963267948966192313216916397514420985846996875529
 _SATURATED = 40.0
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -66,7 +66,7 @@ def _reduce(x: Value, lift: int) -> tuple[Value, Value, Value]:
         math.comb(degree, k) * math.perm(2 * degree - k, degree - k) for k in range(degree + 1)
     ]
     whole, square = shifted.convert("bitcast", f.integer), r * r
-    return whole, _polynomial(square, terms[::2]), r * _polynomial(square, terms[1::2])
+    return whole, polynomial(square, terms[::2]), r * polynomial(square, terms[1::2])
 
 
 def _two_to(biased: Value, dtype: np.dtype) -> Value:
@@ -120,7 +120,7 @@ def log(x: Value) -> Value:
     # log(1 + m) = 2 atanh(s) = m - s * (m - tail).
     s = m / (m + 2)
     square = s * s
-    tail = square * _polynomial(square, [2 / (2 * k + 3) for k in range(f.log_terms)])
+    tail = square * polynomial(square, [2 / (2 * k + 3) for k in range(f.log_terms)])
     result = n.fma(f.ln2_high, m - (s * (m - tail) - n * f.ln2_low))
     special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
@@ -175,7 +175,7 @@ def _sine(x: Value, quarter_turns: int, name: str) -> Value:
         r = n.fma(-part, r)
     square = r * r
     odd, even = (
-        _polynomial(square, [(-1) ** k / math.factorial(2 * k + i) for k in range(1, terms)])
+        polynomial(square, [(-1) ** k / math.factorial(2 * k + i) for k in range(1, terms)])
         for i, terms in [(1, f.sine_terms), (0, f.sine_terms + 1)]
     )
     quadrant = shifted.convert("bitcast", f.integer)
