@@ -1,5 +1,6 @@
 """Time each engine in a process of its own, in turns, and print the ratios as Markdown tables."""
 
+import dataclasses
 import json
 import statistics
 from collections.abc import Sequence
@@ -9,19 +10,24 @@ from pathlib import Path
 import click
 import numpy as np
 
-from .contest import Process, ask, finish, require_agreement, start, take_turns
+from . import with_ours
+from .architectures.table import architectures
+from .architectures.workloads import WORKLOADS as ARCHITECTURES
+from .contest import Process, ask, finish, require_agreement, share_of_peak, start, take_turns
 from .markdown import header, ratio, row
 from .worker import seconds
 from .workloads import OTHERS, WORKLOADS, Workload
 
 ALL = WORKLOADS | OTHERS
 PEERS = ["jax", "torch", "numpy", "autograd", "sklearn"]
-_TURN_SECONDS = 1.0
+TABLES = ["fit", "eager", "jit", "architectures", "fixed", "process"]
+_COMMON = ["score", "iris", "tabular", "digits", "wide"]
+_TURN_SECONDS = 0.5
 
 
 def _worker(engine: str, *args: str) -> Process:
     """An engine that is no peer's name is the folder of another checkout of this project."""
-    if engine in ("ours", *PEERS):
+    if engine in ("ours", "pytensor", *PEERS):
         return start("-m", f"{__package__}.worker", engine, *args)
     return start("-m", f"{__package__}.worker", "ours", *args, folder=Path(engine))
 
@@ -61,13 +67,11 @@ class Race:
 
 
 def _share_of_peak(work: Workload, microseconds: float) -> str:
-    """The step's matrix products against what NumPy's BLAS does on large ones, on all cores."""
     if work.loss == "pinn" or work.time_steps:
         return ""
-    peak = float(finish(start("-m", f"{__package__}.matmul_rate", work.dtype)))
     products = np.multiply(work.sizes[:-1], work.sizes[1:])
     operations = 2 * work.batch * (3 * products.sum() - products[0])
-    return f"{operations / microseconds / 1e3 / peak:.0%} of {peak:.0f}"
+    return share_of_peak(operations, microseconds, work.dtype)
 
 
 def whole_runs(names: Sequence[str], peers: Sequence[str], rounds: int) -> None:
@@ -88,11 +92,20 @@ def whole_runs(names: Sequence[str], peers: Sequence[str], rounds: int) -> None:
         )
 
 
-def against_one(names: Sequence[str], mode: str, peer: str, rounds: int) -> None:
-    header("Workload", "Ours, µs", f"{peer}, µs", "Ratio", title=f"One step, under {mode}.")
+def against(names: Sequence[str], mode: str, peers: Sequence[str], rounds: int) -> None:
+    title = f"One step, under {mode}: our time, and how many times as long each peer takes."
+    header("Workload", "Ours, µs", *peers, title=title)
     for name in names:
-        race = Race(name, mode, [peer], rounds)
-        row(name, f"{race.median('ours'):.4g}", f"{race.median(peer):.4g}", race.against(peer))
+        race = Race(name, mode, peers, rounds)
+        row(name, f"{race.median('ours'):.4g}", *map(race.against, peers))
+
+
+def repeated_fits(names: Sequence[str], rounds: int) -> None:
+    header("Workload", "A later `fit` of one step, ms", title="What every `fit` costs.")
+    for name in names:
+        work = dataclasses.replace(ALL[name], rows=ALL[name].batch)
+        run = with_ours.prepare(work, "fit")[0]
+        row(name, f"{1e3 * np.median([seconds(run, 1) for _ in range(10 * rounds)]):.1f}")
 
 
 def processes(rounds: int) -> None:
@@ -113,27 +126,36 @@ def processes(rounds: int) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(ALL)))
-@click.option("--only", type=click.Choice(["fit", "eager", "jit", "process"]), help="One table.")
+@click.argument("names", nargs=-1, type=click.Choice([*ALL, *ARCHITECTURES]))
+@click.option("--only", multiple=True, type=click.Choice(TABLES), default=TABLES, help="A table.")
 @click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS), default=PEERS)
-@click.option("--rounds", default=5)
+@click.option("--rounds", default=5, type=click.IntRange(min=1))
 @click.option("--beside", type=click.Path(exists=True, resolve_path=True), help="Another checkout.")
 def main(
-    names: Sequence[str], only: str | None, peers: Sequence[str], rounds: int, beside: str | None
+    names: Sequence[str], only: Sequence[str], peers: Sequence[str], rounds: int, beside: str | None
 ) -> None:
     """Time the named workloads, or all of them, beside the peers or another checkout."""
-    if only in (None, "fit") and beside:
-        against_one(names or list(ALL), "fit", beside, rounds)
-    elif only in (None, "fit"):
-        whole_runs(names or list(ALL), peers, rounds)
-    if only in (None, "eager"):
-        against_one(
-            names or ["score", "iris", "tabular", "wide"], "eager", beside or "torch", rounds
-        )
-    if only in (None, "jit"):
-        against_one(names or ["score", "iris", "tabular", "digits"], "jit", beside or "jax", rounds)
-    if only in (None, "process") and not beside:
+    dense = [name for name in names or ALL if name in ALL]
+    common = dense if names else _COMMON
+    others = [name for name in names or ARCHITECTURES if name in ARCHITECTURES]
+    if beside:
+        for mode, chosen in ("fit", dense), ("eager", common), ("jit", common):
+            if mode in only:
+                against(chosen, mode, [beside], rounds)
+        return
+    if "fit" in only and dense:
+        whole_runs(dense, peers, rounds)
+    if "eager" in only and common:
+        against(common, "eager", ["torch"], rounds)
+    if "jit" in only and common:
+        against(common, "jit", ["jax", "pytensor"], rounds)
+    if "architectures" in only and others:
+        architectures(others, rounds)
+    if "fixed" in only and common:
+        repeated_fits(common, rounds)
+    if "process" in only and not names:
         processes(rounds)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -70,6 +70,12 @@ def take_turns(
     return times
 
 
+def share_of_peak(operations: float, microseconds: float, dtype: str) -> str:
+    """A step's matrix products against what NumPy's BLAS does on large ones, on all cores."""
+    peak = float(finish(start("-m", f"{__package__}.matmul_rate", dtype)))
+    return f"{operations / microseconds / 1e3 / peak:.0%} of {peak:.0f}"
+
+
 def _epochs_for_a_turn(process: Process, turn_seconds: float) -> int:
     epochs = 1
     while True:

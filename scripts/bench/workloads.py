@@ -90,11 +90,11 @@ def each_batch(batches: list, step: Callable[[Any, Any], Any]) -> Callable[[int]
 
 
 WORKLOADS = {
-    "score": Workload((5, 10, 10, 1), "sigmoid", "float64", 66, 66, "half squares", "sgd", 0.01, 5),
-    "iris": Workload((5, 10, 6, 3), "sigmoid", "float64", 75, 1, "half squares", "sgd", 1.0, 4),
-    "tabular": Workload((20, 64, 64, 1), "relu", "float32", 8192, 32, "mse", "adam", 1e-3, 2),
+    "score": Workload((5, 10, 10, 1), "sigmoid", "float64", 66, 66, "half squares", "sgd", 0.01, 8),
+    "iris": Workload((5, 10, 6, 3), "sigmoid", "float64", 75, 1, "half squares", "sgd", 1.0, 7.5),
+    "tabular": Workload((20, 64, 64, 1), "relu", "float32", 8192, 32, "mse", "adam", 1e-3, 2.5),
     "digits": Workload(
-        (64, 128, 10), "relu", "float32", 1792, 64, "cross-entropy", "adam", 1e-3, 2
+        (64, 128, 10), "relu", "float32", 1792, 64, "cross-entropy", "adam", 1e-3, 3
     ),
     "wide": Workload(
         (784, 256, 10), "relu", "float32", 8192, 128, "cross-entropy", "adam", 1e-3, 1.3

@@ -1,5 +1,7 @@
 """scan, cond and while_loop against plain Python, eagerly and in native code."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -206,3 +208,27 @@ def drawing():
 def test_an_impure_body_is_refused(run, make, words):
     with pytest.raises(tb.TraceError, match=words):
         run(make())
+
+
+def filled(table):
+    def fill(table, i):
+        table[i] = np.tanh(table[i - 1] * table[0] + table[i])
+        return table, None
+
+    return (tb.scan(fill, table, np.arange(1, len(table)))[0] ** 2).sum()
+
+
+@pytest.mark.parametrize("derivative", [tb.grad, tb.jacfwd, tb.hessian])
+def test_a_scan_that_fills_an_array_has_its_derivatives(derivative):
+    table = np.random.default_rng(0).normal(size=(9, 2))
+    assert_same(native(derivative(filled))(table), derivative(filled)(table))
+
+
+def test_a_scan_that_fills_an_array_does_not_keep_it_at_every_step():
+    table, slope = np.ones((4000, 2)), native(tb.grad(filled))
+    slope(table[:9])  # which loads the compiler
+    tracemalloc.start()
+    slope(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * table.nbytes

@@ -144,12 +144,12 @@ def _fitted(var: Var, value: Any, path: str) -> Tensor:
     return tensor
 
 
+def copied(var: Var, args: list[Var]) -> Var:
+    return Var(var.shape, var.dtype, var.op, tuple(args), var.params, name=var.name)
+
+
 def substituted(graph: Graph, replacements: Mapping[Var, Var]) -> list[Var]:
     """The graph's outputs, computed from other values in place of some inputs or constants."""
-
-    def copied(var: Var, args: list[Var]) -> Var:
-        return Var(var.shape, var.dtype, var.op, tuple(args), var.params, name=var.name)
-
     inputs = [replacements.get(var, var) for var in graph.inputs]
     return graph.evaluate(inputs, copied, as_constant=lambda var: replacements.get(var, var))
 

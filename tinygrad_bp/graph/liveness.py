@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ..core.bundles import pick
 from .blocks import loop, when
 from .graph import Graph
-from .var import Var
+from .var import Var, assigned
 
 
 def live_values(graph: Graph, outputs: Collection[int]) -> dict[Var, set[int]]:
@@ -17,6 +17,8 @@ def live_values(graph: Graph, outputs: Collection[int]) -> dict[Var, set[int]]:
         args = var.args
         if var.op is pick:
             live.setdefault(args[0], set()).add(var.params["index"])
+        elif var.op is assigned:  # the other is only where its gradient goes
+            args = args[:1]
         elif var.op is loop:
             live[var], used = _live_in_loop(var, live[var])
             args = tuple(args[position] for position in used)

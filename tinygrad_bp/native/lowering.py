@@ -64,8 +64,8 @@ class _Lowering:
         self._tallies = find_tallies(graph, carry, self._users)
         absorbed.update(self._tallies.values())
         self._updated = {update.old for update in self._updates.values()}
-        self._slices = {
-            old: [user for user in self._users[old] if user and user.op is ops.slice_]
+        self._reads = {
+            old: [user for user in self._users[old] if user and user.op in (ops.slice_, ops.gather)]
             for old in self._updated
         }
         self._spare_copies: set[int] = set()  # the ids of kernels that copy what is then updated
@@ -98,8 +98,9 @@ class _Lowering:
 
     def _update(self, update: Update) -> View:
         """Write to a copy. If the old value proves to be dead, that becomes the array itself."""
-        for user in self._slices.pop(update.old, ()):  # they are taken while there is time
-            if user not in self._views:
+        for user in self._reads.pop(update.old, ()):  # they are taken while there is time
+            is_ready = all(arg in self._views or arg in self._chains for arg in user.args)
+            if is_ready and user not in self._views:
                 self._add(user)
         part, indices = self._view(update.part), list(map(self._view, update.indices))
         table = new = self._copied(self._view(update.old))

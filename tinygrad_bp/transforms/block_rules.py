@@ -17,6 +17,7 @@ from ..graph import Graph, Var
 from ..graph.blocks import loop, loop_parts, when
 from .batching import Batched, apply_batched, mapped_outputs
 from .bodies import Body, like, like_row, map_present, trace_body
+from .checkpoints import recalling, small_reads
 from .forward import push_forward
 from .reverse import Linearization
 
@@ -39,9 +40,9 @@ def record_loop(
     carried = [*body.arguments[: len(carry)], *(body.captured[tensor] for tensor in state)]
     inputs = [*(body.captured[t] for t in fixed), *carried, *body.arguments[len(carry) :]]
     new_carry, ys = body.results[: len(carry)], body.results[len(carry) :]
-    # Backward starts each step again from its carry. If it never runs, they are optimised away.
-    history = [] if length is None else carried
-    graph = Graph(inputs, [*new_carry, *body.updates.values(), *ys, *history])
+    graph = Graph(inputs, [*new_carry, *body.updates.values(), *ys])
+    if length is not None:
+        graph = Graph(inputs, [*graph.outputs, *carried, *small_reads(graph, carried)])
     params = {"body": graph, "fixed": len(fixed), "carried": len(carried)}
     params |= {"length": length, "reverse": reverse}
     bundle = Tensor.record(loop, (*fixed, *carry, *state, *xs), params)
@@ -186,8 +187,11 @@ def _loop_gradients(
             "of steps is not known. Use scan, or forward mode: jvp or jacfwd."
         )
     constants, carry, xs = loop_parts(args, fixed, carried)
-    count = len(body.outputs)
-    history = [_result(out, body, carried, length, i) for i in range(count - carried, count)]
+    reads = small_reads(body, body.inputs[fixed : fixed + carried])
+    kept = range(len(body.outputs) - carried - len(reads), len(body.outputs))
+    history = [_result(out, body, carried, length, i) for i in kept]
+    given_rows = [*history[:carried], *xs, *(stack.detach() for stack in history[carried:])]
+    replay = recalling(body, reads)
     wanted = _wanted(out, args)
     of_constants = [i for i in wanted if i < fixed]
     of_carry = _floats(carry)
@@ -208,10 +212,10 @@ def _loop_gradients(
         return list(map(Seed, tensors[:half], tensors[half:]))
 
     def step(state: Tensors, row: Tensors) -> Tensors:
-        inputs, y_seeds = row[: carried + len(xs)], unpacked(row[carried + len(xs) :])
+        inputs, y_seeds = row[: len(given_rows)], unpacked(row[len(given_rows) :])
         totals, carry_seeds = loop_parts(unpacked(state), len(of_constants), len(of_carry))[:2]
         given = dict(zip([*of_carry, *seeded_ys], [*carry_seeds, *y_seeds], strict=True))
-        found = pull_through(body, [*constants, *inputs], chosen, given)
+        found = pull_through(replay, [*constants, *inputs], chosen, given)
         parts, before, for_xs = loop_parts(found, len(of_constants), len(of_carry))
         totals = [total.plus(part) for total, part in zip(totals, parts, strict=True)]
         return [*packed([*totals, *before]), *packed(for_xs)]
@@ -221,7 +225,7 @@ def _loop_gradients(
 
     start = [nothing(args[i]) for i in of_constants]
     start += [seeds[i] if i in seeds else nothing(carry[i]) for i in of_carry]
-    rows = [*history, *xs, *packed([seeds[i] for i in seeded_ys])]
+    rows = [*given_rows, *packed([seeds[i] for i in seeded_ys])]
     last, stacked = _loop(step, packed(start), rows, length=length, reverse=not how["reverse"])
     return _scattered([*unpacked(last), *unpacked(stacked)], chosen, len(args))
 

@@ -9,14 +9,15 @@ import numpy as np
 from ..worker import seconds
 from .workloads import WORKLOADS
 
-_CHECKED_STEPS = 5
+_FIRST_STEPS = 3  # by which `fit` has always compiled
+_CHECKED_STEPS = 6
 
 
 def main(engine: str, mode: str, name: str) -> None:
     prepare = importlib.import_module(f".with_{engine}", __package__).prepare
     run, weights = prepare(WORKLOADS[name], mode)
-    print(seconds(run, 1), flush=True)
-    run(_CHECKED_STEPS - 1)
+    print(seconds(run, _FIRST_STEPS), flush=True)
+    run(_CHECKED_STEPS - _FIRST_STEPS)
     print(json.dumps(np.concatenate(weights(), axis=None).tolist()), flush=True)
     for line in sys.stdin:
         if mode == "eager":

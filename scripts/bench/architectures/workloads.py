@@ -13,6 +13,7 @@ from numpy.random import Generator
 class Workload(ABC):
     dtype: str = "float32"
     lr: float = 0.01
+    target: float  # how many times faster than the faster peer a step should be
 
     @abstractmethod
     def draw(self, rng: Generator) -> tuple[Any, np.ndarray]:
@@ -204,6 +205,7 @@ WORKLOADS: dict[str, Workload] = {
         kernel=5,
         padding=0,
         dense=(120, 84, 10),
+        target=4,
     ),
     "vgg": Convolutional(
         rows=32,
@@ -213,14 +215,15 @@ WORKLOADS: dict[str, Workload] = {
         kernel=3,
         padding=1,
         dense=(10,),
+        target=2,
     ),
-    "gpt": Gpt(rows=16, length=48, words=65, blocks=2, width=64, heads=4, hidden=256),
-    "lstm": Lstm(rows=32, length=200, inputs=6, units=48),
-    "siren": Siren(rows=1024, sizes=(2, 64, 64, 64, 1)),
-    "poisson": Poisson(rows=1000, sizes=(2, 32, 32, 32, 1)),
-    "graph": Graph(nodes=2000, neighbours=5, sizes=(48, 32, 32, 7), lr=0.1),
-    "factors": Factors(pairs=256, users=6000, items=4000, width=32),
-    "ensemble": Ensemble(members=64, rows=16, sizes=(8, 10, 6, 1), lr=0.1),
-    "ode": Ode(steps=500, step_size=0.02, dtype="float64", lr=1e-4),
-    "process": GaussianProcess(points=40, dtype="float64"),
+    "gpt": Gpt(rows=16, length=48, words=65, blocks=2, width=64, heads=4, hidden=256, target=4),
+    "lstm": Lstm(rows=32, length=200, inputs=6, units=48, target=3),
+    "siren": Siren(rows=1024, sizes=(2, 64, 64, 64, 1), target=3),
+    "poisson": Poisson(rows=1000, sizes=(2, 32, 32, 32, 1), target=4),
+    "graph": Graph(nodes=2000, neighbours=5, sizes=(48, 32, 32, 7), lr=0.1, target=4),
+    "factors": Factors(pairs=256, users=6000, items=4000, width=32, target=3),
+    "ensemble": Ensemble(members=64, rows=16, sizes=(8, 10, 6, 1), lr=0.1, target=8),
+    "ode": Ode(steps=500, step_size=0.02, dtype="float64", lr=1e-4, target=8),
+    "process": GaussianProcess(points=40, dtype="float64", target=2),
 }

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-import click
 import numpy as np
 
-from ..contest import ask, require_agreement, start, take_turns
+from ..contest import ask, require_agreement, share_of_peak, start, take_turns
 from ..markdown import header, ratio, row
 from .products import operations_in_a_step
 from .with_ours import initial_weights
@@ -41,26 +40,20 @@ def race(name: str, rounds: int) -> None:
         name,
         f"{medians['ours']:,.1f}",
         ratio(times[peer], times["ours"]),
+        work.target,
         peer,
         f"{first_call['ours']:.2f}, {first_call['JAX']:.2f}",
         ratio(times["PyTorch"], times["eager"]),
-        f"{operations_in_a_step(work) / medians['ours'] / 1e3:.1f}",
+        share_of_peak(operations_in_a_step(work), medians["ours"], work.dtype),
         f"{gap:.0e}",
     )
 
 
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--rounds", default=5, type=click.IntRange(min=1))
-def main(names: Sequence[str], rounds: int) -> None:
-    """Time the named workloads, or all of them, beside JAX and PyTorch."""
+def architectures(names: Sequence[str], rounds: int) -> None:
     header(
-        *("Workload", "Ours, µs", "Ratio", "Faster peer", "First call, s: ours, JAX"),
-        *("Eager, to PyTorch", "Our GFLOP/s", "Gap in weights"),
+        *("Workload", "Ours, µs", "Ratio", "Target", "Faster peer", "First call, s: ours, JAX"),
+        *("Eager, to PyTorch", "Share of BLAS's GFLOP/s", "Gap in weights"),
         title="One SGD step. A ratio is the peer's time over ours.",
     )
-    for name in names or WORKLOADS:
+    for name in names:
         race(name, rounds)
-
-
-main()
