@@ -75,11 +75,15 @@ def _two_to(biased: Value, dtype: np.dtype) -> Value:
 
 def exp(x: Value) -> Value:
     f = _FORMATS[x.dtype.itemsize]
-    n, even, odd = _reduce(_clamp(x, f.underflow, f.overflow), 2 * f.bias)
+    # Underflowing is slow, and a masked softmax is full of -inf.
+    is_zero = x < f.underflow
+    x = is_zero.select(0, (x > f.overflow).select(f.overflow, x))
+    n, even, odd = _reduce(x, 2 * f.bias)
     # In two halves, since 2**n alone may be out of range when the result is not.
     half = n >> 1
     scale = _two_to(half, x.dtype)
-    return ((odd + odd) / (even - odd)).fma(scale, scale) * _two_to(n - half, x.dtype)
+    result = ((odd + odd) / (even - odd)).fma(scale, scale) * _two_to(n - half, x.dtype)
+    return is_zero.select(0, result)
 
 
 def expm1(x: Value) -> Value:

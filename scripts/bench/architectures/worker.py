@@ -23,7 +23,8 @@ def main(engine: str, mode: str, name: str) -> None:
         if mode == "eager":
             print(seconds(run, int(line)), flush=True)
         else:  # every `fit` traces again, which would weigh on a turn this short
-            print(seconds(run, int(line) + 1) - seconds(run, 1), flush=True)
+            long, short = (seconds(run, _FIRST_STEPS + more) for more in (int(line), 0))
+            print(long - short, flush=True)
 
 
 if __name__ == "__main__":
