@@ -227,3 +227,48 @@ WORKLOADS: dict[str, Workload] = {
     "ode": Ode(steps=500, step_size=0.02, dtype="float64", lr=1e-4, target=8),
     "process": GaussianProcess(points=40, dtype="float64", target=2),
 }
+# Other shapes, which nothing was tuned to. Each has the target of the workload that it is like.
+WORKLOADS |= {
+    "conv-deep": Convolutional(
+        rows=20,
+        side=32,
+        channels=(3, 24, 24, 48, 48),
+        pooled=(False, True, True, True),
+        kernel=3,
+        padding=1,
+        dense=(50, 10),
+        target=2,
+    ),
+    "conv-large": Convolutional(
+        rows=6,
+        side=60,
+        channels=(3, 20, 40),
+        pooled=(True, True),
+        kernel=5,
+        padding=2,
+        dense=(5,),
+        target=2,
+    ),
+    "conv-small": Convolutional(
+        rows=100,
+        side=14,
+        channels=(1, 8, 12),
+        pooled=(True, True),
+        kernel=3,
+        padding=0,
+        dense=(32, 10),
+        target=4,
+    ),
+    "lstm-long": Lstm(rows=12, length=500, inputs=3, units=20, target=3),
+    "lstm-wide": Lstm(rows=50, length=40, inputs=30, units=100, target=3),
+    "lstm-inputs": Lstm(rows=24, length=80, inputs=70, units=32, target=3),
+    "gpt-long": Gpt(
+        rows=4, length=120, words=100, blocks=2, width=48, heads=2, hidden=96, target=4
+    ),
+    "gpt-wide": Gpt(
+        rows=10, length=30, words=200, blocks=1, width=120, heads=6, hidden=360, target=4
+    ),
+    "gpt-deep": Gpt(
+        rows=36, length=20, words=27, blocks=4, width=32, heads=4, hidden=128, target=4
+    ),
+}
