@@ -13,6 +13,7 @@ from .evaluator import EAGER, EVALUATOR
 from .masks import masked_gradient, merge_masks, unbroadcast_mask
 from .modes import Scope
 from .op import Array, Op, hollow
+from .origins import Origin
 
 CLOCK = itertools.count()
 
@@ -30,6 +31,8 @@ class Node:
     parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
     frozen: "tuple[Node, ...]" = ()  # the parents that did not require grad at the time
     arrays: list | None = None  # [output, *arguments], until backward frees them
+    origin: Callable[[], Origin | None] | None = None  # of a leaf's value; it may be weak
+    origins: list | None = None  # of the arguments that have no gradient
     scope: Scope | None = None
     name: str | None = None
     grad: Any = None  # a Tensor, or a bare array until someone asks for it as one

@@ -15,6 +15,7 @@ from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
+from .origins import fixed_arguments, note_origin
 from .sharing import Links, base_of, root_of, unlink, update
 from .tape import Node, backpropagate
 
@@ -87,8 +88,11 @@ class Tensor(Operators, Recordable):
             node = result.node
             node.op, node.params, node.parents, node.frozen = op, params, parents, frozen
             node.arrays, node.scope = [out, *arrays], SCOPE.get()
+            if (frozen or None in parents) and evaluator.has_arrays:
+                node.origins = fixed_arguments(node, arrays)
         else:
             result = _fill(_new(Tensor), out, False)
+            note_origin(result.node, out, op, params, parents, arrays)
         if evaluator is not EAGER:
             evaluator.note_result(op, result, arrays)
         return result
@@ -245,6 +249,7 @@ class Tensor(Operators, Recordable):
         """Finish an in-place update."""
         if not (result.requires_grad or (self.requires_grad and GRAD.get())):
             self._store(result)
+            _note_copy(self, result)
         elif self._is_parameter:
             raise RuntimeError(
                 "a leaf that requires grad cannot be updated in place while gradients are "
@@ -257,7 +262,8 @@ class Tensor(Operators, Recordable):
         """Take the place on the tape of a Tensor that is not used again."""
         old, new = self.node, result.node
         if not (old.requires_grad or new.requires_grad):
-            return store([self], [result])
+            store([self], [result])
+            return _note_copy(self, result)
         new.retains_grad, new.name, new.is_array = old.retains_grad, old.name, True
         EVALUATOR.get().bind(self, result.value, new)
         new.tensor = weakref.ref(self)
@@ -374,7 +380,12 @@ def _fill_from(tensor: Any, source: Tensor) -> Any:
     evaluator = EVALUATOR.get()
     value = evaluator.read(source)
     evaluator.write(_fill(tensor, value, False), value)
+    _note_copy(tensor, source)
     return tensor
+
+
+def _note_copy(tensor: Tensor, source: Tensor) -> None:
+    note_origin(tensor.node, tensor.value, None, {}, [source.node], [source.value])
 
 
 def grad_of(node: Node) -> Tensor | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import primitives as ops
-from ..core.modes import GRAD, enable_grad
+from ..core.modes import GRAD, enable_grad, no_grad
 from ..core.tape import CLOCK, Node, ancestors
 from ..core.tensor import Tensor, as_tensor, gradients, passed_by_value
 from ..core.trees import leaves, matching_leaves, tree_map
@@ -53,7 +53,10 @@ class Linearization:
     def _release(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
-        return value.copy() if self.nested else value.detach()
+        if self.nested:
+            return value.copy()
+        with no_grad():  # or the result would remember how it was computed
+            return value.detach()
 
     def discard(self, index: int, live: Any) -> None:
         """Let only the live elements of an output pass gradients back."""
