@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,17 @@ from .var import Var, assigned, needed, stop_gradient
 
 MOST_ELEMENTS = 10_000  # of a constant that is written out
 
+# How tightly each kind of expression binds.
+TEST, EITHER, BOTH, SUM, PRODUCT, SIGN, POWER, ATOM = range(8)
+
 _OPERATORS = {
-    **{ops.add: "+", ops.subtract: "-", ops.multiply: "*", ops.divide: "/"},
-    **{ops.less: "<", ops.less_equal: "<=", ops.greater: ">", ops.greater_equal: ">="},
-    **{ops.equal: "==", ops.not_equal: "!=", ops.bitwise_and: "&", ops.bitwise_or: "|"},
+    **{ops.add: ("+", SUM), ops.subtract: ("-", SUM), ops.power: ("**", POWER)},
+    **{ops.multiply: ("*", PRODUCT), ops.divide: ("/", PRODUCT), ops.matmul: ("@", PRODUCT)},
+    **{ops.less: ("<", TEST), ops.less_equal: ("<=", TEST), ops.equal: ("==", TEST)},
+    **{ops.greater: (">", TEST), ops.greater_equal: (">=", TEST), ops.not_equal: ("!=", TEST)},
+    **{ops.bitwise_and: ("&", BOTH), ops.bitwise_or: ("|", EITHER)},
 }
+_PREFIXES = {ops.negative: "-", ops.invert: "~"}
 
 
 def as_numpy_code(name: str, arguments: Any, results: Any) -> str:
@@ -26,9 +33,36 @@ def as_numpy_code(name: str, arguments: Any, results: Any) -> str:
     return _Printer().module(name, arguments, results)
 
 
+def as_keyword_function(
+    name: str,
+    inputs: Mapping[str, Var],
+    defaults: Mapping[Var, np.ndarray],
+    steps: Sequence[Var],
+    results: Any,
+) -> str:
+    """A function that takes its inputs by name, with a line for each step and the rest nested."""
+    return _Printer(steps).keyword_module(name, inputs, defaults, results)
+
+
+def is_plain_numpy(op: Op) -> bool:
+    """Whether the op's code runs with NumPy alone."""
+    return _numpy_name(op) is not None if op.source is None else "__import__" not in op.source
+
+
+def _numpy_name(op: Op) -> str | None:
+    """What NumPy calls the op's function, if it is NumPy's."""
+    name = getattr(op.forward, "__name__", "")
+    for prefix, module in ("np", np), ("np.linalg", np.linalg):
+        if getattr(module, name, None) is op.forward:
+            return f"{prefix}.{name}"
+    return None
+
+
 class _Printer:
-    def __init__(self) -> None:
-        self._names: dict[Any, str] = {}
+    def __init__(self, steps: Sequence[Var] | None = None) -> None:
+        self._steps = None if steps is None else dict.fromkeys(steps)
+        self._names: dict[Any, str] = {}  # for a nested value, its whole expression
+        self._binding: dict[Var, int] = {}
         self._taken = {"np", "i", "range", "reversed"}
         self._missing: list[str] = []
         self._constants: list[str] = []
@@ -45,18 +79,51 @@ class _Printer:
                 body += self._unpacked(argument, parameters[-1])
         body += self._statements(inputs, results)
         forms = ", ".join(f"{self._names[var]}: {var!r}" for var in inputs)
+        header = f"def {title}({', '.join(parameters)}):  # {forms}".removesuffix("  # ")
+        return self._text(header, body)
+
+    def keyword_module(
+        self, name: str, inputs: Mapping[str, Var], defaults: Mapping[Var, np.ndarray], results: Any
+    ) -> str:
+        self._taken = {"np", "leaves", "unknown", "TypeError", "ValueError"}
+        required, optional, body = [], [], []
+        # Those that are identifiers go first, so that no other takes their names.
+        for key, var in sorted(inputs.items(), key=lambda item: _as_word(item[0]) != item[0]):
+            local = self._names[var] = self._new_name(var.name, "x")
+            if var in defaults:
+                default = self._new_name(f"given_{local}", "given")
+                self._constants.append(f"{default} = {literal(defaults[var])}")
+                optional.append(f"{local}={default}")
+            elif local == key:
+                required.append(local)
+            else:
+                body.append(f"{local} = leaves.pop({key!a})")
+        if optional:  # a misspelt name would leave a default in force
+            body.append('if unknown := [name for name in leaves if "." not in name]:')
+            body.append('    raise TypeError(f"unknown inputs: {unknown}")')
+        names = [self._names[var] for var in inputs.values()]
+        shapes = [var.shape for var in inputs.values()]
+        forms = ", ".join(f"{local} {shape}" for local, shape in zip(names, shapes, strict=True))
+        body.append(f"if [np.shape(array) for array in [{', '.join(names)}]] != {shapes}:")
+        body.append(f'    raise ValueError("the shapes must be {forms}")')
+        body += self._statements(list(inputs.values()), results)
+        return (
+            self._text(f"def {name}({', '.join([*required, *optional, '**leaves'])}):", body) + "\n"
+        )
+
+    def _text(self, header: str, body: list[str]) -> str:
         parts = [
             ["import numpy as np"],
             [f"# Define {missing} before calling this." for missing in self._missing],
             self._constants,
-            ["", f"def {title}({', '.join(parameters)}):  # {forms}".removesuffix("  # ")],
+            ["", header, *(f"    {line}" for line in body)],
         ]
-        parts[-1] += [f"    {line}" for line in body]
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _statements(self, inputs: list[Var], results: Any) -> list[str]:
         lines = []
-        for var in needed([x for x in leaves(results) if isinstance(x, Var)], set(inputs)):
+        outputs = [x for x in leaves(results) if isinstance(x, Var)]
+        for var in needed([*(self._steps or ()), *outputs], set(inputs)):
             if var.op is loop or var.op is when:
                 lines += self._block(var)
             elif var.op is not None:
@@ -73,7 +140,7 @@ class _Printer:
         lines = [f"def {function}({parameters}):"]
         lines += [f"    {line}" for line in self._statements(body.inputs, body.outputs)]
         if var.op is when:
-            zeros = ", ".join(f"np.zeros({y.shape}, {_literal(y.dtype)})" for y in body.outputs)
+            zeros = ", ".join(f"np.zeros({y.shape}, {literal(y.dtype)})" for y in body.outputs)
             return [
                 *lines,
                 f"{name} = {function}({', '.join(args[1:])}) if {args[0]} else [{zeros}]",
@@ -81,9 +148,7 @@ class _Printer:
         carried, length = var.params["carried"], var.params["length"]
         fixed, carry, stacks = loop_parts(args, var.params["fixed"], carried)
         operands = ", ".join([*fixed, f"*{name}[:{carried}]", *(f"{x}[i]" for x in stacks)])
-        ys = [
-            f"np.empty({(length, *y.shape)}, {_literal(y.dtype)})" for y in body.outputs[carried:]
-        ]
+        ys = [f"np.empty({(length, *y.shape)}, {literal(y.dtype)})" for y in body.outputs[carried:]]
         targets = [f"{name}[{k}]" for k in range(carried)]
         targets += [f"{name}[{k}][i]" for k in range(carried, len(body.outputs))]
         if length is None:
@@ -96,7 +161,7 @@ class _Printer:
 
     def _new_name(self, wanted: str | None, stem: str) -> str:
         """An identifier that is not in use. Users' names may hold anything."""
-        name = re.sub(r"\W+", "_", str(wanted or ""), flags=re.ASCII).strip("_")
+        name = _as_word(str(wanted or ""))
         if name.isidentifier() and not keyword.iskeyword(name):
             stem = f"{name}_"
         else:
@@ -116,48 +181,65 @@ class _Printer:
             return [f"{self._name(tree, 'x')} = {path}"]
         if not isinstance(tree, dict | list | tuple):
             return []
-        branches = ((f"{path}[{_literal(key)}]", child) for key, child in children(tree))
+        branches = ((f"{path}[{literal(key)}]", child) for key, child in children(tree))
         return [line for branch, child in branches for line in self._unpacked(child, branch)]
 
     def _constant(self, var: Var) -> list[str]:
-        if var.is_number:
-            self._names[var] = _literal(var.value)
+        if var.is_number or (self._steps is not None and not var.shape):
+            self._names[var] = literal(var.value)
+            self._binding[var] = SIGN if self._names[var].startswith("-") else ATOM
             return []
         name = self._name(var, "c")
-        if var.size > MOST_ELEMENTS:
+        if var.size > MOST_ELEMENTS and not is_regular(var.value):
             self._missing.append(f"the {var!r} array {name}")
             return []
-        return [f"{name} = {_literal(var.value)}"]
+        return [f"{name} = {literal(var.value)}"]
 
     def _call(self, var: Var) -> list[str]:
-        assert var.op is not None
-        args = [self._names[arg] for arg in var.args]
         is_copy = var.op is ops.astype and var.dtype == var.args[0].dtype
         if is_copy or var.op is stop_gradient or var.op is assigned:
-            self._names[var] = args[0]
+            self._names[var] = self._operand(var.args[0], ATOM)
+            return []
+        if self._steps is not None and var not in self._steps:
+            self._names[var], self._binding[var] = self._expression(var)
             return []
         name = self._name(var, "v")
-        params = {
-            key: _key(value) if key == "key" else _literal(value)
-            for key, value in var.params.items()
-        }
-        if var.op in _OPERATORS:
-            text = f" {_OPERATORS[var.op]} ".join(args)
-        elif var.op.source is not None:
-            lists = {"all": ", ".join(args), "rest": ", ".join(args[1:])}
-            lists["indices"] = ", ".join(args[2:])
-            text = var.op.source.format(*args, out=name, **lists, **params)
-        else:
-            options = [f"{key}={value}" for key, value in params.items()]
-            text = f"{self._function(var.op)}({', '.join([*args, *options])})"
-        first, *others = text.splitlines()
+        first, *others = self._expression(var)[0].splitlines()
         return [f"{name} = {first}  # {var!r}", *others]
 
+    def _expression(self, var: Var) -> tuple[str, int]:
+        assert var.op is not None
+        if var.op in _PREFIXES:
+            return _PREFIXES[var.op] + self._operand(var.args[0], POWER), SIGN
+        if var.op in _OPERATORS:
+            symbol, binding = _OPERATORS[var.op]
+            left = self._operand(var.args[0], binding + (binding in (TEST, POWER)))
+            return f"{left} {symbol} {self._operand(var.args[1], binding + 1)}", binding
+        args = [self._names[arg] for arg in var.args]
+        if var.op.source == "{0}":
+            return args[0], self._binding.get(var.args[0], ATOM)
+        params = {
+            key: key_text(value) if key == "key" else literal(value)
+            for key, value in var.params.items()
+        }
+        if var.op.source is None:
+            options = [f"{key}={value}" for key, value in params.items()]
+            return f"{self._function(var.op)}({', '.join([*args, *options])})", ATOM
+        lists = {"all": ", ".join(args), "rest": ", ".join(args[1:])}
+        lists["indices"] = ", ".join(args[2:])
+        # A field needs no brackets where it is a whole argument of a call.
+        exposed = re.sub(r"(\(|, )\{\d\}(?=[,)])", "", var.op.source)
+        for position in map(int, re.findall(r"\{(\d)\}", exposed)):
+            args[position] = self._operand(var.args[position], ATOM)
+        return var.op.source.format(*args, out=self._names.get(var), **lists, **params), ATOM
+
+    def _operand(self, var: Var, binding: int) -> str:
+        text = self._names[var]
+        return text if self._binding.get(var, ATOM) >= binding else f"({text})"
+
     def _function(self, op: Op) -> str:
-        name = getattr(op.forward, "__name__", "")
-        for prefix, module in ("np", np), ("np.linalg", np.linalg):
-            if getattr(module, name, None) is op.forward:
-                return f"{prefix}.{name}"
+        if name := _numpy_name(op):
+            return name
         if op not in self._names:
             self._names[op] = self._new_name(op.name, "op")
             self._missing.append(f"the function {self._names[op]}")
@@ -165,31 +247,58 @@ class _Printer:
 
     def _tree(self, tree: Any) -> str:
         if isinstance(tree, dict):
-            entries = (f"{_literal(key)}: {self._tree(child)}" for key, child in tree.items())
+            entries = (f"{literal(key)}: {self._tree(child)}" for key, child in tree.items())
             return f"{{{', '.join(entries)}}}"
         if isinstance(tree, list):
             return f"[{', '.join(map(self._tree, tree))}]"
         if isinstance(tree, tuple):
             items = ", ".join(map(self._tree, tree))
             return f"({items},)" if len(tree) == 1 else f"({items})"
-        return self._names[tree] if isinstance(tree, Var) else _literal(tree)
+        return self._names[tree] if isinstance(tree, Var) else literal(tree)
 
 
-def _literal(value: Any) -> str:
+def _as_word(text: str) -> str:
+    return re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+
+
+def is_range(array: np.ndarray) -> bool:
+    return array.dtype == np.int64 and np.array_equal(array.ravel(), np.arange(array.size))
+
+
+def is_regular(array: np.ndarray) -> bool:
+    """Whether one call of NumPy's makes the array, whatever its size."""
+    return _maker(array) is not None
+
+
+def _maker(array: np.ndarray) -> str | None:
+    shape, dtype = array.shape, literal(array.dtype)
+    if array.tobytes() == bytes(array.nbytes):
+        return f"np.zeros({shape}, {dtype})"
+    if (array == 1).all():
+        return f"np.ones({shape}, {dtype})"
+    if is_range(array):
+        return f"np.arange({array.size})" + (f".reshape({shape})" if array.ndim > 1 else "")
+    for maker in (np.tri, np.eye) if array.ndim == 2 else ():
+        if np.array_equal(array, maker(*shape, dtype=bool)):
+            return f"np.{maker.__name__}({shape[0]}, {shape[1]}, dtype={dtype})"
+    return None
+
+
+def literal(value: Any) -> str:
     if isinstance(value, np.dtype):
         return f"np.{value.name}"
     if isinstance(value, np.ndarray | np.generic):
-        dtype = _literal(value.dtype)
-        if not value.size:
-            return f"np.zeros({value.shape}, {dtype})"
+        dtype = literal(value.dtype)
+        if value.ndim and (call := _maker(np.asarray(value))):
+            return call
         numbers = re.sub("inf|nan", r"np.\g<0>", repr(value.tolist()))
         return f"np.array({numbers}, {dtype})" if value.ndim else f"{dtype}({numbers})"
     if isinstance(value, float):
         return re.sub("inf|nan", r"np.\g<0>", repr(value))
-    return repr(value)
+    return ascii(value)
 
 
-def _key(key: tuple) -> str:
+def key_text(key: tuple) -> str:
     def entry(item: Any) -> str:
         if not isinstance(item, slice):
             return repr(item)
