@@ -15,7 +15,7 @@ import tinygrad_bp
 PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
 ROWS = ["files", "core", "functions", "purity", "graph", "transforms", "native", "staging"]
-ROWS += ["random", "nn", "optim", "training", "check", "auditing", "viz"]
+ROWS += ["random", "nn", "optim", "training", "check", "auditing", "viz", "derivation"]
 ROWS += ["tables", "estimators", "cli"]
 TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
 # Each folder whose parts are in layers, with its rows.

@@ -20,6 +20,7 @@ _LAZY = {
     **dict.fromkeys(["scan", "cond", "while_loop"], "transforms"),
     "TraceError": "purity",
     "audit": "auditing.audit",
+    "derive": "derivation.derive",
     "draw": "viz.draw",
     "composite_scores": "tables.prepare.weighting",
     "fit": "training.fit",

@@ -1,0 +1,227 @@
+"""What counts as an input, what it is called, and what is refused."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from matplotlib.mathtext import MathTextParser
+from scipy import special
+
+import tinygrad_bp as tb
+from tests.derivation.networks import EXACT_GELU, NETWORKS, Leaves
+from tinygrad_bp import nn, optim
+from tinygrad_bp.core.origins import Origin
+
+rng = np.random.default_rng(0)
+
+
+def weight(name, *shape):
+    return tb.Tensor(rng.normal(size=shape), True, name=name)
+
+
+def run(derivation, inputs):
+    exec(derivation.source, scope := {})
+    return scope["gradients"](**inputs)
+
+
+NAMES = ["lambda", "np", "leaves", "L", "δ1", "z1", "delta1", "_x", "x.y", "x_y", "", "权重"]
+NAMES += ["__debug__", "ValueError", "a + b", '\'\n"""\x1b[2J', r"\input{x} $%_^~&#", "</script>"]
+
+
+def test_any_name_stays_a_name():
+    weights = {name: weight(name, 2, 2) for name in NAMES}
+    h = tb.Tensor(np.eye(2))
+    for w in weights.values():
+        h = np.tanh(h @ w)
+    derivation = tb.derive(loss := h.sum())
+    loss.backward()
+    gradients = run(derivation, {name: w.numpy() for name, w in weights.items()})[1]
+    for name, w in weights.items():
+        np.testing.assert_allclose(gradients[name], w.grad.numpy(), 0, 1e-14)
+    left_sides = [line.text.partition(" = ")[0] for line in derivation.lines]
+    assert len({*left_sides, *NAMES}) == len(left_sides) + len(NAMES)
+    assert derivation.source.isascii() and "\x1b" not in str(derivation) + derivation.latex
+    assert r"\input" not in derivation.latex and "</" not in derivation.latex
+    for name in NAMES[-4:]:
+        line = tb.derive((weights[name] ** 2).sum()).lines[-1]
+        assert MathTextParser("path").parse(f"${line.latex}$").width > 0
+
+
+def test_computed_values_keep_their_names():
+    net = tb.Tensor(rng.random((3, 2)), name="x") @ weight("w_in", 2, 2)
+    out = net.sigmoid()
+    error = out.sum()
+    net.name, out.name, error.name = "net", "out", "E"
+    derivation = tb.derive(error)
+    assert derivation.explain("w_in") == ["δ1 = out ⊙ (1 − out)", "∂E/∂w_in = xᵀ δ1"]
+    assert "∂E/∂net" in str(derivation) and r"w_{\mathrm{in}}" in derivation.latex
+
+
+def test_two_leaves_of_one_name_are_told_apart():
+    derivation = tb.derive((weight("w", 2) * weight("w", 2) ** 2 * weight("w_2", 2)).sum())
+    assert sorted(derivation.shapes) == ["w", "w_2", "w_3"]
+
+
+def test_a_model_names_parameters_that_are_used_outside_it():
+    model = nn.Linear(2, 3, seed=0)
+    assert tb.derive((model.weight**2).sum(), model=model).shapes == {"weight": (3, 2)}
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "by_hand_huber", "decay", "one_hot"])
+def test_it_is_the_same_after_backward(name):
+    loss = NETWORKS[name](Leaves())
+    before = tb.derive(loss)
+    loss.backward()
+    after = tb.derive(loss)
+    assert (str(after), after.source) == (str(before), before.source)
+
+
+def test_it_leaves_the_tape_and_the_gradients_alone():
+    w = weight("w", 3)
+    loss = (w**2).sum()
+    with tb.no_grad():
+        assert "dw = 2 * w" in tb.derive(loss).source
+    assert w.grad is None
+    loss.backward()
+    assert w.grad.tolist() == (2 * w).tolist()
+
+
+def test_a_dropout_mask_is_an_input():
+    w = weight("w", 50)
+    derivation = tb.derive(loss := nn.Dropout(0.5, seed=0)(w).sum())
+    assert run(derivation, {"w": w.numpy()})[0] == pytest.approx(loss.item())
+    mask = np.arange(50) < 10
+    assert run(derivation, {"w": w.numpy(), "mask": mask})[1]["w"].tolist() == (2 * mask).tolist()
+
+
+def test_a_weight_that_was_once_computed_is_an_input_to_its_masks():
+    w = (tb.Tensor([1.0, -1.0]) * 0.1).requires_grad_()
+    derivation = tb.derive((w * (w > 0)).sum())
+    assert run(derivation, {"w": np.array([-1.0, 1.0])})[1]["w"].tolist() == [0, 1]
+
+
+def test_masks_follow_updates_in_place():
+    x, w = tb.Tensor([1.0, 2.0, 3.0], name="x"), weight("w", 3)
+    mask = x > 1
+    mask &= x < 3
+    z = w * x
+    z[mask] = 0
+    gradient = run(tb.derive(z.sum()), {"x": np.array([2.0, 4.0, 1.0]), "w": np.ones(3)})[1]["w"]
+    assert gradient.tolist() == [0, 4, 1]
+
+
+def test_a_long_run_of_masks_is_recomputed():
+    w, h = weight("W", 2, 2), tb.Tensor(np.ones((1, 2)), name="h0")
+    for _ in range(100):
+        z = h @ w
+        h = np.where(abs(nn.leaky_relu(z * 2)) < 1, z, np.tanh(z))
+    assert tb.derive(h.sum()).shapes.keys() == {"W", "h0"}
+
+
+def under_no_grad(w):
+    with tb.no_grad():
+        return w * 2
+
+
+def from_an_older_weight(w):
+    old = w.detach() * 2
+    w.assign(w + 1)
+    return old
+
+
+def from_too_far_back(w):
+    for _ in range(40):
+        w = np.sin(w)
+    return w.detach()
+
+
+@pytest.mark.parametrize("compute", [under_no_grad, from_an_older_weight, from_too_far_back])
+def test_a_value_that_cannot_be_recomputed_must_be_passed(compute):
+    w = weight("w", 3)
+    target = compute(w)
+    derivation = tb.derive(loss := ((w - target) ** 2).sum())
+    assert "computed off the tape" in str(derivation)
+    with pytest.raises(TypeError, match="missing"):
+        run(derivation, {"w": w.numpy()})
+    assert derivation.shapes.keys() == {"w", "c"}
+    inputs = {"w": w.numpy(), "c": target.numpy() / (2 if compute is from_an_older_weight else 1)}
+    assert run(derivation, inputs)[0] == pytest.approx(loss.item())
+
+
+def test_a_state_from_an_earlier_step_is_an_input():
+    w, h = weight("W", 2, 2), tb.Tensor(np.ones((1, 2)), name="h0")
+    optimizer = optim.SGD([w], lr=0.1)
+    h = np.tanh(h @ w)
+    carried = h.detach()
+    h.sum().backward()
+    optimizer.step()
+    assert tb.derive(np.tanh(carried @ w).sum()).shapes.keys() == {"W", "c"}
+
+
+def test_origins_keep_no_tape_and_no_large_array():
+    hidden = np.tanh(tb.Tensor(np.ones((40, 40))) @ weight("W", 40, 40))
+    arrays = [weakref.ref(hidden.value), weakref.ref(hidden.node.parents[0].arrays[1])]
+    kept = hidden.argmax(1), hidden > 0, hidden.sum().detach()
+    del hidden
+    assert [reference() for reference in arrays] == [None, None] and len(kept) == 3
+
+
+def test_origins_do_not_pile_up():
+    w, totals, counts = weight("w", 3), [tb.Tensor(0.0)], []
+    for _ in range(2):
+        for _ in range(1280):
+            totals.append(totals[-1] + (w**2).sum().detach())
+        counts.append(sum(type(x) is Origin for x in gc.get_objects()))
+    assert counts[1] < counts[0] + 1000  # each step makes four
+
+
+def updated_midway():
+    w = weight("w", 2)
+    first = (w * w).sum()
+    w.assign(w + 1)
+    return first + (w * w).sum()
+
+
+def too_long():
+    h = weight("w")
+    for _ in range(30_000):
+        h = -h
+    return h
+
+
+mine = tb.primitive(np.sin, lambda g, out, x: g * np.cos(x), name="mine")
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: mine(weight("w", 2)).sum(), NotImplementedError, "'mine'"),
+        (lambda: weight("w") * mine(tb.Tensor(1.0, name="x")), NotImplementedError, "'mine'"),
+        (lambda: tb.jit(lambda w: (2 * w).sum())(weight("w", 2)), NotImplementedError, "tb.jit"),
+        (lambda: weight("w", 2), ValueError, r"shape \(2,\)"),
+        (lambda: tb.Tensor(1.0), ValueError, "requires_grad"),
+        (lambda: nn.Linear(1, 1), TypeError, "Linear"),
+        (updated_midway, ValueError, "w was updated"),
+        (too_long, ValueError, "30,001 steps"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(make, error, message):
+    subject = make()
+    with pytest.raises(error, match=message):
+        tb.derive(subject)
+
+
+@pytest.mark.parametrize(
+    ("make", "op"),
+    [
+        (lambda: EXACT_GELU(Leaves()), "ndtr"),
+        (lambda: special.gammaln(weight("w") ** 2), "gammaln"),
+        (lambda: np.linalg.det(weight("A", 2, 2)), "cofactors"),
+    ],
+)
+def test_a_function_that_numpy_lacks_has_formulas_but_no_code(make, op):
+    derivation = tb.derive(make())
+    assert op in str(derivation)
+    with pytest.raises(NotImplementedError, match=repr(op)):
+        _ = derivation.source

@@ -1,0 +1,1 @@
+"""Backprop written out: as formulas, and as a NumPy module."""

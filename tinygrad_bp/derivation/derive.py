@@ -1,0 +1,200 @@
+"""`derive`: the backprop of a loss, written out."""
+
+import functools
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..core import Shape, Tensor
+from ..core.evaluator import EVALUATOR
+from ..core.origins import SMALL
+from ..core.tape import ancestors
+from ..graph.printing import MOST_ELEMENTS, as_keyword_function, is_plain_numpy, is_regular, literal
+from ..graph.var import Var, needed
+from ..nn import Module
+from ..viz.outline import Outline
+from .leaf_names import name_leaves
+from .notation import Notation
+from .passes import Landmarks
+from .recovery import Recovery
+from .symbols import Symbol, upright
+from .working import Working
+
+MOST_STEPS = 30_000
+_WIDEST_COLUMN = 56  # characters, after which a line's note no longer lines up
+
+
+def derive(loss: Tensor, *, model: Module | None = None) -> "Derivation":
+    """Write out the forward pass, each delta and each gradient of a loss.
+
+        d = tb.derive(loss)
+        print(d), d.latex, d.source
+
+    Values have the names that `tb.draw` gives them. `model` names parameters that were used
+    outside a call to it. docs/derive.md describes the notation and the generated module.
+    """
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"derive takes a loss, which is a Tensor, not a {type(loss).__name__}")
+    if not isinstance(model, Module | None):
+        raise TypeError(f"model must be a Module, not a {type(model).__name__}")
+    if loss.size != 1:
+        raise ValueError(f"derive needs one number, not shape {loss.shape}; sum the Tensor")
+    if not loss.requires_grad:
+        raise ValueError(
+            "derive needs a loss that depends on a Tensor with requires_grad=True, computed "
+            "outside no_grad"
+        )
+    if not EVALUATOR.get().has_arrays:
+        raise RuntimeError("derive cannot run within tb.jit, tb.vmap or tb.trace; call it outside")
+    nodes = ancestors(loss.node)
+    if len(nodes) > MOST_STEPS:
+        raise ValueError(
+            f"this loss took {len(nodes):,} steps, and derive writes out at most {MOST_STEPS:,}; "
+            "use a shorter sequence or fewer layers"
+        )
+    return Derivation(Recovery(nodes, Outline([loss.node], model)._name))
+
+
+class Line(NamedTuple):
+    """One equation."""
+
+    text: str
+    latex: str
+    shape: Shape
+
+
+class Derivation:
+    """`str()` gives the formulas as text, `latex` as LaTeX, and `source` as a NumPy module."""
+
+    def __init__(self, forward: Recovery) -> None:
+        self._forward, self._marks = forward, Landmarks(forward)
+        self._keys, self._shown, self._names = name_leaves(forward)
+        self._working = working = self._work(is_exact=False)
+        notation = Notation(working.symbols)
+        self._lines: dict[Var, Line] = {}
+        for var in [*working.forward, *working.backward]:
+            left, right = working.symbols[var], notation.written_out(var)
+            text, latex = f"{left.text} = {right.text}", f"{left.latex} = {right.latex}"
+            self._lines[var] = Line(text, latex, var.shape)
+
+    def _work(self, is_exact: bool) -> Working:
+        return Working(self._forward, self._marks, self._shown, self._names, is_exact)
+
+    @property
+    def lines(self) -> list[Line]:
+        """Every equation in turn."""
+        return list(self._lines.values())
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """The shape of each argument of the generated function, by its name."""
+        return {self._keys[var]: var.shape for var in self._forward.leaves}
+
+    def explain(self, name: str) -> list[str]:
+        """The lines that give one leaf's gradient: its deltas first, and the gradient last."""
+        working = self._working
+        gradients = {self._keys[weight]: line for weight, line in working.gradients.items()}
+        if name not in gradients:
+            raise KeyError(f"{name!r} has no gradient here; these do: {[*gradients]}")
+        forward = set(working.forward)
+        own = needed([gradients[name]], forward | working.deltas.keys())
+        deltas = {arg for var in own for arg in var.args if arg in working.deltas}
+        wanted = set(needed([gradients[name]], forward | (working.deltas.keys() - deltas)))
+        return [self._lines[var].text for var in working.backward if var in wanted]
+
+    # The module
+
+    @functools.cached_property
+    def source(self) -> str:
+        """A module that imports only NumPy: gradients(**leaves) -> (loss, {name: gradient})."""
+        working = self._work(is_exact=True)
+        steps = [*working.forward, *working.backward]
+        for var in needed(steps):
+            if var.op is not None and not is_plain_numpy(var.op):
+                raise NotImplementedError(
+                    f"derive cannot write the op {var.op.name!r} as code, since NumPy has no such "
+                    "function; str() and .latex still give the formulas"
+                )
+        for var, name in working.symbols.items():
+            var.name = name.code
+        inputs = {self._keys[leaf]: var for leaf, var in working.inputs.items()}
+        defaults = {
+            var: self._forward.leaves[leaf].value
+            for leaf, var in working.inputs.items()
+            if self._has_default(leaf)
+        }
+        results = {self._keys[weight]: line for weight, line in working.gradients.items()}
+        return as_keyword_function("gradients", inputs, defaults, steps, (working.loss, results))
+
+    def _has_default(self, var: Var) -> bool:
+        leaf = self._forward.leaves[var]
+        if var.name is not None or leaf.is_trained or leaf.value is None:
+            return False
+        is_data = self._keys[var].startswith(("x", "y"))
+        return var.size <= (SMALL if is_data else MOST_ELEMENTS) or is_regular(leaf.value)
+
+    # The formulas
+
+    def _sections(self) -> dict[str, list[tuple[Line, list[Symbol]]]]:
+        """Each line with its notes."""
+        working = self._working
+        remarks: dict[Var, list[str]] = defaultdict(list)
+        for leaf, var in working.inputs.items():
+            if self._shown[leaf] != self._keys[leaf]:
+                for line in var, working.gradients.get(leaf, leaf):
+                    remarks[line].append(self._keys[leaf])
+            if remark := self._forward.leaves[leaf].remark:
+                remarks[var].append(remark)
+        for var, axes in working.assumed.items():
+            remarks[var].append(f"sums to 1 along axis {axes[0]}")
+        constants = [var for var in working.symbols if var.value is not None]
+        for var in constants:
+            code = literal(var.value)
+            remarks[var].append(code if len(code) <= _WIDEST_COLUMN else "constant")
+
+        def row(var: Var) -> tuple[Line, list[Symbol]]:
+            name = working.symbols[var]
+            notes = [working.deltas[var]] if var in working.deltas else []
+            notes += [Symbol(text, upright(text), "") for text in remarks[var]]
+            return self._lines.get(var) or Line(name.text, name.latex, var.shape), notes
+
+        inputs = [*working.inputs.values(), *constants]
+        parts = {"Inputs": inputs, "Forward": working.forward, "Backward": working.backward}
+        return {title: list(map(row, part)) for title, part in parts.items()}
+
+    def __str__(self) -> str:
+        parts = []
+        for title, rows in self._sections().items():
+            widths = [len(line.text) for line, _ in rows]
+            width = max((n for n in widths if n <= _WIDEST_COLUMN), default=0)
+            lines = [title]
+            for line, notes in rows:
+                words = [_size(line.shape, "×"), *(note.text for note in notes)]
+                lines.append(f"  {line.text:{width}}    {'  '.join(words)}")
+            parts.append("\n".join(lines))
+        return "\n\n".join(parts)
+
+    __repr__ = __str__
+
+    @property
+    def latex(self) -> str:
+        """An `aligned` environment, for use in display math."""
+        rows = []
+        for title, section in self._sections().items():
+            rows.append(rf"& \textbf{{{title}}}")
+            for line, notes in section:
+                size = (
+                    "({})".format(_size(line.shape, r" \times "))
+                    if line.shape
+                    else upright("scalar")
+                )
+                words = r" \quad ".join([size, *(note.latex for note in notes)])
+                left, sign, right = line.latex.partition("= ")
+                rows.append(f"{left}&{sign}{right} && {words}")
+        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex}\n$$"
+
+
+def _size(shape: Shape, times: str) -> str:
+    return times.join(map(str, shape)) or "scalar"

@@ -1,0 +1,288 @@
+"""The ops that backward ran, as one would write them: no ones, no idle reshapes, no repeats."""
+
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from ..core import Op, Shape
+from ..core import primitives as ops
+from ..graph.var import Var, stop_gradient
+from . import vocabulary as words
+from .algebra import Term, atom, number, varies
+from .definitions import one_hot_axis
+from .rearranging import Rearranger, reduced_shape
+
+_LONGEST = 12  # symbols, beyond which a value is not opened up again
+_LONGEST_SHARED = {False: 2, True: 5}  # by whether it has a divisor, which may yet cancel
+_HUGE = 1e20  # a scale that could leave float32's range if it met another
+_LINEAR_MOVES = (ops.slice_, ops.unslice, ops.gather, ops.scatter_add)
+_OPPOSITES = {ops.less: ops.greater_equal, ops.greater: ops.less_equal, ops.equal: ops.not_equal}
+_OPPOSITES |= {opposite: test for test, opposite in _OPPOSITES.items()}
+
+
+class Tidier(Rearranger):
+    """`data` has the inputs that a formula may rely on, and `assumed` says where one does."""
+
+    def __init__(self, is_exact: bool, data: Mapping[Var, np.ndarray]) -> None:
+        super().__init__(is_exact)
+        self.assumed: dict[Var, Shape] = {}  # inputs that sum to 1 along these axes
+        self._data = data
+        self._rules: dict[Op | None, Callable[[Var], Term | None]] = {
+            **dict.fromkeys([stop_gradient, ops.check_index, ops.broadcast_to], self._unchanged),
+            **dict.fromkeys([ops.add, ops.subtract], self._add),
+            **dict.fromkeys([ops.multiply, ops.divide, ops.negative], self._multiply),
+            **dict.fromkeys([ops.where, ops.select, ops.keep], self._choose),
+            **dict.fromkeys([ops.bitwise_and, ops.bitwise_or, ops.invert], self._logic),
+            **dict.fromkeys([ops.log, ops.log1p], self._log),
+            **dict.fromkeys(_LINEAR_MOVES, self._move),
+            **{ops.power: self._power, ops.astype: self._astype, ops.matmul: self._matmul},
+            **{ops.reduce_sum: self._reduce_sum, ops.reduce_max: self._reduce_max},
+            **{ops.reshape: self._reshape, ops.transpose: self._transpose},
+            **{ops.equal: self._one_hot, ops.greater: self._greater, ops.sigmoid: self._sigmoid},
+            ops.concatenate: self._concatenate,
+        }
+
+    def tidy(self, var: Var, is_shared: bool, is_forward: bool) -> None:
+        """Take one Var, after its arguments."""
+        if var.op is None:
+            self.terms[var] = self._leaf(var)
+            return
+        term = self._rules[var.op](var) if var.op in self._rules else None
+        self.terms[var] = term = term or self._as_it_is(var)
+        has_divisor = min(term.factors.values(), default=0) < 0
+        # In another order, the factors of the forward pass could overflow where they did not.
+        may_overflow = self.is_exact and is_forward and (has_divisor or len(term.factors) > 1)
+        if may_overflow or (term.scale and not 1 / _HUGE < abs(term.scale) < _HUGE):
+            self.terms[var] = self.seal(self.build(term, is_typed=True))
+        elif self.length(term) > (_LONGEST_SHARED[has_divisor] if is_shared else _LONGEST):
+            self.terms[var] = self.seal(self.build(term))
+
+    def set_apart(self, var: Var, is_copy: bool) -> None:
+        """Give a value a line. As a copy, it is not mistaken for another that looks the same."""
+        x = self.whole(var)
+        self.terms[var] = self.seal(words.line_for(x) if is_copy else x)
+
+    def _leaf(self, var: Var) -> Term:
+        if var.value is None:
+            return atom(var)
+        if not var.shape and var.dtype.kind in "fb" and np.isfinite(var.value):
+            scale = float(var.value) if var.dtype != np.float32 else float(str(var.value))
+            if not scale or 1 / _HUGE < abs(scale) < _HUGE:
+                return Term(number(scale), {}, var.dtype)
+        for whole in (0, 1) if var.shape and var.dtype.kind in "fb" else ():
+            if (var.value == whole).all():
+                return Term(Fraction(whole), {}, var.dtype)
+        return atom(self.literal(var.value))
+
+    def _as_it_is(self, var: Var) -> Term:
+        op = var.op
+        assert op is not None
+        if op.kind != "elementwise":
+            args = [self.whole(arg) for arg in var.args]
+            return atom(self.node(op, args, var.shape, var.dtype, **var.params))
+        args = [x if x.is_number else self.build(self.terms[x], is_typed=True) for x in var.args]
+        args = [self.literal(arg.value) if arg.is_number else arg for arg in args]
+        if all(arg.value is not None and not arg.shape for arg in args):
+            value = np.asarray(op.forward(*(arg.value for arg in args), **var.params))[()]
+            return self._leaf(self.literal(value))
+        return atom(self.pointwise(op, args, var.dtype, **var.params))
+
+    def _unchanged(self, var: Var) -> Term:
+        return self.terms[var.args[0]]
+
+    # Arithmetic, on floats alone
+
+    def _as(self, var: Var, dtype: np.dtype) -> Term:
+        term = self.terms[var]
+        if term.dtype == dtype or term.dtype == bool or not term.factors:
+            return term._replace(dtype=dtype)
+        x = self.build(term)
+        if x.value is not None and not x.shape:
+            return self._leaf(self.literal(dtype.type(x.value)))
+        return atom(self.pointwise(ops.astype, [x], dtype, dtype=dtype))
+
+    def _operands(self, var: Var) -> list[Term]:
+        return [self._as(arg, var.dtype) for arg in var.args] if var.dtype.kind == "f" else []
+
+    def _astype(self, var: Var) -> Term | None:
+        is_plain = var.dtype.kind == "f" or var.dtype == var.args[0].dtype
+        return self._as(var.args[0], var.dtype) if is_plain else None
+
+    def _add(self, var: Var) -> Term | None:
+        if not (terms := self._operands(var)):
+            return None
+        total = self.add([terms[0], terms[1].scaled(1 if var.op is ops.add else -1)])
+        return self._log_softmax(total) or self._side_by_side(total) or total
+
+    def _multiply(self, var: Var) -> Term | None:
+        if not (terms := self._operands(var)):
+            return None
+        if var.op is ops.negative:
+            return terms[0].scaled(-1)
+        return self.multiply(terms[0], self.power(terms[1], -1 if var.op is ops.divide else 1))
+
+    def _power(self, var: Var) -> Term | None:
+        if not (terms := self._operands(var)):
+            return None
+        base, exponent = terms
+        is_whole = not exponent.factors and exponent.scale in range(-8, 9)
+        return self.power(base, int(exponent.scale)) if is_whole else None
+
+    def _sigmoid(self, var: Var) -> Term:
+        """Its code negates its argument, which therefore must be a float."""
+        x = self.build(self._as(var.args[0], var.dtype), is_typed=True)
+        return atom(self.pointwise(ops.sigmoid, [x], var.dtype))
+
+    def _log(self, var: Var) -> Term | None:
+        if not (terms := self._operands(var)):
+            return None
+        (x,) = terms
+        if var.op is ops.log1p:
+            x = self.add([Term(Fraction(1), {}, var.dtype), x])
+        if (odds := self.one_plus(x)) is not None and odds.op is ops.exp:
+            return atom(self.pointwise(words.softplus, odds.args, var.dtype))
+        total = x.lone if x.scale == 1 else None
+        if total is not None and total.op is words.total and total.args[0].op is ops.exp:
+            return self._logsumexp(total)
+        return None
+
+    def _logsumexp(self, total: Var) -> Term:
+        axes, odds = words.reduced_axes(total), total.args[0]
+        x, shift = self.split(odds.args[0], axes)
+        options = {"axis": total.params.get("axis"), "keepdims": "keepdims" in total.params}
+        result = self.node(words.logsumexp, [x], total.shape, total.dtype, **options)
+        kept = reduced_shape(odds.shape, axes, keepdims=True)
+        return self.add([atom(result), *(self._in_shape(t, kept, total.shape) for t in shift)])
+
+    def _log_softmax(self, term: Term) -> Term | None:
+        """x − logsumexp(x) reads better as log p, though code would lose small shares by it."""
+        parts = self.terms_of(term)
+        last = parts[-1].lone
+        if self.is_exact or last is None or last.op is not words.logsumexp:
+            return None
+        (x,), scale = last.args, parts[-1].scale
+        rest = self.add([*parts[:-1], *self.terms_of(atom(x).scaled(scale))])
+        if rest.scale or not last.params["keepdims"]:
+            return None
+        share = self.softmax(x, words.reduced_axes(last))
+        return atom(self.pointwise(ops.log, [share], x.dtype)).scaled(-scale)
+
+    # Masks
+
+    def _choose(self, var: Var) -> Term | None:
+        if var.dtype.kind != "f" or var.args[0].dtype != bool:
+            return None
+        mask, zero = self.terms[var.args[0]], Term(Fraction(0), {}, var.dtype)
+        yes, no, *_ = [self._as(arg, var.dtype) for arg in var.args[1:]] + [zero]
+        if not mask.factors:
+            return yes if mask.scale else no
+        if not yes.scale:
+            mask, yes, no = self._negated(mask), no, yes
+        if not no.scale:
+            return self.multiply(yes, mask._replace(dtype=var.dtype))
+        common = yes.only(yes.factors if yes.factors == no.factors else ())
+        is_typed = var.dtype != np.float64
+        branches = [self.build(x.without(common.factors), is_typed) for x in (yes, no)]
+        if all(branch.is_number for branch in branches):  # whole numbers would make integers
+            branches = [self.literal(float(branch.value)) for branch in branches]
+        choice = self.pointwise(ops.select, [self.build(mask), *branches], var.dtype)
+        return self.multiply(common, atom(choice))
+
+    def _negated(self, mask: Term) -> Term:
+        if not mask.factors:
+            return mask._replace(scale=1 - mask.scale)
+        x = self.build(mask)
+        if x.op is ops.invert:
+            return atom(x.args[0])
+        if x.op in _OPPOSITES and not self.is_exact:  # which differs only for NaN
+            return atom(self.pointwise(_OPPOSITES[x.op], x.args, bool))
+        return atom(self.pointwise(ops.invert, [x], bool))
+
+    def _logic(self, var: Var) -> Term | None:
+        if any(arg.dtype != bool for arg in var.args):
+            return None
+        first, last = self.terms[var.args[0]], self.terms[var.args[-1]]
+        if var.op is ops.invert:
+            return self._negated(first)
+        if var.op is ops.bitwise_and:
+            return self.multiply(first, last)
+        for one, other in (first, last), (last, first):
+            if not one.scale or one == other:
+                return other
+            if not one.factors or self._negated(one) == other:
+                return Term(Fraction(1), {}, var.dtype)
+        return None
+
+    def _greater(self, var: Var) -> Term | None:
+        """relu(z) > 0 is z > 0."""
+        x, bound = self.terms[var.args[0]], var.args[1]
+        is_zero = bound.is_number and bound.value == 0
+        if x.scale != 1 or x.lone is None or x.lone.op is not ops.relu or not is_zero:
+            return None
+        return atom(self.pointwise(ops.greater, [x.lone.args[0], self.literal(0)], bool))
+
+    def _one_hot(self, var: Var) -> Term | None:
+        if (axis := one_hot_axis(var)) is None:
+            return None
+        labels = self._reshaped(self.whole(var.args[0]), reduced_shape(var.shape, (axis,)))
+        args = [labels, self.whole(var.args[1])]
+        return atom(self.node(words.one_hot, args, var.shape, bool, axis=axis))
+
+    # Matrix products
+
+    def _matmul(self, var: Var) -> Term | None:
+        if any(arg.dtype.kind != "f" for arg in var.args):
+            return None
+        (left, a), (right, b) = map(self._unscaled, var.args)
+        if any(x.size == 1 and x.op in (ops.reshape, ops.broadcast_to) for x in (a, b)):
+            return self.multiply(*(self._as(arg, var.dtype) for arg in var.args))
+        return atom(self._product_of(a, b, var.shape, var.dtype)).scaled(left * right)
+
+    # Reductions
+
+    def _reduce_sum(self, var: Var) -> Term | None:
+        if var.dtype.kind != "f":
+            return None
+        (x,), axes, keepdims = var.args, var.params["axis"], var.params["keepdims"]
+        term, rank = self.terms[x], len(x.shape)
+        # What does not vary along the axes goes outside, if it still lines up there.
+        after = rank if keepdims else rank - max(axes, default=-1) - 1
+        inner = term.only(
+            factor
+            for factor in term.factors
+            if varies(factor.shape, axes, rank) or len(factor.shape) > after
+        )
+        if self.is_exact and inner.masks:
+            inner = term.only(term.factors)
+        offset = rank - len(inner.shape)
+        repeats = math.prod(x.shape[i] for i in axes if not varies(inner.shape, (i,), rank))
+        own_axes = tuple(sorted(axis - offset for axis in axes if axis >= offset))
+        total = self._total(inner, own_axes, keepdims)
+        return self.multiply(term.without(inner.factors).scaled(repeats), total)
+
+    def _total(self, term: Term, axes: Shape, keepdims: bool) -> Term:
+        shape, x = reduced_shape(term.shape, axes, keepdims), term.lone
+        if not varies(term.shape, axes, len(term.shape)):
+            return self._in_shape(term, term.shape, shape)
+        if x is not None and self._sums_to_one(x, axes):
+            return Term(Fraction(1), {}, term.dtype)
+        if x is not None and x.op is words.total and not shape and x not in self._sealed:
+            return atom(self.node(words.total, x.args, (), term.dtype))
+        return atom(self._reduction(words.total, self.build(term), axes, keepdims))
+
+    def _sums_to_one(self, x: Var, axes: Shape) -> bool:
+        if x.op is words.one_hot:
+            return words.reduced_axes(x) == axes
+        leaf = x.args[0] if x.op is ops.astype and x.dtype.kind == "f" else x
+        if leaf in self._data and len(axes) == 1 and leaf not in self.assumed:
+            sums = self._data[leaf].sum(axes)
+            if np.allclose(sums, 1, rtol=0, atol=8 * np.finfo(np.result_type(sums, 1.0)).eps):
+                self.assumed[leaf] = axes
+        return self.assumed.get(leaf) == axes
+
+    def _reduce_max(self, var: Var) -> Term:
+        axes = tuple(sorted(var.params["axis"]))
+        x = self.whole(var.args[0])
+        return atom(self._reduction(words.largest, x, axes, var.params["keepdims"]))
