@@ -116,7 +116,9 @@ def test_a_long_run_of_masks_is_recomputed():
     for _ in range(100):
         z = h @ w
         h = np.where(abs(nn.leaky_relu(z * 2)) < 1, z, np.tanh(z))
-    assert tb.derive(h.sum()).shapes.keys() == {"W", "h0"}
+    derivation = tb.derive(h.sum())
+    assert derivation.shapes.keys() == {"W", "h0"}
+    assert derivation._repr_latex_() is None  # it is too long to typeset
 
 
 def under_no_grad(w):

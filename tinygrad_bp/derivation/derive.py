@@ -20,6 +20,7 @@ from .symbols import Symbol, upright
 from .working import Working
 
 MOST_STEPS = 30_000
+_MOST_TYPESET = 300  # lines, beyond which a notebook shows the text, so as not to stall
 _WIDEST_COLUMN = 56  # characters, after which a line's note no longer lines up
 
 
@@ -192,8 +193,8 @@ class Derivation:
                 rows.append(f"{left}&{sign}{right} && {words}")
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
-    def _repr_latex_(self) -> str:
-        return f"$$\n{self.latex}\n$$"
+    def _repr_latex_(self) -> str | None:
+        return f"$$\n{self.latex}\n$$" if len(self._lines) <= _MOST_TYPESET else None
 
 
 def _size(shape: Shape, times: str) -> str:

@@ -41,10 +41,14 @@ class Landmarks:
         sums &= varying - {forward.loss}
         products = (var for var in steps if var.op is ops.matmul)
         fed = {_before(arg, _REARRANGEMENTS) for var in products for arg in var.args} & varying
-        fed -= affine | sums
+        fed -= affine | sums | {var for var in fed if _is_part_of_leaf(var)}
         self.sums = [var for var in steps if var in sums]
         self.layer_inputs = [var for var in steps if var.op and var in fed]
         self.named = [var for var in steps if var.op and var.name is not None]
+
+
+def _is_part_of_leaf(var: Var) -> bool:
+    return var.op is ops.slice_ and var.args[0].op is None
 
 
 def _stays_affine(var: Var) -> bool:
