@@ -139,6 +139,7 @@ def test_the_score_networks_module_is_short():
     model = ScoreNetwork()
     source = tb.derive(model.loss(model(rng.random((150, 5))), rng.random((150, 1)))).source
     assert len([line for line in source.splitlines() if line]) <= 22
+    assert "def gradients(x, W1, W2, W3, y, **leaves):" in source
     assert "delta2 = delta3 @ W3.T * a2 * (1 - a2)" in source
 
 

@@ -130,8 +130,11 @@ class Derivation:
         leaf = self._forward.leaves[var]
         if var.name is not None or leaf.is_trained or leaf.value is None:
             return False
-        is_data = self._keys[var].startswith(("x", "y"))
-        return var.size <= (SMALL if is_data else MOST_ELEMENTS) or is_regular(leaf.value)
+        # If x must be passed, so must y, or old targets would meet new rows.
+        data = [x for x in self._forward.leaves if x.name is None and self._keys[x][0] in "xy"]
+        if var in data:
+            return all(x.size <= SMALL for x in data)
+        return var.size <= MOST_ELEMENTS or is_regular(leaf.value)
 
     # The formulas
 
