@@ -110,7 +110,7 @@ class Derivation:
         working = self._work(is_exact=True)
         steps = [*working.forward, *working.backward]
         for var in needed(steps):
-            if var.op is not None and not is_plain_numpy(var.op):
+            if var.op is not None and not is_plain_numpy(var):
                 raise NotImplementedError(
                     f"derive cannot write the op {var.op.name!r} as code, since NumPy has no such "
                     "function; str() and .latex still give the formulas"

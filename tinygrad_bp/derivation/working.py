@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..core import primitives as ops
+from ..graph.printing import template_of
 from ..graph.var import Var, needed
 from . import vocabulary as words
 from .passes import Landmarks, Passes
@@ -109,7 +110,7 @@ class Working:
         widths: dict[Var, int] = {}
         lines = set(self.symbols)
         for var in self._all:
-            source = (var.op.source or "") if var.op and self._is_exact else ""
+            source = (template_of(var) or "") if self._is_exact else ""
             lines.update(arg for i, arg in enumerate(var.args) if source.count(f"{{{i}}}") > 1)
             args = sorted(var.args, key=widths.__getitem__)
             while args and sum(1 if arg in lines else widths[arg] for arg in var.args) > _WIDEST:

@@ -44,9 +44,16 @@ def as_keyword_function(
     return _Printer(steps).keyword_module(name, inputs, defaults, results)
 
 
-def is_plain_numpy(op: Op) -> bool:
-    """Whether the op's code runs with NumPy alone."""
-    return _numpy_name(op) is not None if op.source is None else "__import__" not in op.source
+def template_of(var: Var) -> str | None:
+    """The code of the call that makes a value, with fields for its arguments."""
+    return None if var.op is None else var.op.source
+
+
+def is_plain_numpy(var: Var) -> bool:
+    """Whether a value's code runs with NumPy alone."""
+    if (template := template_of(var)) is not None:
+        return "__import__" not in template
+    return var.op is None or _numpy_name(var.op) is not None
 
 
 def _numpy_name(op: Op) -> str | None:
@@ -216,22 +223,23 @@ class _Printer:
             left = self._operand(var.args[0], binding + (binding in (TEST, POWER)))
             return f"{left} {symbol} {self._operand(var.args[1], binding + 1)}", binding
         args = [self._names[arg] for arg in var.args]
-        if var.op.source == "{0}":
+        template = template_of(var)
+        if template == "{0}":
             return args[0], self._binding.get(var.args[0], ATOM)
         params = {
             key: key_text(value) if key == "key" else literal(value)
             for key, value in var.params.items()
         }
-        if var.op.source is None:
+        if template is None:
             options = [f"{key}={value}" for key, value in params.items()]
             return f"{self._function(var.op)}({', '.join([*args, *options])})", ATOM
         lists = {"all": ", ".join(args), "rest": ", ".join(args[1:])}
         lists["indices"] = ", ".join(args[2:])
         # A field needs no brackets where it is a whole argument of a call.
-        exposed = re.sub(r"(\(|, )\{\d\}(?=[,)])", "", var.op.source)
+        exposed = re.sub(r"(\(|, )\{\d\}(?=[,)])", "", template)
         for position in map(int, re.findall(r"\{(\d)\}", exposed)):
             args[position] = self._operand(var.args[position], ATOM)
-        return var.op.source.format(*args, out=self._names.get(var), **lists, **params), ATOM
+        return template.format(*args, out=self._names.get(var), **lists, **params), ATOM
 
     def _operand(self, var: Var, binding: int) -> str:
         text = self._names[var]
