@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Op, Shape, Tensor, as_tensor
+from ..core import Array, Op, Shape, Tensor
 from ..core.correlation import correlate, spread
 from .dense import uniform_parameter
 from .module import require_positive
@@ -45,14 +45,17 @@ class _Filter(Window):
                 f"input's axes are {self._layout()}"
             )
 
-    def _apply(self, op: Op, weight: Tensor, x: Array, size: Shape) -> Tensor:
-        """`weight` is (groups, outputs, *kernel, inputs), with the channels of one group."""
-        groups = x.reshape(self.groups, len(x) // self.groups, *x.shape[1:])
-        out = op(weight, groups, size=size, stride=self.stride, dilation=self.dilation)
+    def _apply(self, op: Op, inputs_axis: int, x: Array, size: Shape) -> Tensor:
+        """`inputs_axis` is that of the weight along which a group's input channels lie."""
+        options: dict[str, Shape] = {"size": size, "stride": self.stride, "dilation": self.dilation}
+        if self.groups == 1:
+            return op(np.moveaxis(self.weight, inputs_axis, -1), x, **options)
+        weights, parts = (
+            array.reshape(self.groups, len(array) // self.groups, *array.shape[1:])
+            for array in (self.weight, x)
+        )
+        out = op(np.moveaxis(weights, 1 + inputs_axis, -1), parts, **options)
         return out.reshape(self.out_channels, *size, x.shape[-1])
-
-    def _grouped_weight(self) -> Tensor:
-        return self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
 
     def _biased(self, out: Tensor) -> Tensor:
         return out if self.bias is None else out + self.bias.reshape(-1, *[1] * (out.ndim - 1))
@@ -98,8 +101,8 @@ class _Convolution(_Filter):
 
     def _compute(self, x: Tensor) -> Tensor:
         self._check_channels(x)
-        padded, weight = self._padded(x), as_tensor(np.moveaxis(self._grouped_weight(), 2, -1))
-        return self._biased(self._apply(correlate, weight, padded, self._places(padded)))
+        padded = self._padded(x)
+        return self._biased(self._apply(correlate, 1, padded, self._places(padded)))
 
 
 class _TransposedConvolution(_Filter):
@@ -143,9 +146,8 @@ class _TransposedConvolution(_Filter):
         ]
         sizes = self._output_sizes(reach, output_size)
         space = tuple(size + 2 * margin for size, margin in zip(sizes, self.padding, strict=True))
-        weight = as_tensor(np.moveaxis(self._grouped_weight(), 1, -1))
         inside = [slice(n, n + size) for n, size in zip(self.padding, sizes, strict=True)]
-        return self._biased(self._apply(spread, weight, x, space)[:, *inside])
+        return self._biased(self._apply(spread, 0, x, space)[:, *inside])
 
     def _output_sizes(self, reach: list[int], wanted: Sequence[int] | None) -> Shape:
         """A convolution with a stride maps several sizes to one, so its transpose has a choice."""
