@@ -175,8 +175,8 @@ class Program:
         )
         if min(*size, *space) > 0:
             window = self.input((*stack, self.pick(self.sizes), *taps, channels), low=-1, high=2)
-            options = {"size": size, "stride": stride, "dilation": dilation}
-            self.add(op, window, x, **{name: tuple(n.tolist()) for name, n in options.items()})
+            size, stride, dilation = (tuple(n.tolist()) for n in (size, stride, dilation))
+            self.add(op, window, x, size=size, stride=stride, dilation=dilation)
 
     def reduce(self, x: Item) -> None:
         axis = tuple(i for i in range(x.value.ndim) if self.rng.random() < 0.6)

@@ -48,11 +48,12 @@ class _Filter(Window):
     def _apply(self, op: Op, inputs_axis: int, x: Array, size: Shape) -> Tensor:
         """`inputs_axis` is that of the weight along which a group's input channels lie."""
         options: dict[str, Shape] = {"size": size, "stride": self.stride, "dilation": self.dilation}
+        weight: Array = self.weight
         if self.groups == 1:
-            return op(np.moveaxis(self.weight, inputs_axis, -1), x, **options)
+            return op(np.moveaxis(weight, inputs_axis, -1), x, **options)
         weights, parts = (
             array.reshape(self.groups, len(array) // self.groups, *array.shape[1:])
-            for array in (self.weight, x)
+            for array in (weight, x)
         )
         out = op(np.moveaxis(weights, 1 + inputs_axis, -1), parts, **options)
         return out.reshape(self.out_channels, *size, x.shape[-1])

@@ -97,7 +97,7 @@ class Optimizer:
         values: list[Array] = []
         states, update, read, write = iter(self.state), self.update, load, store
         if not EVALUATOR.get().has_arrays and _is_built_in(self):  # it reads only its arguments
-            update, read, write = map(_unwatched, (update, load, store))
+            update, read, write = _unwatched(update), _unwatched(load), _unwatched(store)
         for group in self.param_groups:
             lr, options = group.lr, group.options
             for parameter in group.params:
