@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from . import primitives as ops
 from .bundles import Seeds
@@ -15,6 +16,9 @@ from .modes import Scope
 from .op import Array, Op, hollow
 
 CLOCK = itertools.count()
+# Backward frees every result, but leaves a small graph its inputs, from which a diagram computes
+# the rest again. Each counts for its elements, and for what it takes to hold it.
+_ROOM_FOR_INPUTS, _OVERHEAD = 2048, 16
 
 
 class Node:
@@ -32,6 +36,7 @@ class Node:
     arrays: list | None = None  # [output, *arguments], until backward frees them
     scope: Scope | None = None
     name: str | None = None
+    inputs: list | None = None  # of a freed root: each leaf or constant, in the order of the walk
     grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
     retains_grad = False
     is_array = False  # even if it has no axes, as NumPy tells np.array(1.0) from np.float64(1.0)
@@ -107,6 +112,8 @@ def backpropagate(
     pending: dict[Node, tuple[Array, Array | None]] = {root: (seed, None)}
     queue = [(0, root)]
     owned: set[Node] = set()  # whose pending gradients are arrays that nothing else refers to
+    inputs: list[Array] = []
+    room = _ROOM_FOR_INPUTS if free and lift is None else 0
     while queue:
         # The latest node has heard from all of its consumers.
         node = heappop(queue)[1]
@@ -118,10 +125,15 @@ def backpropagate(
                 masks[node] = live
         if op is None:
             continue
-        arrays = node.values(lift)
+        arrays = node.arrays if node.arrays and lift is None else node.values(lift)
         # Adding zeros round each slice would make a loop over rows quadratic.
         adds_in_place = op is ops.slice_ and lift is None and live is None
         for position, parent in enumerate(node.parents):
+            if room > 0 and (parent is None or parent.op is None):
+                inputs.append(given := arrays[position + 1])
+                room -= _OVERHEAD
+                if type(given) is ndarray:  # a view keeps all of its base alive
+                    room -= (given.base if type(given.base) is ndarray else given).size
             if parent is None or not parent.requires_grad or parent in node.frozen:
                 continue
             if within is not None and parent not in within:
@@ -154,4 +166,6 @@ def backpropagate(
                 evaluator.note_gradient(node, part)
         if free:
             node.arrays = None
+    if room > 0:
+        root.inputs = inputs
     return found
