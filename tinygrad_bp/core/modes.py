@@ -21,7 +21,7 @@ class Scope:
     __slots__ = ("operands", "owner", "parent")
 
     def __init__(self, owner: Any, parent: "Scope | None", operands: list) -> None:
-        self.owner = owner  # the Module, or the function's name
+        self.owner = owner  # the Module, the function's name, or the range of a scan's turns
         self.parent = parent
         # Its Tensors as nodes and its arrays as shapes, since the tape omits untracked ones.
         self.operands = operands

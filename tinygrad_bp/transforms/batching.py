@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor
+from ..core import Tensor, composite
 from ..core import primitives as ops
 from ..core.bundles import Compound, pick
 from ..graph import Graph, Var
@@ -49,6 +49,7 @@ def _call(var: Var, args: list[Batched]) -> Batched:
     return Batched(np.stack([op(*row, **var.params) for row in zip(*columns, strict=True)]), True)
 
 
+@composite
 def rows_of(stack: Tensor) -> list[Tensor]:
     """They are cut in stages, since the gradient of each slice is as large as what it is from."""
     if len(stack) <= 8 or not stack.requires_grad:

@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Tensor, as_tensor
 from ..core import primitives as ops
 from ..core.evaluator import EVALUATOR
+from ..core.modes import call_in_scope
 from ..core.operands import NUMBERS
 from ..core.tensor import passed_by_value
 from ..core.trees import BRANCHES, matching_leaves, named_leaves
@@ -47,8 +48,10 @@ def scan(
     if length and EVALUATOR.get().has_arrays:
         rows = list(zip(*map(rows_of, stacks), strict=True)) if stacks else [()] * length
         state, ys = carry.start, []
+        turns = range(length)  # which owns their scopes, so that a diagram can draw them as one
         for row in reversed(rows) if reverse else rows:
-            state, y = step(*map(passed_by_value, [*state, *row]))  # f may update them in place
+            args = tuple(map(passed_by_value, [*state, *row]))  # f may update them in place
+            state, y = call_in_scope(turns, step, args, {})
             carry.adopt_dtypes(state)
             ys.append(map_present(Tensor.copy, y))
         columns = zip(*(_aligned(y, ys[0], "scan's ys") for y in ys), strict=True)
