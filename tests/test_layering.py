@@ -14,7 +14,8 @@ import tinygrad_bp
 
 PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
-ROWS = ["files", "core", "functions", "purity", "graph", "transforms", "native", "staging"]
+ROWS = ["files", "fonts", "charts"]
+ROWS += ["core", "functions", "purity", "graph", "transforms", "native", "staging"]
 ROWS += ["random", "nn", "optim", "training", "check", "auditing", "viz"]
 ROWS += ["tables", "estimators", "cli"]
 TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]

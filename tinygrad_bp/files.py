@@ -2,9 +2,19 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def suffix_of(path: str | os.PathLike[str], known: Sequence[str]) -> str:
+    """The suffix that picks a file's format, in small letters."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in known:
+        raise ValueError(
+            f"cannot tell which format {path} should have; end it in {', '.join(known)}"
+        )
+    return suffix
 
 
 @contextmanager

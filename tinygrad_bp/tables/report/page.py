@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix
 
-from ... import nn
-from ...viz import charts
+from ... import charts, nn
 from ...viz.draw import draw
 from ..model import scoring
 from ..model.run import Run, class_codes

@@ -1,15 +1,22 @@
-"""Charts of training and of its results, as matplotlib Figures and as SVG for a page."""
+"""Charts of training and of its results, as matplotlib Figures, as files, and as SVG for a page."""
 
 import functools
 import io
+import math
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+
+from .files import replacing, suffix_of
+from .fonts import fonts_for
 
 _BLUE, _ORANGE = "#0072b2", "#d55e00"  # apart for colour-blind readers too
 _STYLE: Any = {
@@ -24,13 +31,20 @@ _STYLE: Any = {
 _MOST_POINTS = 1500
 
 
+class Chart(Figure):
+    """A Figure that Jupyter shows although pyplot knows nothing of it."""
+
+    def _repr_svg_(self) -> str:
+        return svg(self)
+
+
 def _chart(draw: Callable[..., None]) -> Callable[..., Figure]:
     """Turn a function that draws on axes into one that returns a new Figure."""
 
     @functools.wraps(draw)
     def chart(*args: Any, **options: Any) -> Figure:
         with matplotlib.rc_context(_STYLE):
-            figure = Figure(figsize=(4.8, 3.2))
+            figure = Chart(figsize=(4.8, 3.2))
             draw(figure.subplots(), *args, **options)
         return figure
 
@@ -40,32 +54,79 @@ def _chart(draw: Callable[..., None]) -> Callable[..., Figure]:
 def svg(figure: Figure) -> str:
     """A chart as an <svg> element."""
     text = io.StringIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        figure.savefig(text, format="svg", bbox_inches="tight", metadata=metadata)
+    _render(
+        figure, text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    )
     return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def write(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Save as SVG, PNG or PDF, as the suffix says."""
+    suffix = suffix_of(path, (".svg", ".png", ".pdf"))
+    if suffix != ".svg":
+        _use_installed_fonts(figure)
+    with replacing(path) as scratch:
+        if suffix == ".svg":
+            scratch.write_text(svg(figure), "utf-8")
+        else:
+            _render(figure, scratch, format=suffix[1:], dpi=200)
+
+
+def _render(figure: Figure, file: Any, **options: Any) -> None:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # An SVG's viewer supplies the glyphs, and for other formats we have said what to install.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        figure.savefig(file, bbox_inches="tight", **options)
+
+
+def _use_installed_fonts(figure: Figure) -> None:
+    """matplotlib falls back only on the fonts that it is told of."""
+    texts = figure.findobj(Text)
+    own = font_manager.findfont(font_manager.FontProperties())
+    paths = fonts_for("".join(text.get_text() for text in texts), [own])
+    for path in set(paths) - {own}:
+        font_manager.fontManager.addfont(path)  # its cached list may be older than the font
+    for text in texts:
+        text.set_fontfamily([font_manager.get_font(path).family_name for path in [own, *paths]])
 
 
 def _short(labels: Sequence[str]) -> list[str]:
     return [label if len(label) <= 28 else label[:27] + "…" for label in labels]
 
 
-@_chart
-def curves(axes: Any, lines: Mapping[str, Sequence[float]], name: str) -> None:
+def progress(series: Mapping[str, Mapping[str, Sequence[float]]], best: int | None) -> Figure:
+    """The curves of each quantity side by side, with a mark at the index of the best epoch."""
+    columns = min(len(series), 3)
+    rows = math.ceil(len(series) / columns)
+    with matplotlib.rc_context(_STYLE):
+        figure = Chart(figsize=(4.4 * columns, 3.2 * rows), layout="constrained")
+        for place, (name, lines) in enumerate(series.items(), 1):
+            _curves(figure.add_subplot(rows, columns, place), lines, name, best)
+    return figure
+
+
+def _curves(
+    axes: Any, lines: Mapping[str, Sequence[float]], name: str, best: int | None = None
+) -> None:
     """Up to two quantities by epoch, on a log scale if they span decades."""
     lines = {label: values for label, values in lines.items() if len(values)}
     for (label, values), colour in zip(lines.items(), (_BLUE, _ORANGE), strict=False):
         marker = "." if len(values) < 20 else ""
         axes.plot(np.arange(1, len(values) + 1), values, color=colour, label=label, marker=marker)
+    if best is not None:
+        axes.axvline(best + 1, color="grey", linestyle=":", label=f"best epoch: {best + 1}")
     every = np.concatenate(list(lines.values()))
-    if every.min() > 0 and every.max() > 30 * every.min():
+    every = every[np.isfinite(every)]
+    if every.size and every.min() > 0 and every.max() > 30 * every.min():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=name)
     axes.legend()
+
+
+curves = _chart(_curves)
 
 
 def _scatter(axes: Any, x: np.ndarray, y: np.ndarray) -> None:
