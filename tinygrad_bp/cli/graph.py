@@ -13,7 +13,12 @@ _WIDTH = click.IntRange(1, 100_000)
 
 @click.command()
 @click.argument("source", type=PATH, metavar="MODEL")
-@click.option("--out", type=FILE, help="An .svg, .png, .pdf or .dot file. [default: SVG on stdout]")
+@click.option(
+    "--out",
+    type=FILE,
+    help="An .svg, .png, .pdf or .dot file, or an .html page to step through. "
+    "[default: SVG on stdout]",
+)
 @click.option("--model", type=FILE, help="The Python file of a saved custom architecture.")
 @click.option("--inputs", type=_WIDTH, metavar="N", help="For a Python file. [default: 4]")
 @click.option("--outputs", type=_WIDTH, metavar="N", help="For a Python file. [default: 1]")

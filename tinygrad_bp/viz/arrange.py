@@ -17,7 +17,8 @@ class Arrangement:
         # Graphviz chooses a level step's side by its edge's direction, so theirs are reversed.
         self.opposite: set[Step] = set()
         self._rows: dict[Step, list[int]] = {}  # a step's row in the picture, then in each frame
-        carries_data = {step for step in steps if step.kind == "input" and not step.within}
+        inputs = (step for step in steps if step.kind == "input" and step.title != "start")
+        carries_data = {step for step in inputs if step.copies or not step.within}
         for step in steps:
             if step.sources:
                 main = max(step.sources, key=lambda s: (s in carries_data, self._rows[s][0]))
@@ -25,7 +26,9 @@ class Arrangement:
                 if main in carries_data:
                     carries_data.add(step)
                 branches = (self._branch(s, step) for s in step.sources if s is not main)
-                for side, branch in enumerate(islice(filter(None, branches), 2)):
+                # A loop needs one side for itself, and its label needs more.
+                sides = 0 if step.hidden_turns else 2 - (step in step.carried)
+                for side, branch in enumerate(islice(filter(None, branches), sides)):
                     self._beside.update(branch)
                     if side == 1:
                         self.opposite.update(branch)

@@ -8,8 +8,8 @@ import numpy as np
 from ..auditing.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
 from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
-from .expressions import join_formulas
 from .graph_picture import GraphPicture, Look
+from .joining import join_chains
 from .outline import Outline, Step
 
 _MOST_REASONS = 4
@@ -37,10 +37,10 @@ def _by_urgency(report: AuditReport) -> list[str]:
 class VerdictPicture(GraphPicture):
     def __init__(self, report: AuditReport, outline: Outline, steps: list[Step]) -> None:
         # Backprop by hand comes with activations by hand, whose steps would bury the weights.
-        steps = join_formulas(steps)
+        steps = join_chains(steps)
         if not steps[-1].name and steps[-1].title != "loss":
             steps[-1].name = "loss"
-        super().__init__(outline, steps, values=False)
+        super().__init__(outline, steps)
         self._report, self._faults = report, set(report.faults)
         names = {step: step.name for step in steps if step.kind == "parameter"}
         self._names = {step: name for step, name in names.items() if name in report.verdicts}
@@ -90,4 +90,4 @@ class VerdictPicture(GraphPicture):
                     + cell(width=6)
                     + cell(text(line, 11, INK), align="left")
                 )
-        return f"<{table(*rows)}>"
+        return table(*rows)

@@ -1,13 +1,14 @@
 """The backward pass: the graph with its arrows reversed, coloured by gradient size."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..core import Tensor
-from ..core.tape import Node, ancestors, backpropagate
+from ..core.tape import Node
 from .diagram import GREY, INK, WHITE, cell, mix, table, text
 from .graph_picture import GraphPicture, Look, parameters_in
+from .numbers import Gradients
 from .outline import Outline, Step
 
 # From small to large. Lightness falls all the way, so the order survives any colour blindness.
@@ -17,22 +18,20 @@ _DEAD, _BROKEN, _IDLE = "#c3c9d0", "#c9a0e8", "#9aa3ad"
 
 
 class BackwardPicture(GraphPicture):
-    def __init__(self, root: Tensor, outline: Outline, steps: list[Step], values: bool) -> None:
-        super().__init__(outline, steps, values)
-        measured = {step: _measured(step) for step in steps}
-        wanted = {node for step in steps for node in (*step.results, *measured[step])}
-        self._found = _gradients(root, wanted)
-        self._flat = {}
-        for step, nodes in measured.items():
-            if parts := [np.ravel(self._found[node]) for node in nodes if node in self._found]:
-                self._flat[step] = np.abs(np.concatenate(parts), dtype=np.float64)
+    def __init__(
+        self,
+        outline: Outline,
+        steps: list[Step],
+        values: bool,
+        gradients: Gradients,
+        derivatives: bool,
+    ) -> None:
+        super().__init__(outline, steps, values, gradients, derivatives)
+        self._flat = {step: self._magnitudes(step.originals) for step in steps}
         self._sizes = {step: float(flat.max()) for step, flat in self._flat.items() if flat.size}
         decades = [math.log10(size) for size in self._sizes.values() if 0 < size < math.inf]
         self._high = math.ceil(max(decades, default=0))
         self._low = min(math.floor(min(decades, default=0)), self._high - _FEWEST_DECADES)
-
-    def gradient(self, step: Step) -> np.ndarray | None:
-        return self._found.get(step.results[0])
 
     def box(self, step: Step) -> tuple[list[str], Look]:
         lines, look = super().box(step)
@@ -51,6 +50,8 @@ class BackwardPicture(GraphPicture):
             lines.append(text(f"max |{whose}grad| {size:.2g}", 10, bold=True))
             if (zeros := np.mean(self._flat[step] == 0)) >= 0.25:
                 lines.append(text(f"{math.floor(100 * zeros)}% zero", 10))
+        if len(ends := self._ends(step)) == 2:
+            lines.append(text(f"first {ends[0]:.2g}, last {ends[1]:.2g}", 10))
         return lines, look | {"fillcolor": _colour(self._share(size)), "color": INK}
 
     def arrow(self, source: Step, step: Step) -> Look:
@@ -67,10 +68,21 @@ class BackwardPicture(GraphPicture):
             swatches,
             cell(text(f" {_power_of_ten(self._high)}", 10, GREY)),
         ]
-        return f"<{table(cell(height=10), ''.join(row), padding=0)}>"
+        return table(cell(height=10), "".join(row), padding=0)
 
     def _is_dead(self, step: Step) -> bool:
-        return all(node in self._found and not self._found[node].any() for node in step.results)
+        nodes = (node for original in step.originals for node in original.results)
+        return all(node in self.gradients and not self.gradients[node].any() for node in nodes)
+
+    def _magnitudes(self, steps: Sequence[Step]) -> np.ndarray:
+        nodes = dict.fromkeys(node for step in steps for node in _measured(step))
+        parts = [np.ravel(self.gradients[node]) for node in nodes if node in self.gradients]
+        return np.abs(np.concatenate([[], *parts]))
+
+    def _ends(self, step: Step) -> list[float]:
+        """The size in a repeat's first and last turns, which shows a gradient that vanishes."""
+        ends = [self._magnitudes([turn]) for turn in (*step.copies[:1], *step.copies[-1:])]
+        return [flat.max() for flat in ends if flat.size]
 
     def _share(self, size: float) -> float:
         return (math.log10(size) - self._low) / (self._high - self._low)
@@ -80,25 +92,6 @@ def _measured(step: Step) -> list[Node]:
     """The nodes whose gradients colour a step. For a closed Module, those that it learns from."""
     trained = [node for leaf in parameters_in(step) for node in leaf.results if node.requires_grad]
     return trained or step.results
-
-
-def _gradients(root: Tensor, wanted: set[Node]) -> dict[Node, np.ndarray]:
-    """Gradients from a backward pass of our own, or else those that the user's pass left."""
-    if not root.requires_grad:
-        raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
-    if any(node.op is not None and node.arrays is None for node in ancestors(root.node)):
-        if left := {node: np.asarray(node.grad_value) for node in wanted if node.grad is not None}:
-            return left
-        raise ValueError(
-            "backward has freed this graph, and none of its gradients is left to show; "
-            "draw it before calling backward"
-        )
-    if root.size != 1:
-        raise ValueError(
-            f"the backward pass starts from one number, not from shape {root.shape}; draw the loss"
-        )
-    found = backpropagate(root.node, np.ones(root.shape, root.dtype), wanted=wanted)
-    return {node: np.asarray(gradient) for node, gradient in found.items()}
 
 
 def _power_of_ten(exponent: int) -> str:

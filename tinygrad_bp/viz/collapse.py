@@ -1,41 +1,64 @@
-"""Making a graph small enough to read: closing Modules, then folding long runs of steps."""
+"""Making a graph small enough to read: rolling repeats up, closing Modules, folding long runs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from ..core.modes import Scope
 from ..core.tape import Node
-from .outline import Outline, Step, called, shared
+from .joining import join_trees
+from .outline import Outline, Step, called, is_repeat, scopes_of, shared
+from .repeats import roll_up
+from .rewiring import substitute
 
 _DEEPEST = 6  # the first depth to try when the whole graph is too large
 _FEWEST = 3  # a picture of fewer closed Modules says less than a deeper one with its middle folded
+_ON_A_SLIDE = 12  # steps
 # The time for a layout grows quickly with the rows that arrows cross on their way.
 _MOST_CROSSED_PER_STEP = 8
 
 
 def collapse(
-    outline: Outline, depth: int | None, most: int, keep: Sequence[Step] = ()
+    outline: Outline, depth: int | None, most: int, rolls: bool, keep: Sequence[Step] = ()
 ) -> list[Step]:
     """At most `most` steps. Folding spares as many leaves of `keep` as it can, the first first."""
+    kept = [step.results[0] for step in keep]
 
-    def fits(steps: list[Step]) -> bool:
-        return len(steps) <= most and _rows_crossed(steps) <= most * _MOST_CROSSED_PER_STEP
+    def opened_to(level: float) -> list[Step]:
+        steps = close_modules(outline, lambda call, at: at < level)
+        return roll_up(steps, set(kept)) if rolls else steps
 
-    steps = outline.steps if depth is None else _close_modules(outline, depth)
-    if depth is None and not fits(steps):
-        places = {step.within for step in steps}
-        closed = {
-            level: len({calls[level] for calls in places if len(calls) > level})
-            for level in range(_DEEPEST, -1, -1)
-        }
-        levels = [level for level, count in closed.items() if count >= _FEWEST]
-        for level in levels:
-            if closed[level] <= most or level == levels[-1]:
-                steps = _close_modules(outline, level)
-                if fits(steps):
-                    break
-    return steps if fits(steps) else _fold(steps, most, [step.results[0] for step in keep])
+    steps = opened_to(math.inf if depth is None else depth)
+    places = {step.within for step in outline.steps} if depth is None else set()
+    closed = {
+        level: len({calls[level] for calls in places if len(calls) > level})
+        for level in range(_DEEPEST, -1, -1)
+    }
+    if rolls and _has_loop(steps):
+        steps = _brief(steps)
+        for level in filter(closed.get, closed):
+            if len(steps) > _ON_A_SLIDE and _has_loop(fewer := opened_to(level)):
+                steps = min(steps, _brief(fewer), key=len)
+    levels = [level for level, count in closed.items() if count >= _FEWEST]
+    for level in levels:
+        if not _fits(steps, most) and (closed[level] <= most or level == levels[-1]):
+            steps = opened_to(level)
+    return within_limit(steps, most, kept)
+
+
+def within_limit(steps: list[Step], most: int, keep: Sequence[Node] = ()) -> list[Step]:
+    return steps if _fits(steps, most) else _fold(steps, most, keep)
+
+
+def _fits(steps: list[Step], most: int) -> bool:
+    return len(steps) <= most and _rows_crossed(steps) <= most * _MOST_CROSSED_PER_STEP
+
+
+def _has_loop(steps: list[Step]) -> bool:
+    return any(step.carried or step.hidden_turns for step in steps)
+
+
+def _brief(steps: list[Step]) -> list[Step]:
+    return steps if len(steps) <= _ON_A_SLIDE else join_trees(steps)
 
 
 def _rows_crossed(steps: list[Step]) -> int:
@@ -47,16 +70,22 @@ def _rows_crossed(steps: list[Step]) -> int:
     return sum(rows[source] - rows[step] for step in steps for source in step.sources)
 
 
-def _close_modules(outline: Outline, depth: int) -> list[Step]:
-    """One step for each Module call that lies `depth` Modules deep, its parameters included."""
+def close_modules(outline: Outline, is_open: Callable[[Scope, int], bool]) -> list[Step]:
+    """One step for each call that is not open at its depth, with its parameters included."""
+    outermost = {
+        within: next((call for at, call in enumerate(within) if not is_open(call, at)), None)
+        for within in {step.within for step in outline.steps}
+    }
+    if not any(outermost.values()):
+        return outline.steps
     groups: dict[Scope, list[Step]] = {}
     users: dict[Step, dict[Scope | None, None]] = {}
     for step in outline.steps:
-        call = step.within[depth] if len(step.within) > depth else None
+        call = outermost[step.within]
         if call is not None:
             groups.setdefault(call, []).append(step)
         for source in step.sources:
-            if source.kind == "parameter" and len(source.within) <= depth:
+            if source.kind == "parameter" and outermost[source.within] is None:
                 users.setdefault(source, {})[call] = None
     # A Module that runs several times takes its parameters into each call.
     for parameter, calls in users.items():
@@ -66,22 +95,18 @@ def _close_modules(outline: Outline, depth: int) -> list[Step]:
 
     merged = []
     for call, parts in groups.items():
-        within, name = parts[-1].within[:depth], outline.module_name(parts[-1].within[: depth + 1])
-        whole = Step(
-            "module",
-            called(call),
-            results=[],
-            sources=[],
-            within=within,
-            name=parts[-1].name,
-            module_name=name,
-            parts=tuple(parts),
-        )
+        last, work = parts[-1], [part for part in parts if not part.is_leaf]
+        depth = last.within.index(call)
+        whole = Step("module", called(call), [], [], last.within[:depth], last.name)
+        whole.module_name = outline.module_name(last.within[: depth + 1])
+        whole.call, whole.parts = call, tuple(parts)
+        whole.turns = tuple(filter(is_repeat, scopes_of(call)))
+        whole.hidden_turns = last.hidden_turns if len(work) == 1 else 0
         merged.append(whole)
     return substitute(outline.steps, merged)
 
 
-def _fold(steps: list[Step], most: int, keep: list[Node]) -> list[Step]:
+def _fold(steps: list[Step], most: int, keep: Sequence[Node]) -> list[Step]:
     """Keep the first steps, the last, and some that have names. Fold the runs between them."""
     ops = [step for step in steps if not step.is_leaf]
     share = min(most // 8, 8)
@@ -111,33 +136,4 @@ def _fold(steps: list[Step], most: int, keep: list[Node]) -> list[Step]:
         for run in [rest, *runs]
         if len(run) > 1
     ]
-    folded = substitute(steps, folds)
-    for step in folded:
-        if len(step.sources) > 3:  # such as a stack of everything in a fold
-            step.sources = list(dict.fromkeys(step.sources))
-    return folded
-
-
-def substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
-    """A copy of the graph, with each merged step in place of its parts."""
-    home = {part: whole for whole in merged for part in whole.parts}
-    copies = {step: replace(step) for step in steps if step not in home}
-    home |= copies
-    outputs: dict[Step, dict] = {whole: {} for whole in merged}
-
-    def link(source: Step) -> Step:
-        if home[source] in outputs:
-            outputs[home[source]].update(dict.fromkeys(source.results))
-        return home[source]
-
-    for copy in copies.values():
-        copy.sources = [link(source) for source in copy.sources]
-    for whole in merged:
-        inside = set(whole.parts)
-        outside = (link(s) for part in whole.parts for s in part.sources if s not in inside)
-        whole.sources = list(dict.fromkeys(outside))
-    for whole in merged:
-        whole.results = list(outputs[whole]) or whole.parts[-1].results
-    # Each stands where its last part stood, which is after its sources once the leaves lead.
-    order = list(dict.fromkeys(home[step] for step in reversed(steps)))[::-1]
-    return sorted(order, key=lambda step: bool(step.sources))
+    return substitute(steps, folds)

@@ -12,12 +12,12 @@ from typing import Any
 import graphviz
 import pygraphviz
 
-from ..files import replacing
+from ..files import replacing, suffix_of
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 
 # Okabe and Ito's colours, which stay distinct under each common kind of colour blindness.
-BLUE, VERMILION = "#0072b2", "#d55e00"
+BLUE, VERMILION, GREEN = "#0072b2", "#d55e00", "#009e73"
 INK, GREY, WHITE = "#1f2328", "#59636e", "#ffffff"
 
 # These three have the same widths, so an SVG keeps its layout on another machine.
@@ -41,11 +41,7 @@ class Diagram(graphviz.Digraph):
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save as SVG, PNG, PDF or DOT, as the suffix says."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in SUFFIXES:
-            raise ValueError(
-                f"cannot tell which format {path} should have; end it in {', '.join(SUFFIXES)}"
-            )
+        suffix = suffix_of(path, SUFFIXES)
         with replacing(path) as scratch:
             scratch.write_bytes(self.source.encode() if suffix == ".dot" else self.pipe(suffix[1:]))
 
@@ -59,6 +55,10 @@ class Diagram(graphviz.Digraph):
         if f".{format}" not in SUFFIXES:
             raise ValueError(f"a diagram renders as svg, png, pdf or dot, not {format!r}")
         _load_fonts()
+        if format in ("png", "pdf"):
+            from ..fonts import fonts_for  # which loads matplotlib
+
+            fonts_for(self.source)
         graph = pygraphviz.AGraph(string=self.source)
         if format == "png":  # sharp enough to print, and at most 6,000 pixels a side
             for key, default in (("dpi", "200"), ("size", "30")):

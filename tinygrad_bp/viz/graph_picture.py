@@ -1,6 +1,7 @@
 """The picture of a computation graph: a box for each step, inside a frame for each Module."""
 
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -8,9 +9,13 @@ import numpy as np
 from ..core import Op
 from ..core import primitives as ops
 from ..core.modes import Scope
+from ..core.tape import Node
 from .arrange import Arrangement
-from .diagram import BLUE, GREY, INK, WHITE, Diagram, cell, label, table, text
-from .outline import Kind, Outline, Step, called, number
+from .chain_rule import ChainRule
+from .diagram import BLUE, GREEN, GREY, INK, WHITE, Diagram, cell, label, table, text
+from .numbers import Gradients
+from .outline import Calls, Kind, Outline, Step, called, is_repeat, number
+from .repeats import span
 
 Look = dict[str, str]
 
@@ -23,7 +28,8 @@ _LOOKS: dict[Kind, Look] = {
     "fold": {"style": "filled,rounded,dashed", "fillcolor": "#eef1f4", "color": GREY},
 }
 # Where the order of two arguments matters and their shapes do not tell it.
-ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
+_ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
+_LOOP = {"color": GREEN, "penwidth": "1.6", "constraint": "false", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_ROW = 11  # a longer chain runs down the page instead
 
@@ -31,9 +37,20 @@ _LONGEST_ROW = 11  # a longer chain runs down the page instead
 class GraphPicture:
     """The plain picture. Subclasses override `box`, `arrow` and `caption` to say more."""
 
-    def __init__(self, outline: Outline, steps: list[Step], values: bool) -> None:
+    def __init__(
+        self,
+        outline: Outline,
+        steps: list[Step],
+        values: bool = False,
+        gradients: Gradients | None = None,
+        derivatives: bool = False,
+    ) -> None:
         self.outline, self.steps, self.values = outline, steps, values
-        self._ids = {step: f"n{i}" for i, step in enumerate(steps)}
+        self.gradients = gradients or {}
+        self._chain_rule = ChainRule(outline, steps if derivatives else [])
+        self.symbols = self._chain_rule.symbols  # for steps that formulas mention
+        self.ids = {step: f"n{i}" for i, step in enumerate(steps)}
+        self.frames: dict[str, list[Calls]] = {}  # the way to each call that a frame stands for
 
     def diagram(self, direction: str | None) -> Diagram:
         arrangement = Arrangement(self.steps)
@@ -43,17 +60,24 @@ class GraphPicture:
         diagram.edge_attr.update(color=GREY, arrowsize="0.65")
         self._fill(diagram, self.steps, 0)
         for step in self.steps:
-            for source in step.sources:
+            for place, source in enumerate(step.sources):
                 look = arrangement.hints(source, step) | self.arrow(source, step)
+                look |= {"class": f"to-{self.ids[step]}"} | self._derivative(step, place)
                 if _is_ordered(step) and source is not step.sources[0]:
                     look |= {"arrowhead": "empty", "arrowtail": "empty"}
-                tail, head = self._ids[source], self._ids[step]
+                tail, head = self.ids[source], self.ids[step]
                 if source in arrangement.opposite:
                     tail, head = head, tail
                     look["dir"] = "forward" if look.get("dir") == "back" else "back"
                 diagram.edge(tail, head, **look)
+            for source in step.carried:
+                diagram.edge(self.ids[source], self.ids[step], **self.arrow(source, step) | _LOOP)
+            if step.hidden_turns > 1:
+                count = label(_times(step.hidden_turns))
+                diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
         # Last, since frames would inherit it.
-        diagram.attr(label=self.caption())
+        notes = [self.caption(), self._key()]
+        diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
         return diagram
 
     def box(self, step: Step) -> tuple[list[str], Look]:
@@ -66,39 +90,59 @@ class GraphPicture:
     def caption(self) -> str:
         return ""
 
-    def gradient(self, step: Step) -> np.ndarray | None:
-        grad = step.results[0].grad_value
-        return None if grad is None else np.asarray(grad)
-
     def shows_numbers(self, step: Step) -> bool:
-        shape = step.results[0].shape
-        is_small = 0 < math.prod(shape) <= _MOST_NUMBERS and max(shape, default=1) <= _LONGEST_SIDE
-        return self.values and len(step.results) == 1 and len(shape) <= 2 and is_small
+        return self.values and len(step.results) == 1 and not step.copies and fits(step.results[0])
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
         count = sum(math.prod(leaf.results[0].shape) for leaf in parameters_in(step))
-        weights = [_counted(count, "weight")] if count else []
+        differs = count and step.copies and parameters_in(step.copies[0]) != parameters_in(step)
+        weights = [_counted(count, "weight") + (" each" if differs else "")] if count else []
         if step.kind == "fold":
             first, *rest = _summary(step) + weights
             return [text(first, bold=True), *(text(line, 10, faint) for line in rest)]
-        lines = [text(step.name, 13, bold=True)] if step.name else []
-        if not (step.name and step.is_leaf):
+        name = step.name or self.symbols.get(step)
+        lines = [text(name, 13, bold=True)] if name else []
+        if not (name and step.is_leaf):
             lines.append(_heading(step.module_name, step.title, 12, INK))
         if _is_ordered(step) and any(source.name for source in step.sources):
             words = (source.name or "·" for source in step.sources)
-            lines.append(text(f" {ORDERED[step.op]} ".join(words), 10))
+            lines.append(text(f" {_ORDERED[step.op]} ".join(words), 10))
 
         shapes = [str(node.shape) for node in step.results]
         facts = [", ".join(shapes if len(shapes) <= 3 else [*shapes[:2], "…"])]
+        if len(shapes) > 3 and len(set(shapes)) == 1:
+            facts = [_counted(len(shapes), "number") if shapes[0] == "()" else facts[0]]
         if step.kind == "parameter" and not step.results[0].requires_grad:
             facts.append("frozen")
+        if step.is_leaf and any(map(is_repeat, step.within)):
+            facts.append("one for each turn" if step.copies else "shared")
         lines += [text(fact, 10, faint) for fact in facts + weights if fact != "()"]
         if self.shows_numbers(step):
-            arrays = {"value": self.outline.value(step.results[0]), "grad": self.gradient(step)}
+            (node,) = step.results
+            arrays = {"value": self.outline.value(node), "grad": self.gradients.get(node)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
-                is_matrix = len(step.results[0].shape) == 2
-                lines.append(table(*rows, padding=3 if is_matrix else 1))
+                lines.append(table(*rows, padding=3 if len(node.shape) == 2 else 1))
         return lines
+
+    def _derivative(self, step: Step, place: int) -> Look:
+        if (step, place) not in self._chain_rule.arrows:
+            return {}
+        formula, slope = self._chain_rule.arrows[step, place]
+        lines = [text(formula, 10, BLUE)]
+        if slope is not None and fits(slope) and not re.fullmatch(r"× −?[\d.]+", formula):
+            digits = 4 if slope.size == 1 else 3
+            rows = ("  ".join(number(x, digits) for x in row) for row in np.atleast_2d(slope))
+            lines += [text(row, 10) for row in rows]
+        # Graphviz may run an arrow that stands level through its own label.
+        backed = cell(table(*map(cell, lines), padding=0), bgcolor=WHITE)
+        return {"label": f"<{table(backed, padding=2)}>"}
+
+    def _key(self) -> str:
+        if not self._chain_rule.arrows:
+            return ""
+        words = "Going back along an arrow, the gradient g is multiplied by the local derivative"
+        other = ", or becomes the formula there" if self._chain_rule.mentions_g else ""
+        return text(words, 10, BLUE) + text(f"{other}.", 10, BLUE)
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
         inner: dict[Scope | Step, list[Step]] = {}
@@ -108,30 +152,47 @@ class GraphPicture:
         for call, members in inner.items():
             if isinstance(call, Step):
                 lines, look = self.box(call)
-                frame.node(self._ids[call], label(*lines), **look, **{"class": call.kind})
+                look = look | {"class": f"{call.kind} {self.ids[call]}"}
+                frame.node(self.ids[call], label(*lines), **look)
                 continue
-            name = self.outline.module_name(members[0].within[: level + 1])
-            title = _heading(name, called(call), 11, GREY)
-            with frame.subgraph(name=f"cluster_{self._ids[members[0]]}_{level}") as box:
-                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10")
-                box.attr(style="filled,rounded", color="#c4ccd4")
-                box.attr(fillcolor=WHITE if level % 2 else "#f6f8fa")
+            name = f"cluster_{self.ids[members[0]]}_{level}"
+            look = {"style": "filled,rounded", "color": "#c4ccd4"}
+            look["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
+            if is_repeat(call):
+                title = _times(len(call.owner))
+                look |= {"color": GREEN, "fillcolor": "#f1faf6"}
+            else:
+                paths = self.frames[name] = _paths_to(members[-1], level)
+                title = _heading(span(map(self.outline.module_name, paths)), called(call), 11, GREY)
+            with frame.subgraph(name=name) as box:
+                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **look)
                 self._fill(box, members, level + 1)
+
+
+def fits(array: Node | np.ndarray) -> bool:
+    """Whether its numbers are few enough to write in a box."""
+    is_short = len(array.shape) <= 2 and max(array.shape, default=1) <= _LONGEST_SIDE
+    return is_short and 0 < math.prod(array.shape) <= _MOST_NUMBERS
 
 
 def parameters_in(step: Step) -> list[Step]:
     """The parameters that a closed Module or a fold hides, each once."""
-    found: dict[Step, None] = {}
-    for part in step.parts:
-        if part.kind == "parameter":
-            found[part] = None
-        elif part.parts:
-            found.update(dict.fromkeys(parameters_in(part)))
-    return list(found)
+    hidden = (part for part in step.insides() if part.kind == "parameter" and part is not step)
+    return list(dict.fromkeys(hidden))
+
+
+def _paths_to(step: Step, level: int) -> list[Calls]:
+    """The Module calls down to one of a step's frames, for each turn that the step stands for."""
+    depth = sum(not is_repeat(call) for call in step.within[: level + 1])
+    return list(dict.fromkeys(original.within[:depth] for original in step.originals))
+
+
+def _times(count: int) -> str:
+    return text(f"×{count:,}", 14, GREEN, bold=True)
 
 
 def _is_ordered(step: Step) -> bool:
-    return step.op in ORDERED and len(step.sources) == 2
+    return step.op in _ORDERED and len(step.sources) == 2 and not step.copies
 
 
 def _heading(name: str, kind: str, size: int, colour: str) -> str:
@@ -140,13 +201,14 @@ def _heading(name: str, kind: str, size: int, colour: str) -> str:
 
 
 def _summary(fold: Step) -> list[str]:
-    counts = Counter(part.title.partition("(")[0] for part in fold.parts)
+    parts = [original for part in fold.parts for original in part.originals]
+    counts = Counter(part.title.partition("(")[0] for part in parts)
     if fold.parts[0].is_leaf:
         return [", ".join(_counted(count, title) for title, count in counts.items())]
     commonest = [f"{count:,} × {title}" for title, count in counts.most_common(4)]
     if len(counts) > len(commonest):
         commonest.append("…")
-    return [_counted(len(fold.parts), "step"), *commonest]
+    return [_counted(len(parts), "step"), *commonest]
 
 
 def _counted(count: int, noun: str) -> str:

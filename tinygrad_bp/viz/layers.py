@@ -1,72 +1,36 @@
-"""Finding a Module's dense layers, by running it on one row and reading the tape.
+"""Finding a Module's dense layers on the tape of one row.
 
 The tape tells what the attributes cannot: the order of the layers, which way round each matrix
 lies, and whether anything skips a layer.
 """
 
-import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core import Shape, Tensor, enable_grad
 from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node, ancestors
-from ..nn import Module
-from .outline import op_name, scopes_of
+from .example import Example
+from .outline import is_repeat, op_name, scopes_of
 
 
 @dataclass
 class Layer:
+    product: Node  # whose gradient is the layer's delta
+    inputs: np.ndarray  # the row that it was given
     weight: np.ndarray  # (inputs, outputs)
     bias: np.ndarray | None = None
     then: list[str] = field(default_factory=list)  # the activation, and whatever else follows
 
 
-def run_on_example(
-    module: Module, shape: Shape | None = None, width: int | None = None
-) -> tuple[Tensor, Tensor]:
-    """An input, and what the module makes of it in eval mode, which changes none of its state.
-
-    Without a shape, the input is one row: of `width` if that works, or as a parameter suggests.
-    """
-    sides = [n for p in module.parameters() if p.ndim <= 2 for n in p.shape[::-1]]
-    # One narrower serves a network that adds a column of ones.
-    widths = dict.fromkeys([width, *sides, *(n - 1 for n in sides)])
-    shapes = [(1, n) for n in widths if n] if shape is None else [shape]
-    modes = [(part, part.training) for part in module.modules()]
-    failure = None
-    try:
-        module.eval()
-        # A tracked input leaves every op on the tape, but a model that copies it refuses one.
-        for tracked, guess in itertools.product((True, False), shapes):
-            x = Tensor(np.full(guess, 0.5), requires_grad=tracked, name="x")
-            try:
-                with enable_grad(), np.errstate(all="ignore"):
-                    output = module(x)
-            except Exception as error:  # the user's code may refuse a wrong guess in any way
-                failure = failure or error
-            else:
-                if isinstance(output, Tensor):
-                    return x, output
-    finally:
-        for part, training in modes:
-            part.training = training
-    if shape is not None and failure is not None:
-        raise ValueError(f"the model fails on an input of shape {shape}: {failure}") from failure
-    raise ValueError(
-        f"found no input from which this {type(module).__name__} makes one Tensor; "
-        + ("pass input_shape=, or " if shape is None else "")
-        + "run it yourself and draw one result, as in tb.draw(model(x))"
-    ) from failure
-
-
-def dense_layers(x: Tensor, output: Tensor) -> list[Layer]:
-    """The layers between two Tensors, or none if they are not one plain chain of dense layers."""
+def dense_layers(example: Example) -> list[Layer]:
+    """The layers from the input to the output, or none if they are not one plain, dense chain."""
+    x, (output, *other_outputs) = example.x, example.outputs
+    if other_outputs:
+        return []
     stage = {x.node: 0}  # for each node that depends on x, the number of layers before it
     layers: list[Layer] = []
-    products: list[Node] = []
     sums: set[Node] = set()  # nodes that hold a layer's product, with nothing applied to it yet
     others: list[Node] = []
     ones: dict[Node | None, int] = {}  # where a node has had a column of ones added
@@ -82,11 +46,11 @@ def dense_layers(x: Tensor, output: Tensor) -> list[Layer]:
         if node.op is ops.matmul:
             if fed != [True, False] or fixed[0].ndim != 2 or np.prod(node.shape[:-1]) != 1:
                 return []
-            layer = Layer(fixed[0])
+            layer = Layer(node, np.ravel(node.arrays[1]), fixed[0])
             if (row := ones.get(sources[0])) is not None:
-                layer = Layer(np.delete(fixed[0], row, 0), fixed[0][row])
+                weight = np.delete(fixed[0], row, 0)
+                layer = Layer(node, np.delete(layer.inputs, row), weight, fixed[0][row])
             layers.append(layer)
-            products.append(node)
             sums.add(node)
         elif node.op is ops.concatenate and [np.ravel(a).tolist() for a in fixed] == [[1]]:
             if len(sources) > 1:
@@ -106,10 +70,11 @@ def dense_layers(x: Tensor, output: Tensor) -> list[Layer]:
     widths = [x.size] + [layer.weight.shape[1] for layer in layers]
     if [layer.weight.shape[0] for layer in layers] + [output.size] != widths:
         return []
-    holders = {scope for node in products for scope in scopes_of(node.scope)}
+    holders = {scope for layer in layers for scope in scopes_of(layer.product.scope)}
     calls: set[Scope | Node] = set()
     for node in others:
-        call = next((scope for scope in scopes_of(node.scope) if scope not in holders), node)
+        scopes = (scope for scope in scopes_of(node.scope) if not is_repeat(scope))
+        call = next((scope for scope in scopes if scope not in holders), node)
         if stage[node] and call not in calls:
             calls.add(call)
             name = str(call.op) if isinstance(call, Node) else op_name(call)

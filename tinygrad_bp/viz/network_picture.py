@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,67 +20,162 @@ from .diagram import (
     text,
     width_of,
 )
+from .example import Example
 from .layers import Layer
+from .numbers import own_gradients
+from .outline import number
 
 _MOST_NEURONS = 12  # in a hidden layer; labelled layers may have twice as many
+_MOST_WRITTEN = 7  # lines into a neuron, or neurons in a layer, whose weights are written out
 _ROW, _COLUMN, _RADIUS = 32, 170, 11  # in points
+_WORKED_RADIUS, _LINE = 33, 17  # of a neuron that holds numbers; the height of a weight's label
 
 
-def draw_network(
-    layers: list[Layer], inputs: Sequence[object] | None, outputs: Sequence[object] | None
-) -> Diagram:
-    sizes = [len(layers[0].weight), *(layer.weight.shape[1] for layer in layers)]
-    last = len(layers)
-    names = {0: _names(inputs, sizes[0], "input"), last: _names(outputs, sizes[-1], "output")}
-    labelled = {0: inputs is not None, last: outputs is not None}
-    rows = [_rows(n, _MOST_NEURONS * (2 if labelled.get(i) else 1)) for i, n in enumerate(sizes)]
-    has_bias = [layer.bias is not None for layer in layers] + [False]
-    heights = [len(column) + int(bias) for column, bias in zip(rows, has_bias, strict=True)]
-    top = (max(heights) - 1) * _ROW / 2
-    spacing = max(_COLUMN, top * 0.75)  # steep lines are hard to follow
+class NetworkPicture:
+    """With an example, it is a worked step: each neuron shows its numbers."""
 
-    diagram = Diagram.blank(
-        layout="neato", inputscale="72", splines="line", outputorder="edgesfirst"
-    )
-    diagram.node_attr.update(shape="plain")
-    diagram.edge_attr.update(dir="none")
+    def __init__(
+        self,
+        layers: list[Layer],
+        inputs: Sequence[object] | None,
+        outputs: Sequence[object] | None,
+        example: Example | None,
+    ) -> None:
+        self.layers, self._example = layers, example
+        self._sizes = [len(layers[0].weight), *(layer.weight.shape[1] for layer in layers)]
+        last = len(layers)
+        self._names = {
+            0: _names(inputs, self._sizes[0], "input"),
+            last: _names(outputs, self._sizes[-1], "output"),
+        }
+        labelled = {0: inputs is not None, last: outputs is not None}
+        self._columns: list[list[int | str | None]] = [
+            [*_rows(size, _MOST_NEURONS * (2 if labelled.get(i) else 1))]
+            for i, size in enumerate(self._sizes)
+        ]
+        for column, layer in zip(self._columns, layers, strict=False):
+            column += [] if layer.bias is None else ["bias"]
+        self._numbers = [] if example is None else _worked(layers, example)
 
-    def place(name: str, x: float, y: float, **look: str) -> None:
-        diagram.node(name, pos=f"{x:g},{y:g}!", **look)
+        tallest = max(map(len, self._columns))
+        self._writes_weights = example is not None and tallest <= _MOST_WRITTEN
+        self._radius = _RADIUS if example is None else _WORKED_RADIUS
+        self._row = _ROW + 2 * (self._radius - _RADIUS)
+        # Steep lines are hard to follow.
+        self._spacing = max(_COLUMN + 2 * (self._radius - _RADIUS), tallest * self._row * 0.35)
+        if self._writes_weights:
+            self._row = max(self._row, _LINE * (tallest + 1))
+            self._spacing = max(self._spacing, (self._radius + 32) * (tallest + 1))
+        self._top = (tallest - 1) * self._row / 2
 
-    for i, column in enumerate(rows):
-        x, y = i * spacing, (heights[i] - 1) * _ROW / 2
-        place(f"title{i}", x, top + 44, label=_title(i, sizes, layers))
-        if i in names:
-            texts = {j: text(names[i][j], 13) for j in column if j is not None}
-            width = width_of(label(*texts.values()))
-        for neuron in column:
+    def diagram(self) -> Diagram:
+        diagram = Diagram.blank(
+            layout="neato", inputscale="72", splines="line", outputorder="edgesfirst"
+        )
+        diagram.node_attr.update(shape="plain")
+        diagram.edge_attr.update(dir="none")
+        for column in range(len(self._columns)):
+            self._add_neurons(diagram, column)
+        values = np.concatenate([np.ravel(a) for a in _arrays(self.layers)])
+        largest = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+        for column in range(len(self.layers)):
+            self._add_weights(diagram, column, largest)
+        lines = [_key(largest, broken=not np.isfinite(values).all()), *self._notes()]
+        middle = len(self.layers) * self._spacing / 2
+        _place(diagram, "key", middle, -self._top - self._radius - 25 - 10 * len(lines), *lines)
+        return diagram
+
+    def _position(self, column: int, neuron: int | str | None) -> np.ndarray:
+        rows = self._columns[column]
+        y = ((len(rows) - 1) / 2 - rows.index(neuron)) * self._row
+        return np.array([column * self._spacing, y])
+
+    def _add_neurons(self, diagram: Diagram, i: int) -> None:
+        title = _title(i, self._sizes, self.layers)
+        _place(diagram, f"title{i}", i * self._spacing, self._top + self._radius + 33, *title)
+        shown = [neuron for neuron in self._columns[i] if isinstance(neuron, int)]
+        names = {j: self._name(i, j) for j in shown if i in self._names}
+        width = width_of(label(*itertools.chain(*names.values()))) if names else 0
+        for neuron in self._columns[i]:
+            x, y = self._position(i, neuron)
+            name = f"n{i}_{neuron}"
             if neuron is None:
                 for dot in range(3):  # drawn, since few fonts have a vertical ellipsis
-                    place(f"gap{i}_{dot}", x, y + 7 - 7 * dot, shape="point", width="0.035")
+                    _place(diagram, f"{name}{dot}", x, y + 7 - 7 * dot, shape="point", width=".035")
+            elif isinstance(neuron, str):
+                look = _neuron("square", 0.8 * _RADIUS, WHITE)
+                _place(diagram, name, x, y, text("1", 11, GREY), **look)
             else:
-                place(f"n{i}_{neuron}", x, y, **_circle("#dfe5ec" if i in names else WHITE))
-                if i in names:
-                    name = table(cell(texts[neuron], width=width, align="left" if i else "right"))
-                    offset = (width / 2 + _RADIUS + 6) * (1 if i else -1)
-                    place(f"name{i}_{neuron}", x + offset, y, label=f"<{name}>")
-            y -= _ROW
-        if has_bias[i]:
-            place(f"n{i}_bias", x, y, **_circle(WHITE, text("1", 11, GREY), shape="square"))
+                look = _neuron("circle", self._radius, "#dfe5ec" if names else WHITE)
+                lines = self._numbers_in(i, neuron)
+                _place(diagram, name, x, y, *lines, **look, **{"class": f"column{i}"})
+                if names:
+                    side = "left" if i else "right"
+                    rows = (cell(line, width=width, align=side) for line in names[neuron])
+                    x += (width / 2 + self._radius + 6) * (1 if i else -1)
+                    _place(diagram, f"name{i}_{neuron}", x, y, table(*rows))
 
-    values = np.concatenate([np.ravel(a) for a in _arrays(layers)])
-    largest = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
-    for i, layer in enumerate(layers):
-        starts = {str(j): layer.weight[j] for j in rows[i] if j is not None}
-        if layer.bias is not None:
-            starts["bias"] = layer.bias
-        for start, end in itertools.product(starts, rows[i + 1]):
-            if end is not None:
-                line = _line(float(starts[start][end]) / largest)
-                diagram.edge(f"n{i}_{start}", f"n{i + 1}_{end}", **line)
-    key = _key(largest, broken=not np.isfinite(values).all())
-    place("key", last * spacing / 2, -top - 46, label=key)
-    return diagram
+    def _add_weights(self, diagram: Diagram, i: int, largest: float) -> None:
+        layer = self.layers[i]
+        starts = [neuron for neuron in self._columns[i] if neuron is not None]
+        ends = [neuron for neuron in self._columns[i + 1] if isinstance(neuron, int)]
+        for start, end in itertools.product(starts, ends):
+            row: Any = layer.bias if isinstance(start, str) else layer.weight[start]
+            look = _line(float(row[end]) / largest) | {"class": f"weight to-column{i + 1}"}
+            diagram.edge(f"n{i}_{start}", f"n{i + 1}_{end}", **look)
+            if self._writes_weights:
+                # This far along their lines, the labels of a layer are evenly spaced.
+                near, far = self._position(i + 1, end), self._position(i, start)
+                x, y = near + (far - near) / (max(map(len, self._columns)) + 1)
+                words = text(number(row[end], 3), 10)
+                _place(diagram, f"w{i}_{start}_{end}", x, y, words, style="filled", color=WHITE)
+
+    def _numbers_in(self, column: int, neuron: int) -> list[str]:
+        numbers = self._numbers[column] if self._numbers else {}
+        colours = {"z": GREY, "δ": VERMILION}
+        return [
+            text(
+                f"{symbol} {number(array[neuron], 4 if abs(array[neuron]) >= 1e-3 else 2)}",
+                10,
+                colours.get(symbol, INK),
+            )
+            for symbol, array in numbers.items()
+        ]
+
+    def _name(self, column: int, neuron: int) -> list[str]:
+        lines = [text(self._names[column][neuron], 13)]
+        target = None if self._example is None else self._example.target
+        if column and target is not None and target.size == self._sizes[-1]:
+            lines.append(text(f"target {number(target.numpy().flat[neuron])}", 10, GREY))
+        elif column and target is not None and target.tolist() == [neuron]:
+            lines.append(text("target", 10, GREY))
+        return lines
+
+    def _notes(self) -> list[str]:
+        if self._example is None:
+            return []
+        notes = ["z is the weighted sum, and a the activation."]
+        if self._example.loss is not None:
+            notes[0] = f"Loss L = {number(self._example.loss.item())}. {notes[0]} δ = ∂L/∂z."
+            notes.append("A weight's gradient is a at its left end × δ at its right end.")
+        return [text(note, 11) for note in notes]
+
+
+def _worked(layers: list[Layer], example: Example) -> list[dict[str, np.ndarray]]:
+    """The numbers of each column, by their symbols."""
+    gradients = {} if example.loss is None else own_gradients([example.loss])
+    activations = [*(layer.inputs for layer in layers), example.outputs[0].numpy().ravel()]
+    columns = [{"a": activations[0]}]
+    for layer, a in zip(layers, activations[1:], strict=True):
+        z = layer.inputs @ layer.weight + (0 if layer.bias is None else layer.bias)
+        delta = {"δ": gradients[layer.product].ravel()} if layer.product in gradients else {}
+        columns.append({"z": z, "a": a, **delta})
+    return columns
+
+
+def _place(diagram: Diagram, name: str, x: float, y: float, *lines: str, **look: str) -> None:
+    markup = f"<{table(*map(cell, lines), padding=0)}>" if lines else ""
+    diagram.node(name, markup, pos=f"{x:g},{y:g}!", **look)
 
 
 def _arrays(layers: list[Layer]) -> list[np.ndarray]:
@@ -104,22 +200,21 @@ def _rows(size: int, most: int) -> list[int | None]:
     return [*range(each_end), None, *range(size - each_end, size)]
 
 
-def _title(column: int, sizes: list[int], layers: list[Layer]) -> str:
+def _title(column: int, sizes: list[int], layers: list[Layer]) -> list[str]:
     if column == 0:
-        return label(text("Input", 13, bold=True), text(f"{sizes[0]:,}", 11, GREY))
+        return [text("Input", 13, bold=True), text(f"{sizes[0]:,}", 11, GREY)]
     title = "Output" if column == len(layers) else "Hidden"
     if title == "Hidden" and len(layers) > 2:
         title += f" {column}"
     then = ", ".join(layers[column - 1].then) or "linear"
     if len(then) > 24:
         then = f"{len(layers[column - 1].then)} ops"
-    return label(text(title, 13, bold=True), text(f"{sizes[column]:,} · {then}", 11, GREY))
+    return [text(title, 13, bold=True), text(f"{sizes[column]:,} · {then}", 11, GREY)]
 
 
-def _circle(fill: str, markup: str = "", shape: str = "circle") -> dict[str, str]:
-    width = _RADIUS * (2 if shape == "circle" else 1.6) / 72
-    look = {"shape": shape, "fixedsize": "shape", "width": f"{width:.3f}", "style": "filled"}
-    return {**look, "label": f"<{markup}>" if markup else "", "color": INK, "fillcolor": fill}
+def _neuron(shape: str, radius: float, fill: str) -> dict[str, str]:
+    look = {"shape": shape, "fixedsize": "shape", "width": f"{2 * radius / 72:.3f}"}
+    return {**look, "style": "filled", "color": INK, "fillcolor": fill}
 
 
 def _line(share: float) -> dict[str, str]:
@@ -145,4 +240,4 @@ def _key(largest: float, broken: bool) -> str:
         cell(text(words, 10, GREY)) for words in (f"weight  −{largest:.3g} ", f" +{largest:.3g}")
     )
     note = cell(text("    dashed: not finite", 10, GREY)) if broken else ""
-    return f"<{table(low + ''.join(swatches) + high + note, padding=0)}>"
+    return table(low + "".join(swatches) + high + note, padding=0)

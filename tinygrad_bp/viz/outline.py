@@ -1,5 +1,6 @@
 """From the tape's primitives to the steps that the user wrote, under the names they gave."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -12,10 +13,12 @@ from ..core import Op, Shape
 from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node, ancestors
+from ..graph.blocks import loop
 from ..nn import Linear, Module, Parameter, Sequential
 
 Kind = Literal["input", "parameter", "op", "module", "fold"]
 Calls = tuple[Scope, ...]
+Operand = Node | float | None  # None is a constant that is not known
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -26,15 +29,30 @@ class Step:
     title: str
     results: list[Node]
     sources: "list[Step]"  # one for each arrow into it
-    within: Calls = ()  # the Module calls round it, outermost first
+    within: Calls = ()  # the Module calls and the rolled repeats round it, outermost first
     name: str | None = None  # of the Tensor
     module_name: str = ""  # of a closed Module, within the model
     parts: "tuple[Step, ...]" = ()  # what a collapsed Module or a fold stands for
     op: Op | None = None  # if it is one primitive; the title may be any name of the user's
+    nodes: Sequence[Node] = ()  # the primitives of an op
+    operands: Sequence[Operand] = ()  # and its arguments
+    call: Scope | None = None  # of a closed Module
+    turns: Calls = ()  # those of the scans round it that have not been rolled up
+    copies: "Sequence[Step]" = ()  # once it is rolled up, what it stands for in every turn
+    carried: "Sequence[Step]" = ()  # and its sources in the turn before
+    hidden_turns: int = 0  # of a scan that is drawn no further than this one box
 
     @property
     def is_leaf(self) -> bool:
         return self.kind == "input" or self.kind == "parameter"
+
+    @property
+    def originals(self) -> "Sequence[Step]":
+        return self.copies or [self]
+
+    def insides(self) -> "list[Step]":
+        """The ops and leaves that it stands for, in one turn of any repeat."""
+        return [inner for part in self.parts for inner in part.insides()] or [self]
 
 
 class _Place(NamedTuple):
@@ -42,6 +60,8 @@ class _Place(NamedTuple):
 
     within: Calls  # the Module calls round it
     part_of: Scope | None  # the function or layer that is drawn in its stead
+    turns: Calls  # the turns of scans round that
+    hidden_turns: int  # how many a scan inside it takes
 
 
 class Outline:
@@ -62,24 +82,36 @@ class Outline:
                 for name, tensor in module.named_tensors().items():
                     self._tensor_names.setdefault(tensor.node, name)
 
+        self._copied: dict[Node | None, Node] = {}
+        for node in nodes:
+            if self._is_copy(node):
+                self._copied[node] = self.original(node.parents[0])
         self._leaf_values: dict[Node, Any] = {}
         self._parameters: dict[int, list[Node]] = {}
         self._home: dict[Node, Step] = {}
         self.steps: list[Step] = []  # sources first
         calls: dict[Scope | Node, list[Node]] = {}
         for node in nodes:
-            if node.op is not None:
+            for parent, array in zip(node.parents, (node.arrays or ())[1:], strict=False):
+                if parent is not None and parent.op is None and node.has_values:
+                    self._leaf_values.setdefault(parent, array)
+            if node.op is not None and self.original(node) is node:
                 calls.setdefault(self._places[node.scope].part_of or node, []).append(node)
         for call, members in calls.items():
             self._add_op(call, members)
         for root in roots:
-            self._step_of(root)
+            self._step_of(self.original(root))
         self._move_leaves_into_modules()
 
     def module_name(self, calls: Calls) -> str:
         """The name that the last of these Modules has in the one round it."""
-        *outer, name = (self._module_names[id(call.owner)] for call in calls[-2:])
+        modules = [call.owner for call in calls if not is_repeat(call)]
+        *outer, name = (self._module_names[id(module)] for module in modules[-2:])
         return name.removeprefix(f"{outer[0]}.") if outer else name
+
+    def original(self, node: Any) -> Any:
+        """A plain copy is not drawn, so what it was made from takes its place."""
+        return self._copied.get(node, node)
 
     def value(self, node: Node) -> np.ndarray | None:
         """What the forward pass saw or, once backward has freed that, what the Tensor holds."""
@@ -90,53 +122,65 @@ class Outline:
         tensor = node.tensor()
         return tensor.numpy() if tensor is not None and tensor.node is node else None
 
+    def _is_copy(self, node: Node) -> bool:
+        if node.op is not ops.astype or node.name or self._places[node.scope].part_of:
+            return False
+        return node.parents[0] is not None and node.parents[0].dtype == node.dtype
+
     def _add_op(self, call: Scope | Node, members: list[Node]) -> None:
-        for node in members:
-            for parent, array in zip(node.parents, (node.arrays or ())[1:], strict=False):
-                if parent is not None and parent.op is None and node.has_values:
-                    self._leaf_values.setdefault(parent, array)
         if isinstance(call, Node):
-            title, operands = self._primitive(call)
+            op, operands = call.op, self._arguments(call)
+            title = title_of(op, operands)
         else:
-            title, operands = op_name(call), self._operands(call, members)
-        sources = [self._step_of(operand) for operand in operands]
+            op, title, operands = None, op_name(call), [*self._operands(call, members)]
+            if title == "matmul":
+                self._trace_vector(members, operands)
+        sources = [self._step_of(operand) for operand in operands if isinstance(operand, Node)]
         last = members[-1]
-        within = self._places[last.scope].within
+        within, _, turns, hidden_turns = self._places[last.scope]
         if within and within[-1] is call and not self._parameters_of(within[-1].owner):
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
-        op = call.op if isinstance(call, Node) else None
+        for node in members if op is None else ():
+            length = node.params["length"] if node.op is loop else None
+            hidden_turns = max(hidden_turns, self._places[node.scope].hidden_turns, length or 0)
         step = Step("op", title, [last], sources, within, self._name(last), op=op)
+        step.nodes, step.operands = members, operands
+        step.turns, step.hidden_turns = turns, hidden_turns
         self._home.update(dict.fromkeys(members, step))
         self.steps.append(step)
 
-    def _primitive(self, node: Node) -> tuple[str, list[Node]]:
-        """A title such as `power(·, 2)`, and the arguments that get arrows."""
-        operands, words = [], []
+    def _trace_vector(self, members: list[Node], operands: list) -> None:
+        """A product reshapes its operands first, which goes unrecorded for one with no gradient."""
+        if {node.op for node in members} == {ops.matmul, ops.reshape} and len(operands) == 2:
+            product = next(node for node in members if node.op is ops.matmul)
+            for parent, operand in zip(product.parents, operands, strict=True):
+                is_same_size = parent and math.prod(parent.shape) == math.prod(operand.shape)
+                if is_same_size and parent in self._leaf_values and not operand.requires_grad:
+                    self._copied[parent] = operand
+                    self._leaf_values[operand] = self._leaf_values[parent].reshape(operand.shape)
+
+    def _arguments(self, node: Node) -> list[Operand]:
+        """Those of a primitive. A single number stays as it is, and gets no arrow."""
+        operands: list[Operand] = []
         for position, parent in enumerate(node.parents):
             array: Any = None if node.arrays is None else node.arrays[position + 1]
             if parent is None and np.ndim(array):
                 parent = _stand_in(np.shape(array))
                 self._leaf_values[parent] = array
-            if parent is None:
-                words.append("const" if array is None else number(array))
-            else:
-                words.append("·")
-                operands.append(parent)
-        has_constants = len(words) > len(operands)
-        title = f"{node.op}({', '.join(words)})" if has_constants else str(node.op)
-        return title, operands
+            operands.append(array if parent is None else self.original(parent))
+        return operands
 
     def _operands(self, call: Scope, members: list[Node]) -> list[Node]:
         """What went into a function, without the constants that it made for itself."""
         given = [item if isinstance(item, Node) else _stand_in(item) for item in call.operands]
-        given = [node for node in given if node.op is None or node in self._home]
+        given = [node for node in map(self.original, given) if not node.op or node in self._home]
         if isinstance(call.owner, Module):
             given += self._parameters_of(call.owner)
         seen = {*members, *given}
         # A scope does not note the arrays inside a list, so the constants that it joins were given.
         takes_list = not call.operands and members[-1].op is ops.concatenate
         for node in members:
-            for parent in node.parents:
+            for parent in map(self.original, node.parents):
                 if parent is not None and parent not in seen:
                     seen.add(parent)
                     if takes_list or parent.requires_grad or self._name(parent) is not None:
@@ -193,6 +237,17 @@ def scopes_of(scope: Scope | None) -> Calls:
     return tuple(reversed(chain))
 
 
+def is_repeat(scope: Scope) -> bool:
+    """Whether this is a turn of a scan, or the frame round steps that have been rolled up."""
+    return isinstance(scope.owner, range)
+
+
+def title_of(op: Op | None, operands: Sequence[Operand]) -> str:
+    """Such as `power(·, 2)`, if the primitive takes constants."""
+    words = ["·" if isinstance(operand, Node) else number(operand) for operand in operands]
+    return str(op) if set(words) <= {"·"} else f"{op}({', '.join(words)})"
+
+
 def called(scope: Scope) -> str:
     return scope.owner if isinstance(scope.owner, str) else type(scope.owner).__name__
 
@@ -213,18 +268,25 @@ def shared(chains: Iterable[Calls]) -> Calls:
 
 
 def number(value: Any, digits: int = 4) -> str:
-    value = np.asarray(value).item()
+    value = "const" if value is None else np.asarray(value).item()
     # Adding 0.0 turns -0.0 into 0.0.
     return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _place(calls: Calls) -> _Place:
+    within: Calls = ()
+    turns: Calls = ()
     for level, call in enumerate(calls):
-        if isinstance(call.owner, str):
-            return _Place(calls[:level], call)
-        if _is_sealed(call.owner):
-            return _Place(calls[: level + 1], call)
-    return _Place(calls, None)
+        if is_repeat(call):
+            turns += (call,)
+            continue
+        is_function = isinstance(call.owner, str)
+        if not is_function:
+            within += (call,)
+        if is_function or _is_sealed(call.owner):
+            lengths = (len(inner.owner) for inner in calls[level:] if is_repeat(inner))
+            return _Place(within, call, turns, next(lengths, 0))
+    return _Place(within, None, turns, 0)
 
 
 def _is_sealed(module: Module) -> bool:

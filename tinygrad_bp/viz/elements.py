@@ -1,0 +1,77 @@
+"""Finding the layers in code that works on one number at a time."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ..core import primitives as ops
+from .joining import join_chains
+from .outline import Step
+from .rewiring import rewired, substitute
+
+Stage = tuple[int, bool]  # the layer, and whether its sums are over
+
+_MOST_AS_THEY_ARE = 24  # ops
+
+
+def as_layers(steps: list[Step]) -> list[Step] | None:
+    """Two steps for each layer, its sums and what follows them. Other code gets None."""
+    work = [step for step in steps if not step.is_leaf]
+    single = sum(step.results[0].shape == () for step in work)
+    # Each weight, and each piece that has been cut from one.
+    weights = {step: step for step in steps if step.kind == "parameter"}
+    for step in work:
+        if _only_moves(step) and len(step.sources) == 1 and step.sources[0] in weights:
+            weights[step] = weights[step.sources[0]]
+    uses = Counter(weights[step] for step in work if step in weights)
+    if single <= _MOST_AS_THEY_ARE or max(uses.values(), default=0) < 2:
+        return None
+
+    whole = {weight: replace(weight) for weight in weights.values()}
+    steps = rewired(steps, {piece: whole[weight] for piece, weight in weights.items()}, [])
+    groups: dict[Stage, list[Step]] = {}
+    stages: dict[Step, Stage] = {}
+    for step in steps:
+        if not step.is_leaf:
+            stages[step] = _stage(step, stages)
+            groups.setdefault(stages[step], []).append(step)
+    layers = [
+        Step("op", _title(parts, stage), [], [], name=f"layer {stage[0]}", parts=(*parts,))
+        for stage, parts in sorted(groups.items())
+    ]
+    layers[-1].name = "loss"
+    data = [step for step in steps if step.kind == "input"]
+    users = {source: stages[step] for step in stages for source in step.sources}
+    inputs = [
+        Step("input", "input", [], [], parts=parts)
+        for stage in groups
+        if (parts := tuple(step for step in data if users[step] == stage))
+    ]
+    in_order = [step for step in steps if step.is_leaf] + sorted(stages, key=stages.__getitem__)
+    return substitute(in_order, inputs + layers)
+
+
+def _only_moves(step: Step) -> bool:
+    return all(node.op is not None and node.op.kind == "structural" for node in step.nodes)
+
+
+def _stage(step: Step, stages: dict[Step, Stage]) -> Stage:
+    """A step's layer is the most products with a weight that lie on any path to it."""
+    layer, is_after = max(stages.get(source, (0, False)) for source in step.sources)
+    weights = sum(source.kind == "parameter" for source in step.sources)
+    if weights == 1 and any(node.op in (ops.multiply, ops.matmul) for node in step.nodes):
+        return layer + 1, False
+    is_sum = step.op in (ops.add, ops.subtract) or _only_moves(step)
+    return max(layer, 1), is_after or not is_sum
+
+
+def _title(parts: list[Step], stage: Stage) -> str:
+    if not stage[1]:
+        return "weighted sums"
+    inside = set(parts)
+    given = {source for part in parts for source in part.sources} - inside
+    leaves = {source: Step("input", "", source.results, []) for source in given}
+    joined = join_chains(rewired([*leaves, *parts], leaves, []))
+    titles = dict.fromkeys(step.title for step in joined if not step.is_leaf)
+    if len(titles) > 1:
+        titles = dict.fromkeys(part.title.partition("(")[0] for part in parts)
+    return ", ".join(titles)
