@@ -33,6 +33,13 @@ def test_a_saved_model_is_drawn_with_its_columns_and_classes(saved, tmp_path):
     assert ">0.weight<" in invoke("graph", saved, "--depth", 2).stdout
 
 
+def test_it_writes_a_page(saved, tmp_path):
+    for source, words in (saved, "virginica"), (RESIDUAL, "Block"):
+        assert invoke("graph", source, "--out", tmp_path / "page.html").exit_code == 0
+        page = (tmp_path / "page.html").read_text("utf-8")
+        assert page.startswith("<!doctype html>") and words in page and "Backward" in page
+
+
 def test_a_model_file_is_built_and_drawn():
     result = invoke("graph", RESIDUAL, "--inputs", 7, "--outputs", 2, "--depth", 1)
     assert "(1, 7)" in result.stdout and "(1, 2)" in result.stdout

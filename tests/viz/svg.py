@@ -32,6 +32,7 @@ class Picture:
     def __init__(self, diagram):
         root = ElementTree.fromstring(diagram.pipe("svg"))
         self.texts = _texts(root)
+        self.width, self.height = map(float, root.get("viewBox").split()[2:])
         items = [_item(group) for group in root.iterfind("{*}g/{*}g")]
         self.nodes, self.edges, self.frames = (
             [item for item in items if kind in item.classes] for kind in ("node", "edge", "cluster")

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -7,6 +8,7 @@ import tinygrad_bp as tb
 from models import bp_networks
 from models import hand_derived as by_hand
 from tests.viz.svg import Picture
+from tinygrad_bp import nn
 from tinygrad_bp.auditing.report import AuditReport
 from tinygrad_bp.viz.diagram import VERMILION
 
@@ -86,3 +88,43 @@ def test_a_run_of_steps_reads_as_the_formula_that_it_computes(function, formula)
     loss = function(tb.Tensor(1.0, requires_grad=True, name="w"))
     report = AuditReport({"w": "ok"}, {"w": ""}, [], "autograd", loss)
     assert Picture(tb.draw(report)).node("loss").texts == ["loss", formula]
+
+
+def one_number_at_a_time(rows, sizes, activate):
+    names = [(f"W{i}", f"b{i}") for i in range(1, len(sizes))]
+    weights = {}
+    for (w, b), shape in zip(names, itertools.pairwise(sizes), strict=True):
+        weights |= {n: tb.Tensor(np.ones(s), True, name=n) for n, s in [(w, shape), (b, shape[1])]}
+    loss = 0
+    for a in np.random.default_rng(0).random((rows, sizes[0])):
+        for (w, b), size in zip(names, sizes[1:], strict=True):
+            sums = (sum(x * weights[w][i][j] for i, x in enumerate(a)) for j in range(size))
+            a = [activate(total + weights[b][j]) for j, total in enumerate(list(sums))]
+        loss += sum((p - 1) ** 2 for p in a)
+    verdicts = dict.fromkeys(reversed(weights), "ok") | {"W1": "sign"}
+    return AuditReport(verdicts, dict.fromkeys(verdicts, ""), [], "autograd", loss)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize(
+    ("activate", "formula"),
+    [(lambda z: 1 / (1 + np.exp(-z)), "1 / (1 + exp(−z))"), (np.tanh, "tanh")],
+)
+def test_code_that_goes_element_by_element_shows_its_layers(rows, activate, formula):
+    picture = Picture(tb.draw(one_number_at_a_time(rows, [3, 4, 5, 2], activate)))
+    assert sorted(picture.titles("op")) == ["a1", "a2", "loss", "z1", "z2", "z3"]
+    assert picture.node("a2").texts == ["a2", "layer 2:", formula, f"{5 * rows} numbers"]
+    for i in "123":
+        assert picture.between(f"W{i}", f"z{i}") and picture.between(f"b{i}", f"z{i}")
+    assert len(picture.edges) == 11 and first_fault(picture) == ["W1"]
+
+
+def test_rolling_up_never_hides_a_verdict():
+    model = nn.MLP([4] * 7, bias=False)
+    verdicts = dict.fromkeys(reversed(model.state_dict()), "ok") | {"4.weight": "zero"}
+    for name, parameter in model.named_parameters():
+        parameter.name = name
+    loss = model(np.ones((9, 4))).sum()
+    report = AuditReport(verdicts, dict.fromkeys(verdicts, ""), [], "autograd", loss)
+    picture = Picture(tb.draw(report))
+    assert len(picture.titles("parameter")) == 6 and first_fault(picture) == ["4.weight"]

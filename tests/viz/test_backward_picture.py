@@ -66,7 +66,7 @@ def test_it_needs_one_number_that_requires_grad():
 
 def test_it_says_when_the_gradients_are_gone():
     model = nn.Linear(6, 2)
-    loss = model(X).sum()
+    loss = model(np.ones((900, 6))).sum()
     loss.backward()
     model.zero_grad()
     with pytest.raises(ValueError, match="draw it before calling backward"):

@@ -22,15 +22,15 @@ def steps_in(picture):
 
 @pytest.mark.parametrize("length", [3_000, 100_000])
 def test_a_long_chain_is_folded_and_every_op_counted(length):
-    picture = Picture(tb.draw(chain(length, lambda h, x, i: h + x)))
+    picture = Picture(tb.draw(chain(length, lambda h, x, i: h + x), roll=False))
     assert len(picture.nodes) == 10
     assert steps_in(picture) == length
     assert picture.node(f"{length - 8:,} × add")
 
 
 def test_long_arrows_fold_a_graph_that_has_few_nodes():
-    assert Picture(tb.draw(chain(190, lambda h, x, i: h + x))).titles("fold")
-    assert not Picture(tb.draw(chain(190, lambda h, x, i: h.tanh()))).titles("fold")
+    assert Picture(tb.draw(chain(190, lambda h, x, i: h + x), roll=False)).titles("fold")
+    assert not Picture(tb.draw(chain(190, lambda h, x, i: h.tanh()), roll=False)).titles("fold")
 
 
 def test_folding_spares_named_steps():
@@ -39,7 +39,7 @@ def test_folding_spares_named_steps():
         h.name = "middle" if i == 500 else None
         return h
 
-    picture = Picture(tb.draw(chain(1_000, step)))
+    picture = Picture(tb.draw(chain(1_000, step), roll=False))
     assert picture.between("496 steps", "middle") and picture.between("middle", "495 steps")
 
 
@@ -53,8 +53,8 @@ def test_a_wide_graph_is_folded():
 def test_modules_close_before_anything_is_folded():
     model = nn.Sequential(*[nn.MLP([2, 2, 2, 2], seed=0) for _ in range(20)])
     output = model(np.ones((1, 2)))
-    assert len(Picture(tb.draw(output)).titles("module")) == 60
-    picture = Picture(tb.draw(output, max_nodes=30))
+    assert len(Picture(tb.draw(output, roll=False)).titles("module")) == 60
+    picture = Picture(tb.draw(output, max_nodes=30, roll=False))
     assert len(picture.titles("module")) == 20 and not picture.titles("fold")
 
 

@@ -67,15 +67,15 @@ def test_the_same_graph_gives_the_same_dot():
         assert len({tb.draw(loss, **options).source for loss in (first, first, second)}) == 1
 
 
-def test_after_backward_only_the_tensors_that_hold_numbers_show_them():
+def test_after_a_large_backward_only_the_tensors_that_hold_numbers_show_them():
     x = leaf(3.0)
     held = x * x
-    loss = (-held).exp()
+    loss = (-held).exp() + (x * np.zeros(5000)).sum()
     assert see(loss).node("negative").texts == ["negative", "value", "-9"]
     loss.backward()
     picture = see(loss)
     assert picture.node("x").texts == ["x", "value", "3", "grad", f"{-6 * np.exp(-9):.4g}"]
-    assert picture.node("multiply").texts == ["multiply", "value", "9"]
+    assert picture.node("9").texts == ["multiply", "value", "9"]
     assert picture.node("negative").texts == ["negative"]
 
 
@@ -115,7 +115,7 @@ def test_a_function_with_several_results_shows_each_shape():
 def test_the_order_of_arguments_can_be_read():
     a, b = leaf(name="a"), leaf(name="b")
     assert "b − a" in see(b - a).texts
-    assert see((1 / a) ** 2).titles("op") == ["divide(1, ·)", "power(·, 2)"]
+    assert see((1 / a) ** 2, values=False).titles("op") == ["divide(1, ·)", "power(·, 2)"]
 
 
 def test_inputs_parameters_and_ops_differ_in_fill_and_in_outline():

@@ -112,6 +112,26 @@ def test_weights_with_no_scale(weight, dashed):
     assert sum("stroke-dasharray" in edge.shape for edge in Picture(tb.draw(layer)).edges) == dashed
 
 
+@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_module_may_return_a_tuple(layer):
+    picture = Picture(tb.draw(layer(3, 5), input_shape=(7, 2, 3)))
+    states = ", (1, 2, 5)" * (2 if layer is nn.LSTM else 1)
+    assert picture.node(layer.__name__.lower()).texts[1] == "(7, 2, 5)" + states
+    assert "weight_hh_l0" in Picture(tb.draw(layer(3, 5))).texts
+
+
+def test_every_tensor_that_a_module_returns_is_drawn():
+    model = Custom(lambda net, x: {"a": (x @ net.b).exp(), "rest": [(x @ net.b).sin(), None, 3]})
+    assert sorted(Picture(tb.draw(model)).titles("op")) == ["exp", "matmul", "matmul", "sin"]
+    with pytest.raises(ValueError, match="returns no Tensor"):
+        tb.draw(Custom(lambda net, x: "text"))
+
+
+def test_a_model_of_integers_gets_integers():
+    assert "embedding" in Picture(tb.draw(nn.Embedding(5, 3), input_shape=(1, 4))).texts
+    assert "(1, 2, 3)" in Picture(tb.draw(nn.Embedding(5, 3), row=[4, 1])).texts
+
+
 def test_a_model_that_takes_no_row_needs_its_shape():
     model = nn.Conv2d(1, 2, 3)
     with pytest.raises(ValueError, match="pass input_shape="):

@@ -15,7 +15,7 @@ from ..nn import Module
 from .audit_picture import loss_of
 from .diagram import SUFFIXES, Diagram
 from .example import run_on_example, run_on_row
-from .layers import dense_layers
+from .layers import dense_layers, name_neurons
 from .network_picture import NetworkPicture
 from .numbers import revived
 from .scene import Options, Scene
@@ -89,6 +89,7 @@ def draw(
         results = example.outputs if example.loss is None else [example.loss]
         layers = dense_layers(example) if depth is None else []
         if 0 < len(layers) <= _MOST_LAYERS:
+            name_neurons(layers, example.outputs[0].node)
             network = NetworkPicture(layers, inputs, outputs, example if values else None)
 
     with revived(results):

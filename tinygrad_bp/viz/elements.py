@@ -34,10 +34,7 @@ def as_layers(steps: list[Step]) -> list[Step] | None:
         if not step.is_leaf:
             stages[step] = _stage(step, stages)
             groups.setdefault(stages[step], []).append(step)
-    layers = [
-        Step("op", _title(parts, stage), [], [], name=f"layer {stage[0]}", parts=(*parts,))
-        for stage, parts in sorted(groups.items())
-    ]
+    layers = [_layer(parts, *stage) for stage, parts in sorted(groups.items())]
     layers[-1].name = "loss"
     data = [step for step in steps if step.kind == "input"]
     users = {source: stages[step] for step in stages for source in step.sources}
@@ -64,9 +61,13 @@ def _stage(step: Step, stages: dict[Step, Stage]) -> Stage:
     return max(layer, 1), is_after or not is_sum
 
 
-def _title(parts: list[Step], stage: Stage) -> str:
-    if not stage[1]:
-        return "weighted sums"
+def _layer(parts: list[Step], layer: int, is_after: bool) -> Step:
+    name, title = (f"a{layer}", _activation(parts)) if is_after else (f"z{layer}", "weighted sums")
+    return Step("op", title, [], [], name=name, module_name=f"layer {layer}:", parts=tuple(parts))
+
+
+def _activation(parts: list[Step]) -> str:
+    """Its formula, if that is the same for every number, or else its ops."""
     inside = set(parts)
     given = {source for part in parts for source in part.sources} - inside
     leaves = {source: Step("input", "", source.results, []) for source in given}

@@ -50,7 +50,15 @@ class GraphPicture:
         self._chain_rule = ChainRule(outline, steps if derivatives else [])
         self.symbols = self._chain_rule.symbols  # for steps that formulas mention
         self.ids = {step: f"n{i}" for i, step in enumerate(steps)}
-        self.frames: dict[str, list[Calls]] = {}  # the way to each call that a frame stands for
+        work = sorted(steps, key=lambda step: len(step.copies))  # a shared weight has one turn
+        members = {step.within[: at + 1]: step for step in work for at in range(len(step.within))}
+        self.frame_ids = {calls: f"cluster{i}" for i, calls in enumerate(members)}
+        # For the frame of a Module, the way to each of the calls that it stands for.
+        self.paths = {
+            calls: _paths_to(step, calls)
+            for calls, step in members.items()
+            if not is_repeat(calls[-1])
+        }
 
     def diagram(self, direction: str | None) -> Diagram:
         arrangement = Arrangement(self.steps)
@@ -155,16 +163,16 @@ class GraphPicture:
                 look = look | {"class": f"{call.kind} {self.ids[call]}"}
                 frame.node(self.ids[call], label(*lines), **look)
                 continue
-            name = f"cluster_{self.ids[members[0]]}_{level}"
+            calls = members[0].within[: level + 1]
             look = {"style": "filled,rounded", "color": "#c4ccd4"}
             look["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
             if is_repeat(call):
                 title = _times(len(call.owner))
                 look |= {"color": GREEN, "fillcolor": "#f1faf6"}
             else:
-                paths = self.frames[name] = _paths_to(members[-1], level)
-                title = _heading(span(map(self.outline.module_name, paths)), called(call), 11, GREY)
-            with frame.subgraph(name=name) as box:
+                name = span(map(self.outline.module_name, self.paths[calls]))
+                title = _heading(name, called(call), 11, GREY)
+            with frame.subgraph(name=self.frame_ids[calls]) as box:
                 box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **look)
                 self._fill(box, members, level + 1)
 
@@ -181,9 +189,9 @@ def parameters_in(step: Step) -> list[Step]:
     return list(dict.fromkeys(hidden))
 
 
-def _paths_to(step: Step, level: int) -> list[Calls]:
+def _paths_to(step: Step, frame: Calls) -> list[Calls]:
     """The Module calls down to one of a step's frames, for each turn that the step stands for."""
-    depth = sum(not is_repeat(call) for call in step.within[: level + 1])
+    depth = sum(not is_repeat(call) for call in frame)
     return list(dict.fromkeys(original.within[:depth] for original in step.originals))
 
 

@@ -21,6 +21,7 @@ class Layer:
     inputs: np.ndarray  # the row that it was given
     weight: np.ndarray  # (inputs, outputs)
     bias: np.ndarray | None = None
+    total: Node | None = None  # the product with the bias added
     then: list[str] = field(default_factory=list)  # the activation, and whatever else follows
 
 
@@ -61,6 +62,7 @@ def dense_layers(example: Example) -> list[Layer]:
                 sums.add(node)
         elif node.op is ops.add and fixed and sources[0] in sums and layers[-1].bias is None:
             layers[-1].bias = np.ravel(np.broadcast_to(fixed[0], node.shape))
+            layers[-1].total = node
         elif node.op.kind == "elementwise" or node.op in (ops.reduce_sum, ops.reduce_max):
             others.append(node)
         else:
@@ -80,3 +82,12 @@ def dense_layers(example: Example) -> list[Layer]:
             name = str(call.op) if isinstance(call, Node) else op_name(call)
             layers[stage[node] - 1].then.append(name)
     return layers
+
+
+def name_neurons(layers: list[Layer], output: Node) -> None:
+    """Call each layer's sums z and its activations a, as the picture of its neurons does."""
+    activations = [*(next(iter(layer.product.parents)) for layer in layers[1:]), output]
+    for i, (layer, a) in enumerate(zip(layers, activations, strict=True), 1):
+        for letter, node in ("z", layer.total or layer.product), ("a", a):
+            if node is not None and node.name is None:
+                node.name = f"{letter}{i}"

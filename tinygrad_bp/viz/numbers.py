@@ -17,7 +17,7 @@ def revived(results: Sequence[Tensor]) -> Iterator[None]:
     freed = [node for node in ancestors(*(t.node for t in results)) if _is_freed(node)]
     try:
         for result in results:
-            if result.node.inputs is not None:
+            if result.node.inputs and result.node.parents:
                 _compute_again(result)
         yield
     finally:

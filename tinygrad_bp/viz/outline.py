@@ -83,9 +83,8 @@ class Outline:
                     self._tensor_names.setdefault(tensor.node, name)
 
         self._copied: dict[Node | None, Node] = {}
-        for node in nodes:
-            if self._is_copy(node):
-                self._copied[node] = self.original(node.parents[0])
+        for node in filter(self._is_copy, nodes):
+            self._copied[node] = self.original(next(iter(node.parents)))
         self._leaf_values: dict[Node, Any] = {}
         self._parameters: dict[int, list[Node]] = {}
         self._home: dict[Node, Step] = {}
@@ -115,17 +114,16 @@ class Outline:
 
     def value(self, node: Node) -> np.ndarray | None:
         """What the forward pass saw or, once backward has freed that, what the Tensor holds."""
-        if node.arrays is not None and node.has_values:
-            return np.asarray(node.arrays[0])
-        if node in self._leaf_values:
-            return np.asarray(self._leaf_values[node])
+        seen = node.arrays[0] if node.arrays and node.has_values else self._leaf_values.get(node)
+        if seen is not None:
+            return np.asarray(seen)
         tensor = node.tensor()
         return tensor.numpy() if tensor is not None and tensor.node is node else None
 
     def _is_copy(self, node: Node) -> bool:
         if node.op is not ops.astype or node.name or self._places[node.scope].part_of:
             return False
-        return node.parents[0] is not None and node.parents[0].dtype == node.dtype
+        return all(parent and parent.dtype == node.dtype for parent in node.parents)
 
     def _add_op(self, call: Scope | Node, members: list[Node]) -> None:
         if isinstance(call, Node):

@@ -45,7 +45,7 @@ def span(names: Iterable[str | None]) -> str:
     return "".join(a if a == b else f"{a}…{b}" for a, b in zip(first, last, strict=True))
 
 
-def _form(step: Step) -> Hashable:
+def _form(step: Step) -> tuple:
     """What is the same for a step in every turn, even the first."""
     frames = tuple(call.owner if is_repeat(call) else type(call.owner) for call in step.within)
     return step.kind, step.op or step.title, step.results[-1].shape, frames

@@ -1,7 +1,7 @@
 """Choosing the picture of a graph: its kind, its steps, and how many numbers it shows."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Container
 from typing import NamedTuple
 
 from ..auditing.report import AuditReport
@@ -54,9 +54,9 @@ class Scene:
         )
         return self._picture(steps).diagram(self.options.direction)
 
-    def view(self, is_open: Callable[[Scope, int], bool]) -> GraphPicture:
+    def view(self, opened: Container[Scope]) -> GraphPicture:
         """The picture in which just these Module calls are open."""
-        steps = close_modules(self.outline, is_open)
+        steps = close_modules(self.outline, lambda call, at: call in opened)
         return self._picture(self._layers(steps) or self._limited(steps, self._rolls(steps)))
 
     def _layers(self, steps: list[Step]) -> list[Step] | None:

@@ -76,12 +76,14 @@ def symbols_for(steps: Sequence[Step], wanted: Container[Step] | None = None) ->
 
 
 def terms_for(symbols: Mapping[Step, str]) -> dict[Node, Term]:
-    """A term for each node that the steps give, and for each weight that they hide."""
+    """A term for each node that the steps give, and for each leaf that they hide."""
     terms = {}
     for step, symbol in symbols.items():
+        for part in step.parts:  # of a fold, any turn's result may be used outside
+            terms |= {node: Term(symbol) for turn in part.originals for node in turn.results}
         for part in step.insides():
-            if part.is_leaf and part.name:
-                terms[part.results[0]] = Term(part.name)
+            if part.is_leaf:
+                terms[part.results[0]] = Term(part.name or part.title)
         for original in step.originals:
             for i, node in enumerate(original.results):
                 is_one = len(original.results) == 1

@@ -1,0 +1,227 @@
+import graphlib
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+from models import attention, ode, recurrent
+from tests.viz.random_networks import random_loss
+from tests.viz.svg import Picture
+from tinygrad_bp import nn
+from tinygrad_bp.viz.outline import Outline
+from tinygrad_bp.viz.repeats import roll_up, span
+
+XS = np.random.default_rng(0).normal(size=(40, 5, 3))
+START = np.zeros((5, 8))
+
+
+def weight(name, *shape):
+    return tb.Tensor(np.full(shape, 0.05), requires_grad=True, name=name)
+
+
+U, W, B, V, J = (
+    weight("U", 3, 8),
+    weight("W", 8, 8),
+    weight("b", 8),
+    weight("V", 8, 2),
+    weight("J", 11, 8),
+)
+STEPS = {
+    "plain": lambda h, x: np.tanh(x @ U + h @ W + B),
+    # In these two, the first turn's work on the start is not on the tape.
+    "leaky": lambda h, x: 0.9 * h + np.tanh(x @ U + h @ W + B),
+    "joined": lambda h, x: np.tanh(np.concatenate([x, h], axis=1) @ J + B),
+    "RNNCell": lambda h, x, cell=nn.RNNCell(3, 8, seed=0): cell(x, h),  # noqa: B008
+    "GRUCell": lambda h, x, cell=nn.GRUCell(3, 8, seed=0): cell(x, h),  # noqa: B008
+}
+
+
+def looped(step, xs=XS):
+    h = START
+    for x in xs:
+        h = step(h, x)
+    return h
+
+
+def scanned(step, xs=XS):
+    return tb.scan(lambda h, x: (step(h, x), None), START, xs)[0]
+
+
+def loss_of(h):
+    return ((h @ V - np.ones((5, 2))) ** 2).mean()
+
+
+def loops(picture):
+    return [edge for edge in picture.edges if "loop" in edge.classes]
+
+
+def counts(picture):
+    return [text for text in picture.texts if text[0] == "×" and text[1].isdigit()]
+
+
+@pytest.mark.parametrize("run", [looped, scanned])
+@pytest.mark.parametrize("name", STEPS)
+def test_an_rnn_of_40_steps_takes_at_most_12_boxes(name, run):
+    picture = Picture(tb.draw(loss_of(run(STEPS[name]))))
+    assert len(picture.nodes) <= 12 and not picture.overlaps()
+    assert counts(picture) == ["×40"] and loops(picture)
+    weights = picture.titles("parameter")
+    assert len(weights) == len(set(weights)) > 2
+
+
+def test_the_body_reads_as_its_formula():
+    picture = Picture(tb.draw(loss_of(looped(STEPS["plain"]))))
+    assert picture.node("h").texts == ["h", "tanh(x1 @ U + h @ W + b)", "(5, 8)"]
+    assert picture.node("W").texts == ["W", "(8, 8)", "shared"]
+    assert picture.node("x1").texts == ["x1", "(5, 3)", "one for each turn"]
+    assert picture.between("start", "h") and picture.between("h", "h") == loops(picture)
+
+
+@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_shows_its_loop(layer):
+    model = layer(3, 8, num_layers=2)
+    pictures = [Picture(tb.draw(s)) for s in (loss_of(model(XS)[0][-1]), tb.trace(layer(3, 8), XS))]
+    assert len(pictures[0].nodes) <= 12
+    for picture in pictures:
+        assert [edge.texts for edge in loops(picture)] == [["×40"]]
+
+
+@pytest.mark.parametrize("length", [2, 9, 37])
+def test_a_scan_over_rows_that_need_gradients(length):
+    xs = tb.Tensor(XS[:length], requires_grad=True, name="xs")
+    picture = Picture(tb.draw(scanned(STEPS["leaky"], xs).sum()))
+    assert counts(picture) == [f"×{length}"] and len(picture.nodes) <= 12
+
+
+def test_the_gallerys_scans():
+    assert counts(Picture(tb.draw(recurrent.Recurrent(3, 1)(XS)))) == ["×5"]
+    assert counts(Picture(tb.draw(ode.Populations(ode.RATES)(ode.START)))) == ["×200"]
+
+
+@pytest.mark.parametrize(
+    "block", [lambda: attention.Block(16, 2), lambda: nn.TransformerEncoderLayer(16, 2, 32)]
+)
+def test_six_transformer_blocks_fit_a_slide(block):
+    model = nn.Sequential(nn.Embedding(10, 16), *(block() for _ in range(6)), nn.Linear(16, 10))
+    diagram = tb.draw(model(np.zeros((4, 8), int)).sum())
+    picture = Picture(diagram)
+    assert counts(picture) == ["×6"] and picture.node("1…6").texts[-1] == "2,224 weights each"
+    assert picture.width <= 960 and picture.height <= 540  # a 16:9 slide, in points
+
+
+def test_a_block_can_be_opened():
+    model = nn.Sequential(*(attention.Block(16, 2) for _ in range(6)))
+    picture = Picture(tb.draw(model(np.ones((4, 8, 16))), depth=9))
+    assert picture.node("0…5.merge.weight").texts[-1] == "one for each turn"
+
+
+def test_a_loop_in_a_loop():
+    h = weight("x", 9)
+    for _ in range(7):
+        for _ in range(4):
+            h = h.tanh()
+        h = h.exp().sin()
+    picture = Picture(tb.draw(h))
+    frames = {frame.texts[0]: frame for frame in picture.frames}
+    assert frames.keys() == {"×7", "×4"} and frames["×7"].holds(frames["×4"])
+
+
+def test_the_backward_picture_tells_the_first_turn_from_the_last():
+    states = []
+
+    def step(h, x):
+        states.append(STEPS["plain"](h, x))
+        states[-1].retain_grad()
+        return states[-1]
+
+    loss = loss_of(looped(step))
+    picture = Picture(tb.draw(loss, backward=True))
+    loss.backward()
+    first, last = (np.abs(states[i].grad.numpy()).max() for i in (0, -1))
+    assert f"first {first:.2g}, last {last:.2g}" in picture.node("h").texts
+
+
+def test_what_differs_is_not_rolled():
+    x = np.ones((9, 4))
+    kinds = [nn.Tanh, nn.ReLU, nn.Sigmoid, nn.GELU]
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), kind()) for kind in kinds))
+    assert not counts(Picture(tb.draw(model(x), depth=1)))
+    assert not counts(Picture(tb.draw(nn.MLP([4, 5, 6, 7, 8, 9])(x))))
+    q, k, v = (x @ weight(name, 4, 4) for name in "qkv")
+    assert Picture(tb.draw(np.stack([q, k, v]))).titles("parameter") == ["q", "k", "v"]
+
+
+def test_a_constant_that_changes_is_not_shown_as_one_number():
+    h = weight("x", 9)
+    for factor in range(2, 9):
+        h = (h * factor) ** 2
+    assert Picture(tb.draw(h)).titles("op") == ["multiply(·, const)", "power(·, 2)"]
+
+
+def test_roll_decides():
+    long, short = looped(STEPS["plain"], XS[:4]), weight("x").exp().exp().exp()
+    assert counts(Picture(tb.draw(long))) and not counts(Picture(tb.draw(long, roll=False)))
+    assert counts(Picture(tb.draw(short, roll=True))) and not counts(Picture(tb.draw(short)))
+
+
+def test_a_chain_of_100_000_steps():
+    h = x = weight("x")
+    for _ in range(100_000):
+        h = h + x
+    picture = Picture(tb.draw(h))
+    assert len(picture.nodes) == 2 and counts(picture) == ["×100,000"]
+
+
+@pytest.mark.parametrize(
+    ("names", "one"),
+    [(["a.0.w", "a.1.w", "a.11.w"], "a.0…11.w"), (["h", None, "h"], "h"), ("qkv", "q … v")],
+)
+def test_one_name_for_many(names, one):
+    assert span(names) == one
+
+
+def random_loop(rng, values, levels):
+    """Random steps, some in loops and scans, on shared weights and on those of each turn."""
+
+    def move(kind, back, shared):
+        h, other = values[-1], values[-min(back, len(values))]
+        choices = [np.tanh, other.__mul__, shared.__add__, np.ones(9).__sub__, layer]
+        values.append(tb.core.as_tensor([*choices, weight(None, 9).__mul__][kind](h)))
+
+    layer = nn.Linear(9, 9, seed=0)
+    for _ in range(rng.integers(1, 4)):
+        body = [(rng.integers(6), rng.integers(1, 5), weight(None, 9)) for _ in range(3)]
+        body, seed, turns = body[: rng.integers(1, 4)], rng.integers(99), rng.integers(1, 7)
+
+        def turn(h, _, body=body, seed=seed):
+            values.append(h)
+            for plan in body:
+                move(*plan)
+            if levels and seed % 2:
+                random_loop(np.random.default_rng(seed), values, levels - 1)
+            return values[-1], values[-2]
+
+        if rng.random() < 0.3:
+            values.append(tb.scan(turn, values[-1], length=turns)[1].sum(0) + values[-1])
+        else:
+            for _ in range(turns):
+                turn(values[-1], None)
+    return values[-1]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # long products overflow
+@pytest.mark.parametrize("seed", range(60))
+def test_rolling_up_loses_no_step_or_arrow_and_invents_none(seed):
+    start = [tb.Tensor(np.ones(9), requires_grad=seed % 2)]
+    root = random_loop(np.random.default_rng(seed), start, 1) if seed % 6 else random_loss(seed)
+    steps = Outline([root.node]).steps
+    rolled = roll_up(steps)
+    nodes = [turn.results[0] for step in rolled for turn in step.originals]
+    assert sorted(map(id, nodes)) == sorted(id(step.results[0]) for step in steps)
+    home = {turn.results[0]: step for step in rolled for turn in step.originals}
+    true = {(home[s.results[0]], home[step.results[0]]) for step in steps for s in step.sources}
+    assert {(s, step) for step in rolled for s in (*step.sources, *step.carried)} == true
+    graphlib.TopologicalSorter({step: step.sources for step in rolled}).prepare()
+    for step in rolled:
+        assert len({turn.results[-1].shape for turn in step.originals}) == 1
+    assert not Picture(tb.draw(root, max_nodes=40)).overlaps()

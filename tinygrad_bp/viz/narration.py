@@ -1,0 +1,140 @@
+"""What the page says at each step of the forward and backward passes: formulas and numbers."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.tape import Node
+from .graph_picture import GraphPicture
+from .numbers import own_gradients
+from .outline import Step, number
+from .scene import Scene
+from .step_text import Term, call, formula, passed_back, symbols_for, terms_for
+
+Line = tuple[str, str]  # a formula, and its numbers
+
+_LONGEST = 120  # characters of a formula
+_MOST_LINES = 16  # about one step's arguments
+
+
+class Moment(NamedTuple):
+    direction: str
+    box: str
+    start: int  # when the step's first op ran, and its last
+    end: int
+    turns: int
+    lines: list[Line]
+
+
+class Narrator:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._gradients = own_gradients(scene.results)
+        self._uses = _uses_by(scene.outline.steps)
+
+    def note(self) -> str:
+        roots = self._scene.roots
+        if not self._scene.results:
+            return "A traced graph has no numbers. Draw a Tensor to see its backward pass."
+        if not self._gradients and any(root.requires_grad for root in roots):
+            return "backward() has freed this large graph. Draw it first to see its backward pass."
+        return "" if [root.shape for root in roots] == [()] else "L is the sum of the outputs."
+
+    def moments(self, picture: GraphPicture) -> list[Moment]:
+        """It gives each box of the picture the symbol that the formulas use."""
+        picture.symbols = symbols_for(picture.steps)
+        terms = terms_for(picture.symbols)
+        forward, backward = [], []
+        for step in picture.steps:
+            if times := [node.time for part in step.insides() for node in part.nodes]:
+                place = picture.ids[step], min(times), max(times), len(step.copies)
+                there, back = self._lines(step, terms, picture.symbols)
+                forward.append(Moment("Forward", *place, there))
+                backward += [Moment("Backward", *place, back)] if back else []
+        return forward + backward[::-1]
+
+    def _lines(
+        self, step: Step, terms: Mapping[Node, Term], symbols: Mapping[Step, str]
+    ) -> tuple[list[Line], list[Line]]:
+        outline, name = self._scene.outline, symbols[step]
+        given = dict(list(_arguments(step, terms, symbols).items())[:_MOST_LINES])
+        gradient = self._gradients.get(step.results[0])
+        worked = None
+        if gradient is not None:
+            worked = passed_back(outline, step, terms, gradient, f"∂L/∂{name}")
+
+        right = call(step.title or "steps", list(map(Term, given)))
+        if not step.parts:
+            right = min(formula(step, terms.__getitem__), right, key=_is_long)
+        elif worked and not _is_long(worked[0]) and "const" not in worked[0].text:
+            right = worked[0]
+        there = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
+        there += [(symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()]
+        if gradient is None:
+            return there, []
+
+        def chained(symbol: str) -> str:
+            return f"∂L/∂{name} · ∂{name}/∂{symbol}"
+
+        back = []
+        here = _uses_by(step.insides())
+        elsewhere = {node for node, count in here.items() if count < self._uses[node]}
+        shares = Counter(share.node for share in worked[1]) if worked else Counter()
+        for node, term, value in worked[1] if worked else ():
+            symbol = terms[node].text
+            sign = "+=" if node in elsewhere or shares[node] > 1 else "="
+            rule = chained(symbol) if _is_long(term) else term.text
+            back.append((f"∂L/∂{symbol} {sign} {rule}", _written(value)))
+        for symbol, nodes in () if worked else given.items():
+            if nodes[0] in self._gradients:
+                rest = "" if elsewhere.isdisjoint(nodes) else " + other uses"
+                total = _numbers(nodes, self._gradients.get)
+                back.append((f"∂L/∂{symbol} = {chained(symbol)}{rest}", total))
+        return there, [*back, (f"∂L/∂{name}", _numbers(step.results, self._gradients.get))]
+
+
+def _arguments(
+    step: Step, terms: Mapping[Node, Term], symbols: Mapping[Step, str]
+) -> dict[str, list[Node]]:
+    """What goes into a step, by symbol. The numbers of a layer or a fold go by that of its box."""
+    if step.parts and step.call is None:
+        return {symbols[source]: source.results for source in step.sources}
+    parts = step.insides()
+    inside = {node for part in parts for node in part.nodes}
+    found: dict[str, dict[Node, None]] = {}
+    for operand in (operand for part in parts for operand in part.operands):
+        if isinstance(operand, Node) and operand not in inside:
+            found.setdefault(terms[operand].text, {})[operand] = None
+    return {symbol: list(nodes) for symbol, nodes in found.items()}
+
+
+def _uses_by(steps: Sequence[Step]) -> Counter[Node]:
+    return Counter(x for step in steps for x in step.operands if isinstance(x, Node))
+
+
+def _is_long(term: Term) -> bool:
+    return len(term.text) > _LONGEST
+
+
+def _numbers(nodes: Sequence[Node], array_of: Callable[[Node], np.ndarray | None]) -> str:
+    arrays = [array for array in map(array_of, nodes) if array is not None]
+    if len(arrays) < len(nodes):
+        return "\n".join(f"shape {node.shape}" for node in nodes[:3])
+    if len(arrays) > 1 and len({array.shape for array in arrays}) == 1:
+        return _written(np.stack(arrays))
+    return "\n".join(map(_written, arrays[:3]))
+
+
+def _written(array: np.ndarray) -> str:
+    if not array.ndim:
+        return number(array)
+    numbers = np.array2string(
+        array,
+        max_line_width=100,
+        threshold=40,
+        edgeitems={1: 3, 2: 2}.get(array.ndim, 1),
+        formatter={"float_kind": lambda x: f"{number(x):>9}"},
+    )
+    return "\n".join([f"shape {array.shape}", *filter(None, numbers.splitlines())])
