@@ -1,4 +1,4 @@
-"""Make the diagrams in docs/images: `python -m scripts.figures [FOLDER]`."""
+"""Make the pictures in docs/images: `python -m scripts.figures [FOLDER]`."""
 
 import sys
 from pathlib import Path
@@ -7,17 +7,23 @@ import numpy as np
 import pandas as pd
 
 import tinygrad_bp as tb
-from models import bp_networks, hand_derived
+from models import attention, bp_networks, hand_derived
 from tinygrad_bp import nn, optim
+from tinygrad_bp.training.history import History
 from tinygrad_bp.viz.diagram import Diagram
 
 ROOT = Path(__file__).parents[1]
 
 
-def diagrams() -> dict[str, Diagram]:
+def iris() -> tuple[np.ndarray, np.ndarray, pd.Index, pd.Index]:
+    """The scaled rows, their classes, and the names of the columns and of the classes."""
     table = pd.read_csv(ROOT / "data" / "iris.csv")
     codes, species = pd.factorize(table.pop("species"))
-    rows = ((table - table.mean()) / table.std()).to_numpy()
+    return ((table - table.mean()) / table.std()).to_numpy(), codes, table.columns, species
+
+
+def diagrams() -> dict[str, Diagram]:
+    rows, codes, columns, species = iris()
     x, labels = tb.Tensor(rows, name="x"), tb.Tensor(codes, name="labels")
 
     model = nn.MLP([4, 10, 6, 3], "tanh", seed=0)
@@ -35,12 +41,15 @@ def diagrams() -> dict[str, Diagram]:
         step=lambda net, lr: hand_derived.published_iris_step(net, inputs, targets, lr),
     )
     return {
-        "network": tb.draw(model, inputs=table.columns, outputs=species),
+        "network": tb.draw(model, inputs=columns, outputs=species),
         "neuron": one_neuron(),
         "graph": tb.draw(nn.cross_entropy(model(x), labels)),
         "vanishing": tb.draw(nn.cross_entropy(deep(x), labels), backward=True, depth=1),
         "dead": tb.draw(nn.cross_entropy(dying(x), labels), backward=True, depth=1),
         "audit": tb.draw(report),
+        "worked": tb.draw(nn.MLP([2, 3, 2], seed=0), row=[0.5, -1.0], target=[1.0, 0.0]),
+        "rnn": recurrent_network(),
+        "blocks": transformer(),
     }
 
 
@@ -54,10 +63,46 @@ def one_neuron() -> Diagram:
     return tb.draw(loss, backward=True)
 
 
+def recurrent_network() -> Diagram:
+    rng = np.random.default_rng(0)
+    shapes = {"U": (3, 16), "W": (16, 16), "b": (16,), "V": (16, 2)}
+    u, w, b, v = (
+        tb.Tensor(rng.normal(0, 0.2, shape), requires_grad=True, name=name)
+        for name, shape in shapes.items()
+    )
+    h = np.zeros((8, 16))
+    for x in rng.normal(size=(40, 8, 3)):
+        h = np.tanh(x @ u + h @ w + b)
+    return tb.draw(nn.mse_loss(h @ v, tb.Tensor(np.ones((8, 2)), name="y")))
+
+
+def transformer() -> Diagram:
+    blocks = [attention.Block(16, 2) for _ in range(6)]
+    model = nn.Sequential(nn.Embedding(10, 16), *blocks, nn.Linear(16, 10))
+    return tb.draw(model, input_shape=(1, 8))
+
+
+def history() -> History:
+    rows, codes, _, _ = iris()
+    model = nn.MLP([4, 16, 3], "tanh", seed=0)
+    return tb.fit(
+        model,
+        rows,
+        codes,
+        loss=nn.cross_entropy,
+        optimizer=optim.Adam(model.parameters(), lr=0.03),
+        epochs=300,
+        validation=0.3,
+        metrics=["accuracy"],
+        patience=30,
+    )
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, diagram in diagrams().items():
         diagram.write(folder / f"{name}.svg")
+    history().plot(folder / "history.svg")
 
 
 if __name__ == "__main__":

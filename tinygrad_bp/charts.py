@@ -123,7 +123,7 @@ def _curves(
         axes.yaxis.set_minor_formatter("")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=name)
-    axes.legend()
+    axes.legend(frameon=best is not None, edgecolor="none", framealpha=0.9)  # the mark is behind it
 
 
 curves = _chart(_curves)

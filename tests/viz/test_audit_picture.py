@@ -119,6 +119,14 @@ def test_code_that_goes_element_by_element_shows_its_layers(rows, activate, form
     assert len(picture.edges) == 11 and first_fault(picture) == ["W1"]
 
 
+def test_a_relu_written_as_a_branch_leaves_each_weight_in_its_layer():
+    signs = itertools.cycle([False] * 4 + [True] * 18)  # the first row's hidden layer is all off
+    report = one_number_at_a_time(2, [3, 4, 5, 2], lambda z: z if next(signs) else 0.0)
+    picture = Picture(tb.draw(report))
+    for i in "123":
+        assert [bool(picture.between(f"W{i}", f"z{j}")) for j in "123"] == [i == j for j in "123"]
+
+
 def test_rolling_up_never_hides_a_verdict():
     model = nn.MLP([4] * 7, bias=False)
     verdicts = dict.fromkeys(reversed(model.state_dict()), "ok") | {"4.weight": "zero"}

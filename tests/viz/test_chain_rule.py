@@ -6,7 +6,7 @@ import pytest
 
 import tinygrad_bp as tb
 from models import bp_networks, hand_derived
-from tests.viz.random_networks import random_loss
+from tests.viz.random_networks import Tangle
 from tests.viz.svg import Picture
 from tinygrad_bp import nn, optim
 from tinygrad_bp.core import primitives as ops
@@ -54,6 +54,17 @@ def test_each_arrow_carries_its_local_derivative(backward, stepped):
 def test_each_use_of_an_argument_has_its_own_derivative():
     x = leaf(3.0, "x")
     assert arrows(Picture(tb.draw(x * x)), "x", "multiply") == [["× x", "3"]] * 2
+
+
+def test_a_step_with_several_results_has_the_general_rule():
+    head, tail = np.split(leaf([1.0, 2.0], "x"), 2)
+    assert arrows(Picture(tb.draw(head * tail)), "x", "split") == [["g · ∂v1/∂x"]]
+
+
+def test_a_leaf_is_drawn_after_its_own_backward():
+    x = leaf(3.0, "x")
+    x.backward()
+    assert Picture(tb.draw(x)).texts == ["x", "value", "3", "grad", "1"]
 
 
 def test_matrices_show_the_rule():
@@ -119,11 +130,10 @@ def test_a_formula_computes_what_backward_does(function):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_picture_is_the_same_after_backward(seed):
-    loss = random_loss(seed * 7)
+    loss = Tangle(np.random.default_rng(seed), 1)(leaf(rng.normal(size=(2, 3)), "x")).sum()
     before = tb.draw(loss, backward=True).source
     loss.backward()
-    if loss.node.inputs is not None:
-        assert tb.draw(loss, backward=True).source == before
+    assert tb.draw(loss, backward=True).source == before
     with pytest.raises(RuntimeError, match="freed"):
         loss.backward()
 

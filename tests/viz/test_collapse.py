@@ -28,6 +28,12 @@ def test_a_long_chain_is_folded_and_every_op_counted(length):
     assert picture.node(f"{length - 8:,} × add")
 
 
+def test_a_fold_counts_every_turn_of_the_repeats_in_it():
+    kinds = np.random.default_rng(0).choice([np.sin, np.cos, np.tanh], 3_000)
+    kinds[:6] = kinds[-6:] = [np.exp, np.arctan, np.negative, np.abs, np.sqrt, np.log1p]
+    assert steps_in(Picture(tb.draw(chain(3_000, lambda h, x, i: kinds[i](h))))) == 3_000
+
+
 def test_long_arrows_fold_a_graph_that_has_few_nodes():
     assert Picture(tb.draw(chain(190, lambda h, x, i: h + x), roll=False)).titles("fold")
     assert not Picture(tb.draw(chain(190, lambda h, x, i: h.tanh()), roll=False)).titles("fold")

@@ -69,6 +69,23 @@ def test_an_rnn_of_40_steps_takes_at_most_12_boxes(name, run):
     assert len(weights) == len(set(weights)) > 2
 
 
+@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_an_rnn_of_linear_layers(depth, is_tracked):
+    class Net(nn.Module):
+        def __init__(self):
+            self.read, self.keep = nn.Linear(3, 8), nn.Linear(8, 8)
+
+        def forward(self, xs):
+            rows = (xs[t] for t in range(len(xs)))
+            return looped(lambda h, x: (self.read(x) + self.keep(h)).tanh(), rows)
+
+    picture = Picture(tb.draw(Net()(tb.Tensor(XS, is_tracked)), depth=depth))
+    assert counts(picture) == ["×40"] and len(picture.nodes) <= 12
+    if depth:
+        assert picture.node("keep").texts == ["keep", "Linear", "(5, 8)", "72 weights"]
+
+
 def test_the_body_reads_as_its_formula():
     picture = Picture(tb.draw(loss_of(looped(STEPS["plain"]))))
     assert picture.node("h").texts == ["h", "tanh(x1 @ U + h @ W + b)", "(5, 8)"]

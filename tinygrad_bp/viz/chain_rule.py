@@ -19,30 +19,34 @@ class ChainRule:
         # For an arrow, by its step and its place among the sources: a formula, and any numbers.
         self.arrows: dict[tuple[Step, int], tuple[str, np.ndarray | None]] = {}
         for step in steps:
-            if step.sources and len(step.results) == 1 and step.kind != "fold":
-                self._add(outline, step, terms)
+            nodes = [node for part in step.insides() for node in part.nodes]
+            if step.kind != "fold" and all(node.arrays is not None for node in nodes):
+                for place, source in enumerate(step.sources):
+                    if any(node.requires_grad for node in source.results):
+                        self.arrows[step, place] = f"g · ∂{symbols[step]}/∂{symbols[source]}", None
+                self._work_out(outline, step, terms)
         formulas = " ".join(formula for formula, _ in self.arrows.values())
         words = set(re.findall("[a-z][a-z0-9]*", formulas))
         self.symbols = {step: symbol for step, symbol in symbols.items() if symbol in words}
-        self.mentions_g = any(not formula.startswith("×") for formula, _ in self.arrows.values())
 
-    def _add(self, outline: Outline, step: Step, terms: Mapping[Node, Term]) -> None:
-        (result,) = step.results
+    def _work_out(self, outline: Outline, step: Step, terms: Mapping[Node, Term]) -> None:
+        """Say more than that there is a derivative, where that is known and short."""
+        result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
         slopes, rules = (passed_back(outline, step, terms, ones, seed) for seed in ("1", "g"))
-        waiting: list[Step | None] = list(step.sources)
+        waiting = dict(enumerate(step.sources))
         for slope, rule in zip(slopes[1], rules[1], strict=True) if slopes and rules else ():
-            source = next((s for s in waiting if s and s.results == [slope.node]), None)
-            if source is not None:
-                place = waiting.index(source)
-                waiting[place] = None
-                partial = f"∂{terms[result].text}/∂{terms[slope.node].text}"
-                if is_elementwise(step, slope.node):
-                    factor = _short(slope.term.at_least(PRODUCT), partial)
-                    self.arrows[step, place] = f"× {factor}", slope.value
-                else:
-                    self.arrows[step, place] = _short(rule.term.text, f"g · {partial}"), None
-
-
-def _short(formula: str, otherwise: str) -> str:
-    return formula if len(formula) <= _LONGEST else otherwise
+            places = [place for place, source in waiting.items() if slope.node in source.results]
+            if not places:
+                continue  # a weight inside a closed Module
+            del waiting[places[0]]
+            if step.op is None:  # its share is that of every use at once
+                for place in places[1:]:
+                    self.arrows.pop((step, place), None)
+            if is_elementwise(step, slope.node):
+                factor = slope.term.at_least(PRODUCT)
+                if len(factor) > _LONGEST:
+                    factor = f"∂{terms[result].text}/∂{terms[slope.node].text}"
+                self.arrows[step, places[0]] = f"× {factor}", slope.value
+            elif len(rule.term.text) <= _LONGEST:
+                self.arrows[step, places[0]] = rule.term.text, None

@@ -34,10 +34,10 @@ def collapse(
         for level in range(_DEEPEST, -1, -1)
     }
     if rolls and _has_loop(steps):
-        steps = _brief(steps)
+        steps = _brief(steps, most)
         for level in filter(closed.get, closed):
             if len(steps) > _ON_A_SLIDE and _has_loop(fewer := opened_to(level)):
-                steps = min(steps, _brief(fewer), key=len)
+                steps = min(steps, _brief(fewer, most), key=len)
     levels = [level for level, count in closed.items() if count >= _FEWEST]
     for level in levels:
         if not _fits(steps, most) and (closed[level] <= most or level == levels[-1]):
@@ -57,8 +57,9 @@ def _has_loop(steps: list[Step]) -> bool:
     return any(step.carried or step.hidden_turns for step in steps)
 
 
-def _brief(steps: list[Step]) -> list[Step]:
-    return steps if len(steps) <= _ON_A_SLIDE else join_trees(steps)
+def _brief(steps: list[Step], most: int) -> list[Step]:
+    """Steps that are to be folded are not joined, since a fold counts them."""
+    return join_trees(steps) if len(steps) > _ON_A_SLIDE and _fits(steps, most) else steps
 
 
 def _rows_crossed(steps: list[Step]) -> int:

@@ -28,13 +28,20 @@ def as_layers(steps: list[Step]) -> list[Step] | None:
 
     whole = {weight: replace(weight) for weight in weights.values()}
     steps = rewired(steps, {piece: whole[weight] for piece, weight in weights.items()}, [])
+    # A ReLU that is written as a branch cuts some paths short, so a weight's longest one decides.
+    floors: dict[Step, int] = {}
+    for step, (layer, _) in _stages(steps, {}).items():
+        if len(used := _weights_of(step)) == 1:
+            floors[used[0]] = max(floors.get(used[0], 0), layer)
+    stages = _stages(steps, floors)
     groups: dict[Stage, list[Step]] = {}
-    stages: dict[Step, Stage] = {}
-    for step in steps:
-        if not step.is_leaf:
-            stages[step] = _stage(step, stages)
-            groups.setdefault(stages[step], []).append(step)
-    layers = [_layer(parts, *stage) for stage, parts in sorted(groups.items())]
+    for step, stage in stages.items():
+        groups.setdefault(stage, []).append(step)
+    numbers = sorted({layer for layer, _ in groups})
+    layers = [
+        _layer(groups[layer, is_after], numbers.index(layer) + 1, is_after)
+        for layer, is_after in sorted(groups)
+    ]
     layers[-1].name = "loss"
     data = [step for step in steps if step.kind == "input"]
     users = {source: stages[step] for step in stages for source in step.sources}
@@ -51,14 +58,23 @@ def _only_moves(step: Step) -> bool:
     return all(node.op is not None and node.op.kind == "structural" for node in step.nodes)
 
 
-def _stage(step: Step, stages: dict[Step, Stage]) -> Stage:
+def _weights_of(step: Step) -> list[Step]:
+    return [source for source in step.sources if source.kind == "parameter"]
+
+
+def _stages(steps: list[Step], floors: dict[Step, int]) -> dict[Step, Stage]:
     """A step's layer is the most products with a weight that lie on any path to it."""
-    layer, is_after = max(stages.get(source, (0, False)) for source in step.sources)
-    weights = sum(source.kind == "parameter" for source in step.sources)
-    if weights == 1 and any(node.op in (ops.multiply, ops.matmul) for node in step.nodes):
-        return layer + 1, False
-    is_sum = step.op in (ops.add, ops.subtract) or _only_moves(step)
-    return max(layer, 1), is_after or not is_sum
+    stages: dict[Step, Stage] = {}
+    for step in filter(lambda step: step.sources, steps):
+        layer, is_after = max(stages.get(source, (0, False)) for source in step.sources)
+        weights = _weights_of(step)
+        if weights and any(node.op in (ops.multiply, ops.matmul) for node in step.nodes):
+            layer, is_after = layer + 1, False
+        elif not (step.op in (ops.add, ops.subtract) or _only_moves(step)):
+            is_after = True
+        floor = max((floors.get(weight, 1) for weight in weights), default=1)
+        stages[step] = max((layer, is_after), (floor, False))
+    return stages
 
 
 def _layer(parts: list[Step], layer: int, is_after: bool) -> Step:

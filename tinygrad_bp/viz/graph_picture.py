@@ -31,6 +31,7 @@ _LOOKS: dict[Kind, Look] = {
 _ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
 _LOOP = {"color": GREEN, "penwidth": "1.6", "constraint": "false", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
+_LONGEST_WORD = 20
 _LONGEST_ROW = 11  # a longer chain runs down the page instead
 
 
@@ -84,13 +85,16 @@ class GraphPicture:
                 count = label(_times(step.hidden_turns))
                 diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
         # Last, since frames would inherit it.
-        notes = [self.caption(), self._key()]
+        notes = [self.caption(), *self._key()]
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
         return diagram
 
     def box(self, step: Step) -> tuple[list[str], Look]:
         """The lines of a step's label, and its node's attributes."""
-        return self.lines(step), _LOOKS[step.kind]
+        look = _LOOKS[step.kind]
+        if len(step.title) > _LONGEST_WORD:  # a viewer's font may run a little wider
+            look = look | {"margin": "0.2,0.04"}
+        return self.lines(step), look
 
     def arrow(self, source: Step, step: Step) -> Look:
         return {}
@@ -145,12 +149,12 @@ class GraphPicture:
         backed = cell(table(*map(cell, lines), padding=0), bgcolor=WHITE)
         return {"label": f"<{table(backed, padding=2)}>"}
 
-    def _key(self) -> str:
-        if not self._chain_rule.arrows:
-            return ""
-        words = "Going back along an arrow, the gradient g is multiplied by the local derivative"
-        other = ", or becomes the formula there" if self._chain_rule.mentions_g else ""
-        return text(words, 10, BLUE) + text(f"{other}.", 10, BLUE)
+    def _key(self) -> list[str]:
+        formulas = [formula for formula, _ in self._chain_rule.arrows.values()]
+        key = ["Going back, each arrow multiplies the gradient by its local derivative."]
+        if not all(formula.startswith("×") for formula in formulas):
+            key.append("A formula in g says what becomes of the gradient g.")
+        return [text(line, 10, BLUE) for line in key if formulas]
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
         inner: dict[Scope | Step, list[Step]] = {}

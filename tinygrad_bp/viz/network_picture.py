@@ -29,6 +29,8 @@ _MOST_NEURONS = 12  # in a hidden layer; labelled layers may have twice as many
 _MOST_WRITTEN = 7  # lines into a neuron, or neurons in a layer, whose weights are written out
 _ROW, _COLUMN, _RADIUS = 32, 170, 11  # in points
 _WORKED_RADIUS, _LINE = 33, 17  # of a neuron that holds numbers; the height of a weight's label
+_BACKING = {"shape": "box", "style": "filled", "color": WHITE, "margin": "0.05,0"}
+_BACKING |= {"width": "0", "height": "0"}
 
 
 class NetworkPicture:
@@ -128,7 +130,7 @@ class NetworkPicture:
                 near, far = self._position(i + 1, end), self._position(i, start)
                 x, y = near + (far - near) / (max(map(len, self._columns)) + 1)
                 words = text(number(row[end], 3), 10)
-                _place(diagram, f"w{i}_{start}_{end}", x, y, words, style="filled", color=WHITE)
+                _place(diagram, f"w{i}_{start}_{end}", x, y, words, **_BACKING)
 
     def _numbers_in(self, column: int, neuron: int) -> list[str]:
         numbers = self._numbers[column] if self._numbers else {}

@@ -221,7 +221,7 @@ class Outline:
                 leaf.within = shared(places)
             elif leaf is not inputs[0] and leaf.name is None and node.tensor() is None:
                 leaf.within = shared(places)
-                if leaf.within and _is_sealed(leaf.within[-1].owner):  # then it was an argument
+                if leaf.within and _is_layer(leaf.within[-1].owner):  # then it was an argument
                     leaf.within = leaf.within[:-1]
                 leaf.title = "array" if leaf.within else "input"
 
@@ -291,6 +291,10 @@ def _is_sealed(module: Module) -> bool:
     """Whether this is a layer of ours whose insides would only distract, as a convolution's do."""
     if isinstance(module, Linear) and module.weight.requires_grad:
         return False  # a product and a sum, as in any textbook
+    return _is_layer(module)
+
+
+def _is_layer(module: Module) -> bool:
     is_ours = getattr(module.forward, "__module__", "").startswith(nn.__name__)
     return is_ours and not isinstance(module, Sequential)
 

@@ -170,8 +170,9 @@ def _equal_turns(turns: Iterator[list[Step]], apart: Container[Node]) -> int:
         wires = [[wire(turn, i, s) for s in step.sources] for i, step in enumerate(steps)]
         for place, step in enumerate(steps):
             taken.update((place, source) for source in step.sources)
-            wires[place] += [("part", part.op or part.title) for part in step.parts]
-            wires[place] += [("weight", p.results[0].shape) for p in step.parts if p.is_leaf]
+            wires[place] += [("part", p.op or p.title) for p in step.parts if not p.is_leaf]
+            weights = (part for part in step.parts if part.kind == "parameter")
+            wires[place] += [("weight", part.results[0].shape) for part in weights]
         return wires
 
     wirings = itertools.starmap(wiring, enumerate(itertools.chain(firsts, turns)))
@@ -188,7 +189,9 @@ def _opens(first: list[tuple], usual: list[tuple]) -> bool:
     missing, extra = Counter(usual) - Counter(first), Counter(first) - Counter(usual)
     may_lack = all(wire[:2] == ("op", 1) or wire[0] == "part" for wire in missing)
     carries = any(wire[:2] == ("op", 1) for wire in missing)
-    may_have = all(wire[0] in ("own", "shared") for wire in extra) and (carries or not extra)
+    may_have = all(
+        wire[:2] == ("own", "input") or (carries and wire[0] in ("own", "shared")) for wire in extra
+    )
     return may_lack and may_have
 
 
@@ -250,8 +253,8 @@ def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[
 def _as_one(column: list[Step], model: Step, within: tuple[Scope, ...]) -> Step:
     whole = replace(model, within=within, turns=shared(step.turns for step in column))
     whole.copies = [original for step in column for original in step.originals]
-    whole.name = span(step.name for step in column) or None
-    whole.module_name = span(step.module_name for step in column)
+    whole.name = span(step.name for step in whole.copies) or None
+    whole.module_name = span(step.module_name for step in whole.copies)
     if model.op is not None and len({step.title for step in column}) > 1:
         operands = list(model.operands)
         for i in range(len(operands)):

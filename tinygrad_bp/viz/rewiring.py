@@ -8,16 +8,14 @@ from .outline import Step
 def substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
     """A copy of the graph, with each merged step in place of its parts."""
     home = {part: whole for whole in merged for part in whole.parts}
-    used = {
-        source
-        for step in steps
-        for source in (*step.sources, *step.carried)
-        if source in home and (home[source] is not home.get(step) or source in step.carried)
-    }
+    used = {source for step in steps for source in step.carried}
+    used.update(source for step in steps if step not in home for source in step.sources)
     for whole in merged:
         inside = set(whole.parts)
         whole.sources = [s for part in whole.parts for s in part.sources if s not in inside]
         whole.carried = [source for part in whole.parts for source in part.carried]
+        used.update(whole.sources)
+    for whole in merged:
         outputs = [node for part in whole.parts if part in used for node in part.results]
         whole.results = outputs or whole.parts[-1].results
     return rewired(steps, home, merged)
@@ -38,4 +36,4 @@ def rewired(steps: list[Step], home: dict[Step, Step], merged: list[Step]) -> li
             whole.sources = list(dict.fromkeys(whole.sources))
     # Each stands where its last part stood, which is after its sources once the leaves lead.
     order = list(dict.fromkeys(moved[step] for step in reversed(steps)))[::-1]
-    return sorted(order, key=lambda step: bool(step.sources))
+    return sorted(order, key=lambda step: not (step.parts or [step])[-1].is_leaf)
