@@ -138,7 +138,7 @@ class _Printer:
             return []
         name = self._name(var, "v")
         params = {
-            key: _key(value) if key == "key" else _literal(value)
+            key: key_text(value) if key == "key" else _literal(value)
             for key, value in var.params.items()
         }
         if var.op in _OPERATORS:
@@ -189,7 +189,7 @@ def _literal(value: Any) -> str:
     return repr(value)
 
 
-def _key(key: tuple) -> str:
+def key_text(key: tuple) -> str:
     def entry(item: Any) -> str:
         if not isinstance(item, slice):
             return repr(item)

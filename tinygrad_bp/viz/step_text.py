@@ -19,7 +19,7 @@ from ..core.evaluator import EVALUATOR, Evaluator
 from ..core.modes import GRAD, setting
 from ..core.tape import Node, backpropagate
 from ..core.tensor import lift, wrap
-from ..graph.printing import _key as key_text
+from ..graph.printing import key_text
 from .outline import Outline, Step, number
 
 # How tightly each form binds.
