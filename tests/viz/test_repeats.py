@@ -107,7 +107,7 @@ def test_a_recurrent_layer_shows_its_loop(layer):
 def test_a_scan_over_rows_that_need_gradients(length):
     xs = tb.Tensor(XS[:length], requires_grad=True, name="xs")
     picture = Picture(tb.draw(scanned(STEPS["leaky"], xs).sum()))
-    assert counts(picture) == [f"×{length}"] and len(picture.nodes) <= 12
+    assert counts(picture) == [f"×{length}"] and " ".join(picture.texts).count("rows_of") == 1
 
 
 def test_the_gallerys_scans():
@@ -227,7 +227,7 @@ def random_loop(rng, values, levels):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # long products overflow
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 490])
 def test_rolling_up_loses_no_step_or_arrow_and_invents_none(seed):
     start = [tb.Tensor(np.ones(9), requires_grad=seed % 2)]
     root = random_loop(np.random.default_rng(seed), start, 1) if seed % 6 else random_loss(seed)

@@ -13,6 +13,7 @@ from .rewiring import substitute
 _DEEPEST = 6  # the first depth to try when the whole graph is too large
 _FEWEST = 3  # a picture of fewer closed Modules says less than a deeper one with its middle folded
 _ON_A_SLIDE = 12  # steps
+_LONG_LOOP = 4  # turns; a shorter one is often a detail, and no reason to close Modules
 # The time for a layout grows quickly with the rows that arrows cross on their way.
 _MOST_CROSSED_PER_STEP = 8
 
@@ -33,10 +34,10 @@ def collapse(
         level: len({calls[level] for calls in places if len(calls) > level})
         for level in range(_DEEPEST, -1, -1)
     }
-    if rolls and _has_loop(steps):
+    if rolls and _has_long_loop(steps):
         steps = _brief(steps, most)
         for level in filter(closed.get, closed):
-            if len(steps) > _ON_A_SLIDE and _has_loop(fewer := opened_to(level)):
+            if len(steps) > _ON_A_SLIDE and _has_long_loop(fewer := opened_to(level)):
                 steps = min(steps, _brief(fewer, most), key=len)
     levels = [level for level, count in closed.items() if count >= _FEWEST]
     for level in levels:
@@ -53,8 +54,9 @@ def _fits(steps: list[Step], most: int) -> bool:
     return len(steps) <= most and _rows_crossed(steps) <= most * _MOST_CROSSED_PER_STEP
 
 
-def _has_loop(steps: list[Step]) -> bool:
-    return any(step.carried or step.hidden_turns for step in steps)
+def _has_long_loop(steps: list[Step]) -> bool:
+    turns = (len(step.copies) if step.carried else step.hidden_turns for step in steps)
+    return max(turns) >= _LONG_LOOP
 
 
 def _brief(steps: list[Step], most: int) -> list[Step]:

@@ -17,6 +17,7 @@ from .rewiring import rewired
 # Each turn's steps, by their places in the body. A scan's first and last turns may lack some,
 # since the tape has only what leads from a weight to the result.
 Turns = list[dict[int, Step]]
+Users = dict[Step, list[Step]]
 
 _FEWEST_TURNS = 3
 _FEWEST_ABREAST = 5  # that do not feed each other, so that query, key and value keep their names
@@ -28,10 +29,14 @@ def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
     """Leaves that are `apart` are never stacked with those of other turns."""
     while True:
         ops = [step for step in steps if not step.is_leaf]
-        repeats = list(_scans(ops)) or list(_runs(ops, apart))
+        users: Users = {}
+        for step in ops:
+            for source in step.sources:
+                users.setdefault(source, []).append(step)
+        repeats = list(_scans(ops)) or list(_runs(ops, users, apart))
         if not repeats:
             return steps
-        steps = _rolled(steps, repeats, apart)
+        steps = _rolled(steps, repeats, users, apart)
 
 
 def span(names: Iterable[str | None]) -> str:
@@ -63,7 +68,15 @@ def _scans(ops: list[Step]) -> Iterator[Turns]:
         places = {form: _places(form, body) for form in set(forms)}
         if len(forms) > 1 and all(len(places[form]) == len(form) for form in places):
             pairs = zip(forms, scan.values(), strict=True)
-            yield [dict(zip(places[form], steps, strict=True)) for form, steps in pairs]
+            turns = [dict(zip(places[form], steps, strict=True)) for form, steps in pairs]
+            wires = _inner_wires(max(reversed(turns), key=len))
+            if all(_inner_wires(turn) <= wires for turn in turns):
+                yield turns
+
+
+def _inner_wires(turn: dict[int, Step]) -> set[tuple[int, int]]:
+    places = {step: place for place, step in turn.items()}
+    return {(places[s], places[step]) for step in places for s in step.sources if s in places}
 
 
 def _places(forms: tuple, body: tuple) -> list[int]:
@@ -71,7 +84,7 @@ def _places(forms: tuple, body: tuple) -> list[int]:
     return [block.b + i for block in blocks for i in range(block.size)]
 
 
-def _runs(ops: list[Step], apart: Container[Node]) -> Iterator[Turns]:
+def _runs(ops: list[Step], users: Users, apart: Container[Node]) -> Iterator[Turns]:
     """Repeats that do not overlap, the longest first."""
     tries = np.zeros(len(ops), int)
     for start, end, period in sorted(_periodic(ops), key=lambda run: run[0] - run[1]):
@@ -86,7 +99,7 @@ def _runs(ops: list[Step], apart: Container[Node]) -> Iterator[Turns]:
         while i < len(turns):
             free = itertools.takewhile(is_free.__getitem__, range(i, len(turns)))
             count = _equal_turns(map(turns.__getitem__, free), apart)
-            if count:
+            if count and _are_used_alike(turns[i : i + count], users):
                 found = [dict(enumerate(turn)) for turn in turns[i : i + count]]
                 first = firsts[i]
                 opening = _opening(ops[max(first - period, 0) : first], turns[i], turns[i + 1])
@@ -95,6 +108,16 @@ def _runs(ops: list[Step], apart: Container[Node]) -> Iterator[Turns]:
                 tries[first : firsts[i] + count * period] += _LONGEST_BODY  # taken
                 yield found
             i += count or 1
+
+
+def _are_used_alike(turns: list[list[Step]], users: Users) -> bool:
+    """Or else one box could not tell its users which turn is meant, as in Runge-Kutta's stages."""
+    inside = set(itertools.chain(*turns))
+    exits = [
+        [{_form(user) for user in users.get(step, ()) if user not in inside} for step in turn]
+        for turn in turns[:-1]
+    ]
+    return all(each == exits[0] for each in exits)
 
 
 def _opening(before: list[Step], first: list[Step], second: list[Step]) -> dict[int, Step]:
@@ -195,11 +218,9 @@ def _opens(first: list[tuple], usual: list[tuple]) -> bool:
     return may_lack and may_have
 
 
-def _rolled(steps: list[Step], repeats: list[Turns], apart: Container[Node]) -> list[Step]:
-    users: dict[Step, list[Step]] = {}
-    for step in steps:
-        for source in step.sources:
-            users.setdefault(source, []).append(step)
+def _rolled(
+    steps: list[Step], repeats: list[Turns], users: Users, apart: Container[Node]
+) -> list[Step]:
     home: dict[Step, Step] = {}
     spare: set[Step] = set()  # a turn that lacks some steps would put the others out of order
     for turns in repeats:

@@ -77,7 +77,7 @@ def symbols_for(steps: Sequence[Step], wanted: Container[Step] | None = None) ->
 
 def terms_for(symbols: Mapping[Step, str]) -> dict[Node, Term]:
     """A term for each node that the steps give, and for each leaf that they hide."""
-    terms = {}
+    terms: dict[Node, Term] = {}
     for step, symbol in symbols.items():
         for part in step.parts:  # of a fold, any turn's result may be used outside
             terms |= {node: Term(symbol) for turn in part.originals for node in turn.results}
