@@ -115,6 +115,14 @@ def test_a_rolled_block_opens_in_every_turn(visit):
     assert "made up" in page.inner_text("#note")
 
 
+def test_among_many_modules_opening_one_closes_the_others(visit):
+    page = visit(nn.MLP(range(2, 22), "tanh"), input_shape=(9, 2))
+    for title in "36 Linear", "34 Linear":
+        page.locator(".module", has_text=title).press("Enter")
+        assert (boxes(page, "module"), boxes(page, "parameter")) == (18, 2)
+    assert "34.weight" in page.text_content("svg")
+
+
 def test_panning_and_zooming(visit):
     page = visit(nn.MLP([4, 6, 3])(np.ones((9, 4))))
     module = page.locator(".module").first

@@ -83,17 +83,25 @@ def _pictures(scene: Scene) -> tuple[dict[Opened, GraphPicture], Opened]:
     if depth is None:  # a lone model in one box would say nothing
         depth = int(Counter(depths.values())[0] == 1)
     start = frozenset(call for call, at in depths.items() if at < depth)
-    most = max(min(_MOST_VIEWS, _MOST_STEPS // len(steps)), 3)
-    pictures: dict[Opened, GraphPicture] = {}
-    needed = [frozenset(), frozenset(depths), start]
-    nice: list[Opened] = []
-    while (needed or (nice and len(pictures) < _MOST_SPARE_VIEWS)) and len(pictures) < most:
-        opened = (needed or nice).pop(0)
+    # The page's buttons rely on the order of the first two.
+    firsts = dict.fromkeys([frozenset(), frozenset(depths), start])
+    pictures = {opened: scene.view(opened) for opened in firsts}
+    needed: list[Opened] = []
+    spare: list[Opened] = []
+
+    def offer_clicks(opened: Opened) -> None:
+        for _, (exact, alone) in _clicks(pictures[opened], opened):
+            needed.append(alone)
+            spare.append(exact)
+
+    for opened in start, *firsts:
+        offer_clicks(opened)
+    most = min(_MOST_VIEWS, _MOST_STEPS // len(steps))
+    while (needed or (spare and len(pictures) < _MOST_SPARE_VIEWS)) and len(pictures) < most:
+        opened = (needed or spare).pop(0)
         if opened not in pictures:
             pictures[opened] = scene.view(opened)
-            for _, (exact, alone) in _clicks(pictures[opened], opened):
-                needed.append(alone)
-                nice.append(exact)
+            offer_clicks(opened)
     return pictures, start
 
 
