@@ -26,8 +26,7 @@ class Arrangement:
                 if main in carries_data:
                     carries_data.add(step)
                 branches = (self._branch(s, step) for s in step.sources if s is not main)
-                # A loop needs one side for itself, and its label needs more.
-                sides = 0 if step.hidden_turns else 2 - (step in step.carried)
+                sides = _free_sides(step, is_in_line=step in carries_data)
                 for side, branch in enumerate(islice(filter(None, branches), sides)):
                     self._beside.update(branch)
                     if side == 1:
@@ -54,3 +53,10 @@ class Arrangement:
         branch = [source, *source.sources]
         is_private = all(self._uses[part] == 1 and part.within == step.within for part in branch)
         return branch if len(branch) <= 2 and is_private and not branch[-1].sources else []
+
+
+def _free_sides(step: Step, is_in_line: bool) -> int:
+    if step in step.carried:
+        return 1  # its loop takes the other
+    # A loop's label needs room, and a step that only a loop feeds is itself beside the line.
+    return 0 if step.hidden_turns or (step.carried and not is_in_line) else 2

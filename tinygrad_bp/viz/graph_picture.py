@@ -29,7 +29,7 @@ _LOOKS: dict[Kind, Look] = {
 }
 # Where the order of two arguments matters and their shapes do not tell it.
 _ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
-_LOOP = {"color": GREEN, "penwidth": "1.6", "constraint": "false", "class": "loop"}
+_LOOP = {"color": GREEN, "penwidth": "1.6", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_WORD = 20
 _LONGEST_ROW = 11  # a longer chain runs down the page instead
@@ -80,7 +80,10 @@ class GraphPicture:
                     look["dir"] = "forward" if look.get("dir") == "back" else "back"
                 diagram.edge(tail, head, **look)
             for source in step.carried:
-                diagram.edge(self.ids[source], self.ids[step], **self.arrow(source, step) | _LOOP)
+                # It is laid out as a forward arrow, since Graphviz routes those with more care.
+                look = self.arrow(source, step) | _LOOP
+                look["dir"] = "forward" if look.get("dir") == "back" else "back"
+                diagram.edge(self.ids[step], self.ids[source], **look)
             if step.hidden_turns > 1:
                 count = label(_times(step.hidden_turns))
                 diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
