@@ -227,3 +227,9 @@ def test_a_function_that_numpy_lacks_has_formulas_but_no_code(make, op):
     assert op in str(derivation)
     with pytest.raises(NotImplementedError, match=repr(op)):
         _ = derivation.source
+
+
+def test_an_array_that_a_scan_uses_is_an_input():
+    w, mixing = tb.Tensor(np.ones(3), requires_grad=True, name="w"), np.arange(9.0).reshape(3, 3)
+    last, _ = tb.scan(lambda h, _: (np.tanh(h @ mixing), None), w, length=1)
+    assert str(tb.derive(last.sum())) == str(tb.derive(np.tanh(w @ mixing).sum()))

@@ -52,7 +52,7 @@ def derive(loss: Tensor, *, model: Module | None = None) -> "Derivation":
             f"this loss took {len(nodes):,} steps, and derive writes out at most {MOST_STEPS:,}; "
             "use a shorter sequence or fewer layers"
         )
-    return Derivation(Recovery(nodes, Outline([loss.node], model)._name))
+    return Derivation(Recovery(nodes, Outline([loss.node], model).name_of))
 
 
 class Line(NamedTuple):

@@ -214,6 +214,8 @@ def _node_of(origin: Origin) -> Node | None:
 
 def _is_made_within(scope: Scope | None, array: Origin) -> bool:
     """Whether a function made the array for its own use, as attention does its causal mask."""
+    while scope is not None and type(scope.owner) is range:  # a turn of a scan is no function
+        scope = scope.parent
     if scope is None or array.shape in scope.operands:
         return False
     return not isinstance(scope.owner, nn.Module) or scope.owner.__module__.startswith(nn.__name__)

@@ -10,6 +10,7 @@ from ..core.bundles import pick
 from ..core.operands import SUPPORTED
 from ..graph import Graph, Var
 from ..graph.blocks import loop, loop_parts, when
+from .contractions import product_kernel
 from .in_place import is_alike, lifetimes, rename, without_dead_copies
 from .kernels import (
     Begin,
@@ -30,7 +31,6 @@ from .kernels import (
 from .llvm_ir import INDEX
 from .matrix_code import DOUBLE, workspace_size
 from .op_code import FORMS
-from .products import product_kernel
 from .updates import Update, find_tallies, find_updates
 from .views import Buffer, View
 

@@ -17,7 +17,8 @@ class Arrangement:
         # Graphviz chooses a level step's side by its edge's direction, so theirs are reversed.
         self.opposite: set[Step] = set()
         self._rows: dict[Step, list[int]] = {}  # a step's row in the picture, then in each frame
-        carries_data = {step for step in steps if step.kind == "input" and not step.within}
+        inputs = (step for step in steps if step.kind == "input" and step.title != "start")
+        carries_data = {step for step in inputs if step.copies or not step.within}
         for step in steps:
             if step.sources:
                 main = max(step.sources, key=lambda s: (s in carries_data, self._rows[s][0]))
@@ -25,7 +26,8 @@ class Arrangement:
                 if main in carries_data:
                     carries_data.add(step)
                 branches = (self._branch(s, step) for s in step.sources if s is not main)
-                for side, branch in enumerate(islice(filter(None, branches), 2)):
+                sides = _free_sides(step, is_in_line=step in carries_data)
+                for side, branch in enumerate(islice(filter(None, branches), sides)):
                     self._beside.update(branch)
                     if side == 1:
                         self.opposite.update(branch)
@@ -51,3 +53,10 @@ class Arrangement:
         branch = [source, *source.sources]
         is_private = all(self._uses[part] == 1 and part.within == step.within for part in branch)
         return branch if len(branch) <= 2 and is_private and not branch[-1].sources else []
+
+
+def _free_sides(step: Step, is_in_line: bool) -> int:
+    if step in step.carried:
+        return 1  # its loop takes the other
+    # A loop's label needs room, and a step that only a loop feeds is itself beside the line.
+    return 0 if step.hidden_turns or (step.carried and not is_in_line) else 2
