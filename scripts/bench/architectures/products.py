@@ -1,8 +1,10 @@
-"""How much arithmetic the matrix products of one of our steps hold."""
+"""How much arithmetic the products and convolutions of one of our steps hold."""
+
+import math
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn
-from tinygrad_bp.core.primitives import matmul
+from tinygrad_bp.core.correlation import spread
 from tinygrad_bp.graph.graph import Graph
 
 from .with_ours import build
@@ -12,8 +14,11 @@ from .workloads import Workload
 def _operations(graph: Graph) -> int:
     total = 0
     for var in graph.nodes:
-        if var.op is matmul:
-            total += 2 * var.size * var.args[0].shape[-1]
+        if var.op is not None and var.op.kind == "product":
+            (a, b), rank = var.args, len(var.params.get("size", ()))
+            terms = math.prod(a.shape[-rank - 1 :])
+            is_spread = var.op is spread  # each element of b meets every tap for every row
+            total += 2 * (b.size * a.size // a.shape[-1] if is_spread else var.size * terms)
         elif "length" in var.params and "body" in var.params:
             total += var.params["length"] * _operations(var.params["body"])
     return total
