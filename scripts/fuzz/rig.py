@@ -21,6 +21,7 @@ from tinygrad_bp.native import (
     runtime,
     thread_pool,
 )
+from tinygrad_bp.transforms import checkpoints
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
 _HEADER = thread_pool.HEADER_BYTES
@@ -69,6 +70,7 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
         ),
         mock.patch.object(runtime.Program, "__init__", build_and_note),
         mock.patch.multiple(reduction_code, _BLOCK_BYTES=56, _SHORT_BLOCK=3),
+        mock.patch.object(checkpoints, "_FEWEST_TERMS", 2),
         mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
         mock.patch.multiple(partition, _BARRIER=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
         mock.patch.object(

@@ -232,3 +232,17 @@ def test_a_scan_that_fills_an_array_does_not_keep_it_at_every_step():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * table.nbytes
+
+
+@pytest.mark.parametrize("outer", [tb.grad, tb.jacfwd])
+def test_products_that_a_scan_keeps_have_second_derivatives(outer):
+    weight = np.random.default_rng(0).normal(size=(64, 64)) / 8
+
+    def loss(scales):
+        def step(state, x):
+            return np.tanh(state @ (weight * scales[0]) + x * scales[1]), None
+
+        return (tb.scan(step, weight[:2], weight[2:6])[0] ** 2).sum()
+
+    curvature = outer(lambda scales: (tb.grad(loss)(scales) ** 2).sum())
+    assert_same(native(curvature)(np.array([0.9, 1.2])), curvature(np.array([0.9, 1.2])))

@@ -17,7 +17,7 @@ from ..graph import Graph, Var
 from ..graph.blocks import loop, loop_parts, when
 from .batching import Batched, apply_batched, mapped_outputs
 from .bodies import Body, like, like_row, map_present, trace_body
-from .checkpoints import recalling, small_reads
+from .checkpoints import checkpoints, recalling
 from .forward import push_forward
 from .reverse import Linearization
 
@@ -42,7 +42,7 @@ def record_loop(
     new_carry, ys = body.results[: len(carry)], body.results[len(carry) :]
     graph = Graph(inputs, [*new_carry, *body.updates.values(), *ys])
     if length is not None:
-        graph = Graph(inputs, [*graph.outputs, *carried, *small_reads(graph, carried)])
+        graph = Graph(inputs, [*graph.outputs, *carried, *checkpoints(graph, carried)])
     params = {"body": graph, "fixed": len(fixed), "carried": len(carried)}
     params |= {"length": length, "reverse": reverse}
     bundle = Tensor.record(loop, (*fixed, *carry, *state, *xs), params)
@@ -187,11 +187,11 @@ def _loop_gradients(
             "of steps is not known. Use scan, or forward mode: jvp or jacfwd."
         )
     constants, carry, xs = loop_parts(args, fixed, carried)
-    reads = small_reads(body, body.inputs[fixed : fixed + carried])
-    kept = range(len(body.outputs) - carried - len(reads), len(body.outputs))
+    extras = checkpoints(body, body.inputs[fixed : fixed + carried])
+    kept = range(len(body.outputs) - carried - len(extras), len(body.outputs))
     history = [_result(out, body, carried, length, i) for i in kept]
     given_rows = [*history[:carried], *xs, *(stack.detach() for stack in history[carried:])]
-    replay = recalling(body, reads)
+    replay = recalling(body, extras)
     wanted = _wanted(out, args)
     of_constants = [i for i in wanted if i < fixed]
     of_carry = _floats(carry)

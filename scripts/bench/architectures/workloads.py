@@ -227,7 +227,7 @@ WORKLOADS: dict[str, Workload] = {
     "ode": Ode(steps=500, step_size=0.02, dtype="float64", lr=1e-4, target=8),
     "process": GaussianProcess(points=40, dtype="float64", target=2),
 }
-# Other shapes, which nothing was tuned to. Each has the target of the workload that it is like.
+# Other shapes, to check that the speed is general. Each has the target of the one that it is like.
 WORKLOADS |= {
     "conv-deep": Convolutional(
         rows=20,
@@ -261,6 +261,7 @@ WORKLOADS |= {
     ),
     "lstm-long": Lstm(rows=12, length=500, inputs=3, units=20, target=3),
     "lstm-wide": Lstm(rows=50, length=40, inputs=30, units=100, target=3),
+    "lstm-many": Lstm(rows=72, length=30, inputs=9, units=70, target=3),
     "lstm-inputs": Lstm(rows=24, length=80, inputs=70, units=32, target=3),
     "gpt-long": Gpt(
         rows=4, length=120, words=100, blocks=2, width=48, heads=2, hidden=96, target=4
