@@ -9,7 +9,9 @@ For a tap k of the window and a place p, along each axis, q = p * stride + k * d
 `size` is the result's extent in space. Each op's gradients are made of these two again.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -29,6 +31,11 @@ class Grid(NamedTuple):
     steps: Shape
 
 
+def rank_of(params: dict) -> int:
+    """The axes of space in a product with these options. A matrix product has none."""
+    return len(params.get("size", ()))
+
+
 def space_of(x: Any, rank: int) -> Shape:
     return x.shape[-rank - 1 : -1]
 
@@ -46,15 +53,15 @@ def _check_reach(space: Shape, outer: Grid, inner: Grid) -> None:
 
 
 def _windows(x: np.ndarray, outer: Grid, inner: Grid) -> np.ndarray:
-    """A view of shape (*stack, *outer, rows, *inner, columns), in which the two grids add."""
+    """A view of shape (*stack, rows, *outer, *inner, columns), in which the two grids add."""
     rank = len(outer.shape)
     _check_reach(space_of(x, rank), outer, inner)
-    *stack, rows = zip(x.shape[: -rank - 1], x.strides, strict=False)
+    leading = zip(x.shape[: -rank - 1], x.strides, strict=False)
     outer_axes, inner_axes = (
         zip(grid.shape, np.multiply(grid.steps, x.strides[-rank - 1 : -1]), strict=True)
         for grid in (outer, inner)
     )
-    axes = [*stack, *outer_axes, rows, *inner_axes, (x.shape[-1], x.strides[-1])]
+    axes = [*leading, *outer_axes, *inner_axes, (x.shape[-1], x.strides[-1])]
     return np.lib.stride_tricks.as_strided(x, *zip(*axes, strict=True))
 
 
@@ -71,23 +78,30 @@ def _matrix(x: np.ndarray, row_axes: int, column_axes: int) -> np.ndarray:
 
 
 def _correlate(a: Array, b: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Patches of b are copied out a band at a time, in the order that needs no copy of a."""
     rank = len(size)
     taps, places = Grid(space_of(a, rank), dilation), Grid(size, stride)
-    out = np.zeros(*_form(a, b, size))
-    if not (out.size and a.size):
-        return out
-    # Patches are copied with the longer of their two sides innermost, a band of it at a time.
-    if math.prod(taps.shape) * a.shape[-1] <= math.prod(size) * b.shape[-1]:
-        weights, windows = _matrix(a, 1, rank + 1), _windows(np.ascontiguousarray(b), taps, places)
-        for band in _bands(windows, rank, _PATCH_BYTES):
-            patches = _matrix(windows[band], rank + 1, rank + 1)
+    shape, dtype = _form(a, b, size)
+    if not (math.prod(shape) and a.size):
+        return np.zeros(shape, dtype)
+    by_tap = np.moveaxis(a, -1, -rank - 1)
+    is_long_sum = math.prod(a.shape[-rank - 1 :]) > math.prod(shape[-rank - 1 :])
+    if not is_long_sum or by_tap.flags.c_contiguous:
+        out, weights = np.empty(shape, dtype), _matrix(by_tap, 1, rank + 1)
+        for band, patches in _patches(b, taps, places):
             np.matmul(weights, patches, out=_matrix(out[band], 1, rank + 1))
-    else:
-        windows = _windows(np.ascontiguousarray(_swapped(b, rank)), places, taps)
-        for band in _bands(windows, rank, _PATCH_BYTES):
-            patches = _matrix(windows[band], rank + 1, rank + 1)
-            out += (_matrix(a[band], 1, rank + 1) @ patches.mT).reshape(out.shape)
-    return out
+        return out
+    bands = _patches(_swapped(b, rank), places, taps)
+    terms = (_matrix(a[band], 1, rank + 1) @ patches.mT for band, patches in bands)
+    total = functools.reduce(operator.iadd, terms)
+    return np.moveaxis(total.reshape(*shape[: -rank - 1], shape[-1], *size), -rank - 1, -1)
+
+
+def _patches(x: np.ndarray, outer: Grid, inner: Grid) -> Iterator[tuple[tuple, np.ndarray]]:
+    rank, is_repeated = len(outer.shape), math.prod(outer.shape) > 1
+    windows = _windows(np.ascontiguousarray(x) if is_repeated else x, outer, inner)
+    for band in _bands(windows, rank, _PATCH_BYTES):
+        yield band, _matrix(windows[band], rank + 1, rank + 1)
 
 
 def _spread(a: Array, b: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
@@ -96,13 +110,12 @@ def _spread(a: Array, b: Array, size: Shape, stride: Shape, dilation: Shape) -> 
     out = np.zeros(*_form(a, b, size))
     if not (out.size and b.size):
         return out
-    weights = _matrix(np.moveaxis(a, -rank - 2, -2), rank + 1, 1)
-    windows = _windows(out, taps, places)
+    weights, windows = _matrix(a, rank + 1, 1), _windows(out, taps, places)
     for band in _bands(windows, rank, _SHARE_BYTES):
         targets = windows[band]
         shares = (weights @ _matrix(b[band], 1, rank + 1)).reshape(targets.shape)
         for tap in np.ndindex(taps.shape):  # one at a time, since they overlap
-            key = ..., *tap, *[slice(None)] * (rank + 2)
+            key = ..., *tap, *[slice(None)] * (rank + 1)
             targets[key] += shares[key]
     return out
 

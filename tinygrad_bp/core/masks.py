@@ -9,7 +9,7 @@ import numpy as np
 
 from . import primitives as ops
 from .bundles import Seeds, pick, seeds_of
-from .correlation import space_of
+from .correlation import rank_of, space_of
 from .op import Array, Op, Rule, Shape
 
 
@@ -45,7 +45,7 @@ def masked_gradient(
 
 def _used_elements(op: Op, live: Array, factors: list, params: dict) -> list[Array]:
     """Those of each factor that the live results of a product come from."""
-    rank = len(params.get("size", ()))
+    rank = rank_of(params)
     rows, columns = (_any(live, axis) for axis in (live.ndim - 1, live.ndim - 2 - rank))
     if not rank:
         return [rows, columns]

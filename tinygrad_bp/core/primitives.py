@@ -257,6 +257,8 @@ reduce_max = _reduction("max", np.maximum, _max_rule, tangent=_max_tangent)
 
 
 def _matmul(a: Array, b: Array) -> Array:
+    if a.ndim > 2 == b.ndim:  # NumPy would take one matrix of the stack at a time
+        return _matmul_batch([True, False], a, b)
     # dot is quicker on small arrays, but with a single element it may make 0 of 0 * inf.
     return a.dot(b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a @ b
 

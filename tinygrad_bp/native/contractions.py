@@ -1,6 +1,6 @@
 """Matrix products and convolutions as one kernel: a sum over views that overlap, with no copies."""
 
-from ..core.correlation import space_of, spread
+from ..core.correlation import rank_of, space_of, spread
 from ..graph import Var
 from .kernels import Kernel, Reduce
 from .views import Stride, View, scaled
@@ -8,7 +8,7 @@ from .views import Stride, View, scaled
 
 def product_kernel(var: Var, out: View, a: View, b: View) -> Kernel:
     """The loops are over (*stack, rows, *places, columns, inner, *taps)."""
-    rank, spreads = len(var.params.get("size", ())), var.op is spread
+    rank, spreads = rank_of(var.params), var.op is spread
     taps, places = space_of(a, rank), space_of(b if spreads else out, rank)
     stack = out.shape[: -rank - 2]
     shape = (*stack, out.shape[-rank - 2], *places, out.shape[-1], a.shape[-1], *taps)

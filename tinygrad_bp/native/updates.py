@@ -7,6 +7,7 @@ from ..core import primitives as ops
 from ..graph import Graph, Var
 
 Users = Mapping[Var, Sequence[Var | None]]
+_LARGEST_TALLY = 1 << 16  # elements. Out of the cache, adding tile by tile is the slower way.
 
 
 class Update(NamedTuple):
@@ -60,7 +61,7 @@ def find_tallies(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
             if not (is_sum and users[term] == [var] and term.shape == total.shape):
                 break
             steps[var], total = term, var
-        if total is last and users[last] == [None]:
+        if total is last and users[last] == [None] and last.size <= _LARGEST_TALLY:
             tallies |= steps
     return tallies
 

@@ -15,6 +15,7 @@ from .recurrent_cells import NONLINEARITIES, checked_nonlinearity, gru_step, lst
 
 State = tuple[Tensor, ...]  # the hidden state, and then an LSTM's cell
 _MANY_ROWS = 8  # with which one step's product runs at full speed
+_SMALL_WEIGHT = 1 << 15  # elements, which stay in the cache from step to step
 
 
 class _Weights(NamedTuple):
@@ -131,7 +132,8 @@ class _Recurrent(Module):
             return (hidden, *rest), hidden
 
         # One product can serve all the steps, but few inputs are not worth storing as many gates.
-        is_narrow = x.shape[-1] <= self.hidden_size and x.ndim == 3 and x.shape[1] >= _MANY_ROWS
+        is_small = x.shape[-1] <= self.hidden_size and weights.weight_ih.size <= _SMALL_WEIGHT
+        is_narrow = is_small and x.ndim == 3 and x.shape[1] >= _MANY_ROWS
         dtype = np.promote_types(x.dtype, weights.weight_ih.dtype)
         start = tuple(part.astype(dtype) for part in start)  # scan keeps the dtype
         return scan(step, start, x if is_narrow else project(x), reverse=reverse)

@@ -187,6 +187,7 @@ def _loop_gradients(
             "of steps is not known. Use scan, or forward mode: jvp or jacfwd."
         )
     constants, carry, xs = loop_parts(args, fixed, carried)
+    # `record_loop` has put these after the body's own outputs.
     extras = checkpoints(body, body.inputs[fixed : fixed + carried])
     kept = range(len(body.outputs) - carried - len(extras), len(body.outputs))
     history = [_result(out, body, carried, length, i) for i in kept]

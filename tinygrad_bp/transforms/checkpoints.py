@@ -24,13 +24,14 @@ def checkpoints(body: Graph, carry: Sequence[Var]) -> list[Var]:
 
 def _small_reads(body: Graph, carry: Sequence[Var]) -> list[Var]:
     shapes = {var.shape for var in carry}
-    return [
+    reads = [
         var
         for var in body.nodes
         if var.op in (ops.gather, ops.slice_)
         and var.args[0].shape in shapes
         and var.size <= _SMALL_SHARE * var.args[0].size
     ]
+    return reads if 2 * _size(reads) <= _size(carry) else []
 
 
 def _products(body: Graph, carry: Sequence[Var]) -> list[Var]:
@@ -45,7 +46,11 @@ def _products(body: Graph, carry: Sequence[Var]) -> list[Var]:
             found[var], size = None, size + var.size
         elif var.op is ops.add and any(a in found and a.shape == var.shape for a in var.args):
             found[var] = None
-    return list(found) if size <= _ROOM_FOR_PRODUCTS * sum(var.size for var in carry) else []
+    return list(found) if size <= _ROOM_FOR_PRODUCTS * _size(carry) else []
+
+
+def _size(values: Sequence[Var]) -> int:
+    return sum(var.size for var in values)
 
 
 def recalling(body: Graph, kept: Sequence[Var]) -> Graph:

@@ -4,7 +4,7 @@ import math
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn
-from tinygrad_bp.core.correlation import spread
+from tinygrad_bp.core.correlation import rank_of, spread
 from tinygrad_bp.graph.graph import Graph
 
 from .with_ours import build
@@ -15,7 +15,7 @@ def _operations(graph: Graph) -> int:
     total = 0
     for var in graph.nodes:
         if var.op is not None and var.op.kind == "product":
-            (a, b), rank = var.args, len(var.params.get("size", ()))
+            (a, b), rank = var.args, rank_of(var.params)
             terms = math.prod(a.shape[-rank - 1 :])
             is_spread = var.op is spread  # each element of b meets every tap for every row
             total += 2 * (b.size * a.size // a.shape[-1] if is_spread else var.size * terms)
