@@ -141,3 +141,11 @@ def test_models_that_do_not_match_are_refused(models, message):
     optimizers = [optim.SGD(model.parameters()) for model in models]
     with pytest.raises(ValueError, match=message):
         tb.fit_many(models, X, Y, loss=nn.mse_loss, optimizers=optimizers)
+
+
+def test_recurrent_models_train_in_lanes():
+    def build(seed):
+        layer = nn.GRU(2, 3, batch_first=True, seed=seed)
+        return nn.Sequential(lambda x: x.reshape(-1, 2, 2), layer, lambda result: result[0][:, -1])
+
+    assert_as_separate_fits(build, OPTIMIZERS["adam"], count=3, backend="native", epochs=5)

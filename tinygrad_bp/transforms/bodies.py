@@ -68,6 +68,8 @@ class _BodyTracer(Tracer):
     def hand_over_escapes(self) -> None:
         """Compute what the function has kept, such as a cached table, where that has one value."""
         kept = [t for t in self.symbolic_tensors() if t.value.source is not Source.ARGUMENTS]
+        # Backward's own stand-ins for outside Tensors linger only in cycles.
+        kept = [tensor for tensor in kept if tensor.node.time > self.began]
         inputs = [symbol.var for symbol in self.captured.values()]
         values = Graph(inputs, [t.value.var for t in kept]).apply(list(self.captured))
         for tensor, value in zip(kept, values, strict=True):
