@@ -108,9 +108,7 @@ def test_inputs_are_left_alone_even_under_no_grad():
 
 
 def test_checks_that_could_prove_nothing_are_refused():
-    x = tb.Tensor(X, requires_grad=True)
-    with pytest.raises(ValueError, match="from outside"):
-        tb.gradcheck(lambda _: x * x, x)
+    x = tb.Tensor(X)
     with pytest.raises(ValueError, match="two results"):
         tb.gradcheck(lambda x: x * RNG.normal(), X)
     with pytest.raises(TypeError, match="needs an input"):
@@ -122,3 +120,80 @@ def test_checks_that_could_prove_nothing_are_refused():
 @pytest.mark.parametrize("x", [1.1, 2.8, 3.2])
 def test_a_last_bit_between_recorded_and_plain_rules_is_not_randomness(x):
     assert tb.gradcheck(lambda x, y: np.power(abs(x), y / 2), [x], np.array(-0.7), order=2)
+
+
+WRONG_SINE = sine(lambda g, out, x: g * np.cos(x) * 1.001)
+
+
+class Scaled(nn.Module):
+    def __init__(self, bend):
+        super().__init__()
+        self.layer, self.gain, self.bend = nn.Linear(4, 2), nn.Parameter(np.ones(2, "f4")), bend
+
+    def forward(self, x):
+        return self.layer(x) * self.bend(self.gain)
+
+
+@pytest.mark.parametrize("bend", [WRONG_SINE, tb.Tensor.detach, lambda gain: gain.numpy()])
+def test_a_wrong_gradient_of_a_parameter_fails_by_name(bend):
+    model = Scaled(bend)
+    assert tb.gradcheck(model, X).input == "gain"
+    assert tb.gradcheck(model.forward, X).input == "gain"
+    assert tb.gradcheck(lambda: model(X).sum()).input == "model.gain"
+    assert tb.gradcheck(lambda net, x: net(x), model, X).input == "input 0.gain"
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tb.vmap, tb.jit])
+def test_a_tensor_in_a_closure_is_checked(wrap):
+    weights = {"w": tb.Tensor(W, requires_grad=True)}
+    assert tb.gradcheck(wrap(lambda x: x @ np.sin(weights["w"])), X, order=2)
+    assert tb.gradcheck(wrap(lambda x: x @ WRONG_SINE(weights["w"])), X).input == "weights['w']"
+
+
+def test_a_computed_tensor_in_a_closure_is_checked_as_it_is():
+    h = 2 * tb.Tensor(W, requires_grad=True)
+    assert tb.gradcheck(lambda: np.sin(h))
+    assert tb.gradcheck(lambda: WRONG_SINE(h)).input == "h"
+
+
+def test_a_model_is_left_as_it_was_and_its_indices_stay_integers():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.BatchNorm1d(3), nn.Dropout(0.5), nn.Linear(3, 2))
+    before, weight = model.state_dict(), model[0].weight
+    result = tb.gradcheck(model, np.array([0, 3, 1, 4]))
+    assert result and "29 elements of 5 arrays" in str(result)
+    for name, value in model.state_dict().items():
+        assert np.array_equal(value, before[name]) and value.dtype == before[name].dtype
+    assert model[0].weight is weight and weight.requires_grad and weight.grad is None
+
+
+@pytest.mark.parametrize("error", [0, 1e-3])
+def test_one_wrong_element_among_many_is_found_in_few_calls(error):
+    x, w = RNG.normal(size=(8, 200)), RNG.normal(size=(200, 100)) / 10
+    errors, calls = np.zeros(w.shape), []
+    errors[123, 45] = error
+    bend = sine(lambda g, out, x: g * (np.cos(x) + errors))
+    result = tb.gradcheck(lambda w: calls.append(1) or (x @ bend(w)).relu(), w)
+    assert (result.ok, result.index) == ((False, (123, 45)) if error else (True, None))
+    assert len(calls) < w.size / 4
+
+
+def test_an_error_in_forward_mode_alone():
+    flip = tb.primitive(np.flip, lambda g, out, x: np.flip(g), elementwise=True)
+    assert tb.gradcheck(flip, X[0])  # its rule is its own transpose
+    roll = tb.primitive(lambda x: np.roll(x, 1), lambda g, out, x: np.roll(g, -1), elementwise=True)
+    result = tb.gradcheck(roll, X[0])
+    assert not result and "forward mode gives" in str(result)
+
+
+def test_a_rule_that_takes_only_arrays_passes_in_backward_only():
+    double = tb.primitive(lambda x: 2 * x, lambda g, out, x: 2 * np.asarray(g))
+    result = tb.gradcheck(double, X)
+    assert result and "backward only" in str(result)
+
+
+@pytest.mark.parametrize("f", [nn.relu, WRONG_SINE, np.sqrt])
+def test_pytest_prints_the_whole_reason(f):
+    x = np.array([[0.123456789, 0.0]])
+    with pytest.raises(AssertionError) as caught:
+        assert tb.gradcheck(f, x)
+    assert str(tb.gradcheck(f, x)) in str(caught.value)

@@ -1,6 +1,7 @@
-"""gradcheck: compare the derivatives that backward gives with finite differences."""
+"""gradcheck: compare the derivatives of both modes with finite differences."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,12 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Shape, Tensor, as_tensor, enable_grad
+from ..core.evaluator import EVALUATOR, Evaluator
+from ..core.modes import setting
 from ..core.tape import ancestors
 from ..core.tensor import gradients, passed_by_value
 from ..core.trees import leaves, named_leaves, rebuild, tree_map
-from ..transforms import vjp
+from ..transforms import jvp, vjp
 from .differences import Slope, measure, measure_carefully
+from .outside import name_of, read_from_outside, standing_for
 
+MOST_ELEMENTS = {1: 3000, 2: 100}  # that are checked one by one, at each order
+MOST_KINKS = 8  # in one array, before the search for a wrong rule among them ends
 Function = Callable[..., list[Tensor]]
 
 
@@ -38,50 +44,86 @@ class GradCheck:
 
 
 def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float = 1e-7) -> GradCheck:
-    """Check the derivatives of f(*inputs) up to `order`, 1 or 2, in float64.
+    """Check the derivatives of f(*inputs) up to `order`, 1 or 2, in float64 and in both modes.
 
-    An input may be a number, an array, a Tensor, or lists, tuples and dicts of them, and so may
-    the result. Integers, such as labels, are passed as they are, unless no input is a float.
+    It checks the inputs, and every other Tensor that requires grad and that f reads, such as a
+    model's parameters. An input may be a number, an array, a Tensor, or lists, tuples and dicts of
+    them, and so may the result. Integers are passed as they are, unless nothing else is a float.
     """
     if order not in (1, 2):
         raise ValueError(f"order must be 1 or 2, not {order!r}")
-    given = [np.array(x) if _is_numbers(x) else x for x in inputs]
-    flat = leaves(given)
-    chosen = _positions(flat, "f") or _positions(flat, "iu")
-    if not chosen:
-        raise TypeError("gradcheck needs an input that is a number or an array of numbers")
-    paths = [path for i, x in enumerate(given) for path, _ in named_leaves(x, f"input {i}")]
-    names = [
-        f"{paths[i]} ({flat[i].name})" if isinstance(flat[i], Tensor) and flat[i].name else paths[i]
-        for i in chosen
-    ]
-    point = [np.array(_bare(flat[i]), np.float64) for i in chosen]
+    # Under an evaluator of its own, a jitted f runs eagerly, which shows each step's rounding.
+    with enable_grad(), setting(EVALUATOR, Evaluator()):
+        call = _Call(f, inputs)
+        point, names = call.point(), call.names()
+        check = _Check(call, point, names, order=1)
+        failure, modes = check.failure(rtol), "backward and forward mode"
+        try:
+            failure = check.failure(rtol, forward=True) if failure is None else failure
+        except TypeError as error:  # a custom rule may take only arrays
+            modes = f"backward only, since forward mode raises {error!r:.100}"
 
-    def first(*values: Tensor) -> list[Tensor]:
-        # Copies, which unlike leaves may be updated in place.
-        swapped = dict(zip(chosen, map(passed_by_value, values), strict=True))
-        result = f(*rebuild(given, (swapped.get(i, x) for i, x in enumerate(flat))))
-        return leaves(tree_map(as_tensor, result))
+        def second(*values: Tensor) -> list[Tensor]:
+            # The seeds are inputs too, since a rule must be differentiable in the gradient it gets.
+            pull_back = vjp(call, *values[: len(point)])[1]
+            return list(pull_back(list(values[len(point) :])))
 
-    def second(*values: Tensor) -> list[Tensor]:
-        # The seeds are inputs too, since a rule must be differentiable in the gradient it gets.
-        pull_back = vjp(first, *values[: len(point)])[1]
-        return list(pull_back(list(values[len(point) :])))
-
-    with enable_grad():
-        check = _Check(first, point)
-        originals = {flat[i].node for i in chosen if isinstance(flat[i], Tensor)}
-        if originals & set(ancestors(check.output.node)):
-            raise ValueError("f reads an input from outside; make it use its own arguments")
-        failure = check.failure(names, 1, rtol)
         if failure is None and order == 2:
             seeds = [_random(shape) if shape else np.ones(()) for shape in check.shapes]
-            names += ["the seed of backward"] * len(seeds)
-            failure = _Check(second, point + seeds).failure(names, 2, rtol)
+            all_names = names + ["the seed of backward"] * len(seeds)
+            failure = _Check(second, point + seeds, all_names, order=2).failure(rtol)
     if failure is not None:
         return failure
     count = sum(x.size for x in point)
-    return GradCheck(True, f"gradcheck passed to order {order} at all {count} elements", order)
+    how = "at all" if count <= MOST_ELEMENTS[order] else "along random directions through all"
+    what = f"{count} elements of {len(point)} {'array' if len(point) == 1 else 'arrays'}"
+    return GradCheck(True, f"gradcheck passed to order {order} {how} {what}, in {modes}", order)
+
+
+class _Call:
+    """f as a function of all that is checked: its chosen inputs, then the Tensors from outside."""
+
+    def __init__(self, f: Callable[..., Any], inputs: tuple) -> None:
+        self.f, self.inputs = f, [np.array(x) if _is_numbers(x) else x for x in inputs]
+        self.flat = leaves(self.inputs)
+        self.chosen = _positions(self.flat, "f")
+        integers = [] if self.chosen else _positions(self.flat, "iu")
+        self.outside: list[Tensor] = []
+        # Integers may be indices into a parameter. If they are not, f may need them as Tensors.
+        with contextlib.suppress(*[Exception] if integers else []):
+            self._look_outside()
+        if integers and not self.outside:
+            self.chosen = integers
+            self._look_outside()
+        if not self.chosen and not self.outside:
+            raise TypeError("gradcheck needs an input of numbers, or a Tensor that requires grad")
+
+    def _look_outside(self) -> None:
+        point = self.point()
+        self.read = read_from_outside(lambda: self._on_inputs([Tensor(x, True) for x in point]))
+        self.outside = [tensor for tensor in self.read if tensor.requires_grad]
+
+    def point(self) -> list[np.ndarray]:
+        values = [*(self.flat[i] for i in self.chosen), *self.outside]
+        return [np.array(_bare(x), np.float64) for x in values]
+
+    def names(self) -> list[str]:
+        pairs = [pair for i, x in enumerate(self.inputs) for pair in named_leaves(x, f"input {i}")]
+        return [
+            f"{path} ({x.name})" if isinstance(x, Tensor) and x.name else path
+            for path, x in (pairs[i] for i in self.chosen)
+        ] + [name_of(tensor, self.f, self.inputs) for tensor in self.outside]
+
+    def _on_inputs(self, values: Sequence[Tensor]) -> list[Tensor]:
+        # Copies, which unlike leaves may be updated in place.
+        swapped = dict(zip(self.chosen, map(passed_by_value, values), strict=True))
+        result = self.f(*rebuild(self.inputs, (swapped.get(i, x) for i, x in enumerate(self.flat))))
+        return [passed_by_value(y) for y in leaves(tree_map(as_tensor, result))]
+
+    def __call__(self, *values: Tensor) -> list[Tensor]:
+        count = len(self.chosen)
+        with standing_for(self.read, dict(zip(self.outside, values[count:], strict=True))):
+            return self._on_inputs(values[:count])
 
 
 class _Mismatch(NamedTuple):
@@ -90,14 +132,16 @@ class _Mismatch(NamedTuple):
     is_smooth: bool
     gap: float
     which: int  # of the inputs
-    element: Shape
+    element: int
 
 
 class _Check:
     """One function at one point. Its outputs are mixed with random weights into one number."""
 
-    def __init__(self, function: Function, point: list[np.ndarray]) -> None:
-        self.function, self.point = function, point
+    def __init__(
+        self, function: Function, point: list[np.ndarray], names: list[str], order: int
+    ) -> None:
+        self.function, self.point, self.names, self.order = function, point, names, order
         self.inputs = [Tensor(x, requires_grad=True) for x in point]
         outputs = function(*self.inputs)
         self.shapes = [y.shape for y in outputs]
@@ -107,14 +151,16 @@ class _Check:
         if not np.array_equal(self.evaluate(point), self.value, equal_nan=True):
             raise ValueError("f gives two results for one input; fix its seed, or call eval()")
         self.noise = self._rounding_noise()
+        self.gradients = self.analytic(self.weights)
 
     def evaluate(self, point: list[np.ndarray]) -> np.ndarray:
-        outputs = self.function(*map(Tensor, point))
-        return np.concatenate([y.numpy().ravel() for y in outputs], dtype=np.float64)
+        return _joined(self.function(*map(Tensor, point)))
 
     def analytic(self, weights: np.ndarray) -> list[np.ndarray]:
         found = gradients(self.output, weights, False)
-        return [found[x.node].value if x.node in found else np.zeros(x.shape) for x in self.inputs]
+        return [
+            found[x.node].numpy() if x.node in found else np.zeros(x.shape) for x in self.inputs
+        ]
 
     def _rounding_noise(self) -> float:
         """Each step's rounding error, carried to the output. It allows for float32 inside f."""
@@ -130,95 +176,126 @@ class _Check:
         spread = np.concatenate([np.zeros(1), *effects])
         return 4 * float(np.linalg.norm(spread[np.isfinite(spread)]))
 
-    def change(self, which: int, index: Shape, step: float) -> np.ndarray:
-        moved = list(self.point)
-        moved[which] = moved[which].copy()
-        moved[which][index] += step
-        with np.errstate(all="ignore"):
-            return self.evaluate(moved) - self.value
+    def along(self, which: int, direction: np.ndarray, weights: np.ndarray, forward: bool) -> float:
+        """The slope that one of the two modes gives along a direction in one input."""
+        if not forward:
+            gradient = self.gradients if weights is self.weights else self.analytic(weights)
+            return float(gradient[which][direction != 0] @ direction[direction != 0])
 
-    def numeric(self, which: int, index: Shape, weights: np.ndarray, careful: bool) -> Slope:
+        def of_one(x: Tensor) -> list[Tensor]:
+            return self.function(
+                *(x if i == which else Tensor(y) for i, y in enumerate(self.point))
+            )
+
+        return float(_joined(jvp(of_one, [self.point[which]], [direction])[1]) @ weights)
+
+    def numeric(
+        self, which: int, direction: np.ndarray, weights: np.ndarray, careful: bool
+    ) -> Slope:
         def change(step: float) -> float:
-            return self.change(which, index, step) @ weights
+            moved = list(self.point)
+            moved[which] = np.asarray(moved[which] + step * direction)
+            with np.errstate(all="ignore"):
+                return (self.evaluate(moved) - self.value) @ weights
 
-        at = float(self.point[which][index])
+        at = float(np.abs(self.point[which][direction != 0]).max())
         if careful:
             return measure_carefully(change, at, self.noise)
-        return measure(change, 2.0**-12 * max(abs(at), 1), self.noise)
+        return measure(change, 2.0**-12 * max(at, 1), self.noise)
 
-    def failure(self, names: list[str], order: int, rtol: float) -> GradCheck | None:
-        mismatches = []
-        for which, gradient in enumerate(self.analytic(self.weights)):
-            for index in np.ndindex(gradient.shape):
-                for careful in (False, True):
-                    slope = self.numeric(which, index, self.weights, careful)
-                    gap = abs(gradient[index] - slope.value)
-                    allowed = rtol * abs(slope.value) + slope.rounding
-                    if np.isfinite(allowed) and gap <= allowed:
-                        break
-                else:
-                    gap = np.nan_to_num(gap, nan=np.inf)
-                    mismatches.append(_Mismatch(not slope.is_kink, gap, which, index))
-        if not mismatches:
-            return None
-        worst = max(mismatches)
-        return self._describe(names, order, worst.which, worst.element)
+    def _direction(self, which: int, elements: np.ndarray) -> np.ndarray:
+        direction = np.zeros(self.point[which].shape)
+        direction.flat[elements] = _random(elements.shape, seed=1) if len(elements) > 1 else 1
+        return direction
 
-    def _worst_output(self, which: int, index: Shape) -> int:
+    def _mismatches(
+        self, which: int, elements: np.ndarray, rtol: float, forward: bool
+    ) -> Iterator[_Mismatch]:
+        """Check some elements together. If they disagree, halve them until one is left."""
+        direction = self._direction(which, elements)
+        analytic = self.along(which, direction, self.weights, forward)
+        for careful in (False, True):
+            slope = self.numeric(which, direction, self.weights, careful)
+            gap, allowed = abs(analytic - slope.value), rtol * abs(slope.value) + slope.rounding
+            if np.isfinite(allowed) and gap <= allowed:
+                return
+        if len(elements) == 1:
+            yield _Mismatch(not slope.is_kink, np.nan_to_num(gap, nan=np.inf), which, elements[0])
+            return
+        for half in np.array_split(elements, 2):
+            yield from self._mismatches(which, half, rtol, forward)
+
+    def failure(self, rtol: float, forward: bool = False) -> GradCheck | None:
+        one_by_one = not forward and sum(x.size for x in self.point) <= MOST_ELEMENTS[self.order]
+        mismatches: list[_Mismatch] = []
+        for which, x in enumerate(self.point):
+            elements = np.arange(x.size)
+            groups = elements[:, None] if one_by_one else [elements] if x.size else []
+            found = (m for group in groups for m in self._mismatches(which, group, rtol, forward))
+            for count, mismatch in enumerate(found):
+                mismatches.append(mismatch)
+                if not one_by_one and (mismatch.is_smooth or count > MOST_KINKS):
+                    break
+        return self._describe(max(mismatches), forward) if mismatches else None
+
+    def _worst_output(self, which: int, direction: np.ndarray, forward: bool) -> int:
         """Halve the outputs, keeping the half that disagrees more, until one is left."""
 
         def gap(part: np.ndarray) -> float:
             weights = np.zeros_like(self.weights)
             weights[part] = self.weights[part]
-            slope = self.numeric(which, index, weights, careful=True)
-            return np.nan_to_num(abs(self.analytic(weights)[which][index] - slope.value), nan=9e99)
+            slope = self.numeric(which, direction, weights, careful=True)
+            analytic = self.along(which, direction, weights, forward)
+            return np.nan_to_num(abs(analytic - slope.value), nan=9e99)
 
         suspects = np.arange(self.value.size)
         while len(suspects) > 1:
             suspects = max(np.array_split(suspects, 2), key=gap)
         return int(suspects[0])
 
-    def _describe(self, names: list[str], order: int, which: int, index: Shape) -> GradCheck:
-        output = self._worst_output(which, index)
+    def _describe(self, mismatch: _Mismatch, forward: bool) -> GradCheck:
+        which, name = mismatch.which, self.names[mismatch.which]
+        direction = self._direction(which, np.array([mismatch.element]))
+        index = tuple(map(int, np.unravel_index(mismatch.element, direction.shape)))
+        output = self._worst_output(which, direction, forward)
         weights = np.where(np.arange(self.value.size) == output, self.weights, 0)
-        analytic = float(self.analytic(weights)[which][index] / weights[output])
-        slope = self.numeric(which, index, weights / weights[output], careful=True)
+        analytic = self.along(which, direction, weights, forward) / weights[output]
+        slope = self.numeric(which, direction, weights / weights[output], careful=True)
 
         part, place = [(i, at) for i, s in enumerate(self.shapes) for at in np.ndindex(s)][output]
-        what = f"the gradient of {names[part]}" if order == 2 else "the result"
-        if order == 1 and len(self.shapes) > 1:
+        what = f"the gradient of {self.names[part]}" if self.order == 2 else "the result"
+        if self.order == 1 and len(self.shapes) > 1:
             what += f" [{part}]"
         if place:
-            what += f" at index {place}"
-        message = (
-            f"gradcheck failed at order {order} for {names[which]}, worst at index {index}, where "
-            f"it is {self.point[which][index]:.10g}. For the slope of {what}, backward gives "
-            f"{analytic:.10g} and finite differences give {slope.value:.10g}."
-        )
+            what += f" at {place}"
+        # pytest cuts the middle out of what is longer than 240 characters.
+        mode = "forward mode" if forward else "backward"
+        numbers = f"{mode} gives {analytic:.10g} and finite differences give {slope.value:.10g}"
+        reason = f"{numbers}, as the slope of {what}"
         if slope.is_kink:
             # Adding 0 turns -0.0 into 0.0.
             left, right = (round(slope.value + side * slope.jump, 6) + 0 for side in (-0.5, 0.5))
-            message += (
-                f" This point is a kink or a jump, with slope {left:g} on its left and {right:g} "
-                "on its right, so there is no derivative to check. Move the input a little."
+            reason = (
+                f"it is at a kink or a jump, with slope {left:g} on its left and {right:g} on its "
+                "right. Move it a little"
             )
         elif not np.isfinite(slope.value):
-            message += " The function is not finite on both sides of this point."
-        return GradCheck(
-            ok=False,
-            message=message,
-            order=order,
-            input=names[which],
-            index=index,
-            analytic=analytic,
-            numeric=slope.value,
-            kink=slope.is_kink,
+            reason = "the function is not finite on both sides of it"
+        message = (
+            f"gradcheck failed at order {self.order} for {name} at index {index}, where it is "
+            f"{self.point[which][index]:.6g}: {reason}."
         )
+        numbers_found = float(analytic), slope.value
+        return GradCheck(False, message, self.order, name, index, *numbers_found, slope.is_kink)
 
 
-def _random(shape: Shape) -> np.ndarray:
+def _joined(outputs: list[Tensor]) -> np.ndarray:
+    return np.concatenate([y.numpy().ravel() for y in outputs], dtype=np.float64)
+
+
+def _random(shape: Shape, seed: int = 0) -> np.ndarray:
     """Never near 0, which would hide an output, nor 1, which would hide a rule that ignores it."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     return rng.uniform(1.2, 2.4, shape) * rng.choice([-1, 1], shape)
 
 
