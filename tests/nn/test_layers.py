@@ -54,7 +54,8 @@ def test_float32_stays_float32(name):
 @pytest.mark.parametrize("name", [name for name in STACKS if name != "attention"])
 def test_second_derivatives(name):
     nn.manual_seed(0)
-    assert tb.gradcheck(STACKS[name](np.float64).eval(), inputs_for(name)[:2], order=2).ok
+    stack = STACKS[name](np.float64).eval().requires_grad_(False)
+    assert tb.gradcheck(stack, inputs_for(name)[:2], order=2).ok
 
 
 @pytest.mark.parametrize(
