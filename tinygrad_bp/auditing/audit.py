@@ -1,28 +1,40 @@
 """audit: find the mistake in backprop that somebody wrote by hand, without changing their code."""
 
 import contextlib
+import functools
 import inspect
 import io
 import random
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..core import enable_grad
+from .discovery import find_weights
 from .probe import run_probes
 from .report import AuditReport
+from .slots import is_vector
 from .subject import Subject
+from .variables import variables_of
 from .verdicts import Finding, Judge
 
-_NEVER_CHANGES = Finding(
-    "zero",
-    "It never changes, although the loss depends on it. Its gradient is zero or is never applied: "
-    "look for a missing update, or for a sum that starts at 0 and is multiplied.",
+_NEVER_CHANGES = Finding("zero", "It never changes, although the loss depends on it.")
+_NEVER_USED = Finding(
+    "unused", "It is updated, but the loss does not depend on it: the forward pass leaves it out."
 )
-_STORED_DATA = "Stored data never changes either. To leave it out, list the weights in weights=."
-_DIFFERENCES = "The loss cannot carry Tensors, so the true gradients come from finite differences."
+_WEIGHT_OR_DATA = Finding(
+    "inconclusive",
+    "The loss depends on it, and it never changes. That is right for data or a setting, and a "
+    "fault for a weight. The audit cannot tell which it is.",
+    is_named=False,
+)
+_RANDOM = Finding(
+    "inconclusive",
+    "The loss gives a new value on each call. Fix its seed, or turn dropout off.",
+    is_named=False,
+)
 
 
 def audit(
@@ -30,15 +42,15 @@ def audit(
     loss: Callable[[Any], Any],
     step: Callable[[Any, float], Any] | None = None,
     *,
-    gradients: Callable[[Any], Mapping[str, Any]] | None = None,
+    gradients: Callable[[Any], Any] | None = None,
     weights: Iterable[Any] | None = None,
 ) -> AuditReport:
     """Compare hand-written backprop with the true gradient, and say what is wrong with it.
 
         print(tb.audit(net, loss=lambda n: n.loss(x, y), step=lambda n, lr: n.train(x, y, lr)))
 
-    `net` is any object or dict, and is never changed. `step` makes one plain gradient-descent
-    update in place. For any other optimiser pass `gradients`, which returns them by weight name.
+    `net` is any object, container or array, a module or `globals()`, and is left as it was.
+    `step` makes one update in place. Or pass `gradients`, which returns them in any container.
     `weights` lists the weights, by name or as arrays, if the audit should not find them itself.
     """
     if (step is None) == (gradients is None):
@@ -46,16 +58,39 @@ def audit(
     _require_call("loss", loss, "net")
     _require_call("step", step, "net", "lr")
     _require_call("gradients", gradients, "net")
-    with _undisturbed():
-        subject = Subject(net, loss, step, gradients)
-        subject.find_weights(weights)
-        report = _report(subject, weights is None)
+    code: list[Any] = [loss, step, gradients]
+    if isinstance(net, np.ndarray | float) or is_vector(net):
+        net, code = {"weights": net}, [f and functools.partial(_on_weights, f) for f in code]
+    variables = variables_of(net, loss)
+    with undisturbed():
+        subject = Subject(variables.read() if variables else net, *code, variables=variables)  # type: ignore[misc]
+        find_weights(subject, weights)
+        report = examine(subject)
         # Running the loss first refreshes cached activations, but it also advances any state
         # that the forward pass keeps. The user is owed the better of the two readings.
-        if report.faults and subject.priming_matters():
+        if _priming_matters(subject):
             subject.primed = False
-            report = max(report, _report(subject, weights is None), key=_count_ok)
+            report = max(examine(subject), report, key=merit)
+    if subject.unsure:
+        report.remarks.append("List the weights in weights= to settle what is one.")
     return report
+
+
+def _on_weights(function: Callable[..., Any], net: dict, *args: Any) -> Any:
+    return function(net["weights"], *args)
+
+
+def _priming_matters(subject: Subject) -> bool:
+    point = {name: subject.draw(name) for name in subject.updated}
+    try:
+        primed = subject.outcome(point)
+        subject.primed = False
+        bare = subject.outcome(point)
+        return not all(np.array_equal(primed[name], bare[name]) for name in point)
+    except Exception:  # a step that needs the cache fails without it
+        return False
+    finally:
+        subject.primed = True
 
 
 def _require_call(name: str, function: Callable[..., Any] | None, *arguments: str) -> None:
@@ -72,44 +107,52 @@ def _require_call(name: str, function: Callable[..., Any] | None, *arguments: st
         ) from None
 
 
-def _report(subject: Subject, found_weights: bool) -> AuditReport:
-    repeatable = subject.repeatable
-    probes = run_probes(subject) if repeatable else []
+def examine(subject: Subject) -> AuditReport:
+    """Judge a subject whose weights have been found."""
+    probes = run_probes(subject) if subject.repeatable else []
     judge = Judge(subject, probes)
     findings = judge.findings() | dict.fromkeys(subject.unchanged, _NEVER_CHANGES)
-    if not repeatable:
-        words = "The loss gives a new value on each call. Fix its seed, or turn dropout off."
-        findings = dict.fromkeys(findings, Finding("inconclusive", words))
+    findings |= dict.fromkeys(subject.unused, _NEVER_USED)
+    findings |= dict.fromkeys(subject.unsure, _WEIGHT_OR_DATA)
+    if not subject.repeatable:
+        findings = dict.fromkeys(findings, _RANDOM)
     order = judge.backward_order(findings)
-
     exact = probes[0].exact if probes and all(probe.exact for probe in probes) else None
-    remarks = list(judge.remarks)
-    if probes and not exact:
-        remarks.append(_DIFFERENCES)
-    if subject.unchanged and found_weights and repeatable:
-        remarks.append(_STORED_DATA)
-    if subject.constants:
-        remarks.append(
-            f"Not judged, as lone numbers that never change: {', '.join(subject.constants)}. The "
-            "loss depends on them, so any that is a weight lacks its update."
-        )
-    if subject.step and not subject.updated:
-        remarks.append("No weight changed at all. The step must update its argument in place.")
-    return AuditReport(
+    remarks = {
+        "The step has no learning rate to vary, so it was read as it is.": not subject.follows_rate,
+        "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
+        "memory reset.": subject.memory,
+        "No weight changed at all. The step must update its argument in place.": (
+            subject.step and not subject.updated
+        ),
+        f"Taken as data or settings: {', '.join(subject.data)}.": subject.data,
+        "The loss cannot carry Tensors, so the true gradients come from finite differences.": (
+            probes and not exact
+        ),
+    }
+    report = AuditReport(
         verdicts={name: findings[name].verdict for name in order},
         reasons={name: findings[name].reason for name in order},
-        remarks=remarks,
+        remarks=judge.remarks + [remark for remark, applies in remarks.items() if applies],
         method="autograd" if exact else "finite differences",
         loss=exact.loss if exact else None,
+        weights=exact.tensors if exact else {},
+        unexplained=[name for name in order if not findings[name].is_named],
+        descends=judge.descends,
     )
+    report.numbers.update({name: judge.numbers(name) for name in report.faults})
+    return report
 
 
-def _count_ok(report: AuditReport) -> int:
-    return list(report.verdicts.values()).count("ok")
+def merit(report: AuditReport) -> tuple[bool, int, int]:
+    """How well a report accounts for the code, to choose between readings of it."""
+    verdicts = report.verdicts
+    named = [n for n in verdicts if verdicts[n] not in ("zero", "unused")]
+    return report.ok, list(verdicts.values()).count("ok"), len(set(named) - set(report.unexplained))
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def undisturbed() -> Iterator[None]:
     """The user's code runs hundreds of times: mute it, and restore the random state after it."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:

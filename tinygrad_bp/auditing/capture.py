@@ -1,7 +1,7 @@
 """Getting the tape of a user's loss: as the code is, or from a twin of it with stand-ins.
 
-A twin's tape is never the judge of a gradient. It only serves to name a mistake, and only if it
-agrees with finite differences.
+A tape may be false, since code can take another path with stand-ins. So each is checked against
+finite differences before it is used.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,51 +17,61 @@ import numpy as np
 from ..core import Op, Tensor
 from ..core import primitives as ops
 from ..core.dispatch import NUMPY
+from ..core.tape import Node
+from ..core.trees import leaves as leaves_of
 from .mistake_tape import MistakeTape
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
-from .twin import Twin
+from .twin import Swap, Twin
 
 
-def with_tensors(
-    subject: Subject, point: Values, twin: Callable[..., Any] = lambda x: x
-) -> MistakeTape:
+def whole_tapes(subject: Subject, point: Values) -> Iterator[MistakeTape]:
+    """Tapes with a Tensor for each weight, from the least altered code first."""
     point = subject.with_unchanged(point)
-    weights = {name: Tensor(value, requires_grad=True, name=name) for name, value in point.items()}
-    leaves = {name: [tensor.node] for name, tensor in weights.items()}
-    return MistakeTape(_loss(subject, weights, twin), leaves, point)
+    for swap in (None, _for_tensors, _for_buffers):
+        weights = {n: Tensor(value, requires_grad=True, name=n) for n, value in point.items()}
+        leaves = {name: [tensor.node] for name, tensor in weights.items()}
+        try:
+            tape = MistakeTape(_loss(subject, weights, swap), leaves, point)
+        except Exception:  # whatever stops Tensors, there is another way
+            continue
+        tape.tensors = weights
+        yield tape
 
 
-def with_scalars(subject: Subject, point: Values, budget: Budget) -> MistakeTape:
+def _with_scalars(subject: Subject, point: Values, budget: Budget) -> MistakeTape:
     point = subject.with_unchanged(point)
     numbers = np.frompyfunc(lambda number: Scalar(np.float64(number), budget), 1, 1)
     arrays = {name: np.asarray(numbers(value)) for name, value in point.items()}
     leaves = {name: [scalar.node for scalar in array.flat] for name, array in arrays.items()}
-    loss = _loss(subject, subject.in_user_types(arrays), Twin(_for_scalars))
-    return MistakeTape(loss, leaves, point)
+    return MistakeTape(_loss(subject, subject.in_user_types(arrays), _for_scalars), leaves, point)
 
 
-def candidates(subject: Subject, point: Values, exact: MistakeTape | None) -> Iterator[MistakeTape]:
-    """Tapes in which to plant mistakes, the best first. Any but `exact` may be false."""
-    whole = exact
-    if whole is None:
-        with contextlib.suppress(Exception):
-            whole = with_tensors(subject, point, Twin(_for_tensors))
-    # Code that takes weights one by one is apt to branch, which hides a ReLU from Tensors.
-    if whole and all(node.shape for node in whole.weights if node.op is ops.slice_):
+def candidates(subject: Subject, point: Values, whole: MistakeTape | None) -> Iterator[MistakeTape]:
+    """Tapes in which to plant mistakes, the best first. Any but `whole` may be false."""
+    # Code that takes numbers one by one is apt to branch, which hides a ReLU from Tensors.
+    if whole and not any(
+        node.op is ops.slice_ and _is_element(node, whole) for node in whole.nodes
+    ):
         yield whole
     for budget in (Budget(rectify=True), Budget(rectify=False)):
         if not subject.too_large_for_scalars:
             with contextlib.suppress(Exception):
-                yield with_scalars(subject, point, budget)
+                yield _with_scalars(subject, point, budget)
             subject.too_large_for_scalars = budget.left < 0
     if whole:
         yield whole
 
 
-def _loss(subject: Subject, weights: dict[str, Any], twin: Callable[..., Any]) -> Any:
+def _is_element(node: Node, tape: MistakeTape) -> bool:
+    """Whether it is one number from a weight or a buffer."""
+    source: Any = node.parents[0]
+    return not node.shape and (node in tape.weights or source.op is ops.set_slice)
+
+
+def _loss(subject: Subject, weights: dict[str, Any], swap: Swap | None) -> Any:
     net = subject.layout.copy(subject.in_user_types(subject.start) | weights)
-    loss = subject.run(twin(subject.user_loss), twin(net))
+    loss = subject.run(subject.user_loss, net, twin=Twin(swap) if swap else lambda item: item)
     return loss.item() if isinstance(loss, np.ndarray) else loss
 
 
@@ -127,6 +137,28 @@ def _for_tensors(value: Any) -> Any:
     return _for_softmax(value, np.exp, np.log)
 
 
+def _for_buffers(value: Any) -> Any:
+    """Likewise, for code that writes into arrays, which must then be Tensors too."""
+    if any(value is maker for maker in _MAKERS):
+        return lambda *args, **options: _for_buffers(value(*args, **options))
+    if value is np.array or value is np.asarray:
+        return functools.partial(_stacked, value)
+    if type(value) is np.ndarray and value.dtype.kind == "f" and value.flags.writeable:
+        return Tensor(value)
+    return _for_tensors(value)
+
+
+def _stacked(make: Any, data: Any, *args: Any, ndmin: int = 0, **options: Any) -> Any:
+    """np.array, for data that may hold Tensors."""
+    if not any(isinstance(leaf, Tensor) for leaf in leaves_of(data)):
+        array = make(data, *args, **options).view(_Dotting)
+    elif isinstance(data, Tensor):
+        array = data.copy()
+    else:
+        array = np.stack([_stacked(make, item) for item in data])
+    return array.reshape((1,) * (ndmin - array.ndim) + array.shape) if ndmin else array
+
+
 def _for_scalars(value: Any) -> Any:
     """The stand-in for a value, in a run whose weights are made of Scalars."""
     if value is float or value is np.float64 or value is np.float32:
@@ -141,12 +173,12 @@ def _for_scalars(value: Any) -> Any:
         fillable = value.dtype.kind == "f" and value.size <= MOST_OPERATIONS
         return value.astype(object) if fillable else value
     if op := _op_for(value):
-        return _on_scalars(op)
-    return _for_softmax(value, _on_scalars(ops.exp), _on_scalars(ops.log))
+        return on_scalars(op)
+    return _for_softmax(value, on_scalars(ops.exp), on_scalars(ops.log))
 
 
 @functools.cache
-def _on_scalars(op: Op) -> np.ufunc:
+def on_scalars(op: Op) -> np.ufunc:
     return np.frompyfunc(functools.partial(apply, op), len(op.rules), 1)
 
 

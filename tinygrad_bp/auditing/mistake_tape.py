@@ -1,67 +1,74 @@
 """The tape of a user's loss, whose backward pass can be run again with mistakes planted in it."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import numpy as np
 
 from ..core import Op
 from ..core import primitives as ops
-from ..core.tape import Node, ancestors, backpropagate
+from ..core.tape import Node, backpropagate
+from .anatomy import PRODUCTS, Anatomy, Layer, constant, tracked
 from .subject import Values
 
 # slope(z, a) is what backward multiplies by at an activation a = f(z).
 SlopeRule = Callable[[Any, Any], Any]
 Edits = dict[Node, dict[str, Any]]
+Errors = dict[Node, Any]
 
-_SMOOTH = [("sigmoid", 1, ops.sigmoid), ("sigmoid", -1, ops.sigmoid), ("tanh", 1, ops.tanh)]
-_KINKS = (ops.relu, ops.maximum, ops.where, ops.select, ops.keep)
-_PRODUCTS = (ops.multiply, ops.matmul)
-_LINEAR = (ops.add, ops.subtract, ops.negative, ops.astype, ops.multiply, ops.divide)
+MOST_STEPS = 16  # after which backprop through time may have been cut
 _GIVEN_SLOPE = Op("activation", np.positive, lambda g, out, z, slope: g * slope, kind="elementwise")
 
 
-class Activation(NamedTuple):
-    kind: str  # "sigmoid", "tanh", "softmax" or "other"
-    source: Node
-    sign: int = 1  # in exp(-x @ w), the tape holds -z and never z
-
-
-class MistakeTape:
-    """A tape to plant mistakes in, of whole arrays or of single numbers.
-
-    `leaves` has each weight's nodes, and `true` has the gradients with no mistake planted.
-    """
+class MistakeTape(Anatomy):
+    """`true` has the gradients with no mistake planted. `tensors` are the weights, if whole."""
 
     def __init__(self, loss: Any, leaves: dict[str, list[Node]], point: Values) -> None:
-        self.loss, self.leaves, self.point = loss, leaves, point
-        self.nodes = [node for node in ancestors(loss.node) if node.requires_grad]
+        super().__init__(loss, leaves)
+        self.point = point
+        self.tensors: dict[str, Any] = {}
         self.true = self.gradients({})
+        self._by_age: dict[tuple, list[Values]] = {}
 
-    def gradients(self, edits: Edits) -> Values:
-        found = self._backward(edits)
-        return {
-            name: np.reshape(
-                [found.get(node, np.zeros(node.shape)) for node in nodes], self.point[name].shape
-            )
-            for name, nodes in self.leaves.items()
-        }
+    def gradients(self, edits: Edits, seeds: Errors | None = None, **walk: Any) -> Values:
+        return self._by_weight(self._backward(edits, seeds, **walk))
 
-    def with_slope(self, layers: Container[int], rules: Mapping[str, SlopeRule]) -> Values:
-        """The gradients if these layers took another slope. `rules` goes by kind of activation."""
+    def slope_edits(
+        self, layers: Container[Layer], rules: Mapping[str, SlopeRule], dropped: bool = False
+    ) -> Edits:
+        """Another slope for these layers, by kind of activation, perhaps taken after dropout."""
         edits: Edits = {}
         for node, (kind, source, sign) in self.activations.items():
-            if self.depths[node] in layers and kind in rules:
-                z, a = sign * self._value(source), self._value(node)
+            if self.layers[node] in layers and kind in rules:
+                z, a = sign * self.value(source), self.value(node)
+                seen = self.value(self.dropouts[node].result) if dropped else a
                 edits[node] = {
                     "op": _GIVEN_SLOPE,
                     "parents": [source],
+                    "frozen": (),
                     "arrays": [a, z],
-                    "params": {"slope": sign * rules[kind](z, a)},
+                    "params": {"slope": sign * rules[kind](z, seen)},
                 }
-        return self.gradients(edits)
+        return edits
+
+    def unmasking_edits(self, layers: Container[Layer]) -> Edits:
+        """The error passes these layers' dropout masks as if they were ones."""
+        edits: Edits = {}
+        for activation, (node, _) in self.dropouts.items():
+            if self.layers[activation] in layers and node.arrays:
+                mask = constant(node)
+                edits[node] = {"arrays": [1.0 if a is mask else a for a in node.arrays]}
+        return edits
+
+    def last_unit_edits(self, layers: Container[Layer]) -> Edits:
+        """Each unit of these layers hears only from the last one that it feeds."""
+        edits: Edits = {}
+        for node in self.activations:
+            if self.layers[node] in layers and not node.shape:
+                users = [user for user in self.consumers[node] if user.op in PRODUCTS]
+                edits |= {user: {"frozen": (node,)} for user in users[:-1]}
+        return edits
 
     def with_weights(self, changed: Values) -> Values:
         """The gradients if the error were passed back through other values of these weights."""
@@ -76,13 +83,13 @@ class MistakeTape:
                 arguments = [values.get(parent, old) for parent, old in pairs]  # type: ignore[arg-type]
                 if node in self.weights:
                     values[node] = node.op.forward(*arguments, **node.params)
-                elif node.op in _PRODUCTS and not self.weights.issuperset(_tracked(node)):
+                elif node.op in PRODUCTS and not self.weights.issuperset(tracked(node)):
                     edits[node] = {"arrays": [node.arrays[0], *arguments]}
         return self.gradients(edits)
 
     def deltas(self, name: str) -> np.ndarray:
         """What each row adds to the gradient of a bias, as (units, rows)."""
-        uses = [list(self._uses(node)) for node in self.leaves[name]]
+        uses = [list(self.uses(node)) for node in self.leaves[name]]
         table = np.array([[self._errors[node] for node in nodes] for nodes in uses])
         if table.ndim > 2:  # one Tensor, added to a whole batch
             bias = self.point[name]
@@ -90,146 +97,102 @@ class MistakeTape:
             table = table[0, 0] if is_column else table[0, 0].T
         return table
 
-    def distance_from_input(self, name: str) -> int:
-        uses = (node for leaf in self.leaves[name] for node in self._uses(leaf))
-        return max((self._products[node] for node in uses), default=0)
+    def from_one_term(self, name: str, end: int, axis: int | None) -> np.ndarray:
+        """A weight's gradient from only its first or last use, or row along an axis of one."""
+        seeds = {}
+        for leaf in self.leaves[name]:
+            uses = sorted(self.uses(leaf), key=lambda node: node.time)
+            terms = [self._term(node) for node in uses]
+            seeds |= {
+                n: self._errors[n] for n, t in zip(uses, terms, strict=True) if t == terms[end]
+            }
+        for node, error in seeds.items() if axis is not None else ():
+            seeds[node] = np.zeros_like(error)
+            np.moveaxis(seeds[node], axis, 0)[end] = np.moveaxis(error, axis, 0)[end]  # type: ignore[arg-type]
+        return self.gradients({}, seeds, within=self.weights | seeds.keys())[name]
 
-    def multiplies(self, name: str) -> bool:
-        """Whether the error passes back through this weight, as it does not through a bias."""
-        return any(node.op in _PRODUCTS for leaf in self.leaves[name] for node in self._uses(leaf))
+    def _term(self, use: Node) -> Node:
+        """What a weight meets. A softmax may compute one product twice, and that is one term."""
+        met = next((parent for parent in tracked(use) if parent not in self.weights), use)
+        while met.op in (ops.reshape, ops.transpose):
+            met = tracked(met)[0]
+        return met
 
-    @functools.cached_property
-    def weights(self) -> set[Node]:
-        """The weights, and their transposes, slices and copies."""
-        found = {node for nodes in self.leaves.values() for node in nodes}
-        for node in self.nodes:
-            parents = _tracked(node)
-            moves = node.op and (node.op.kind == "structural" or node.op in (ops.astype, ops.add))
-            if moves and found.issuperset(parents):
-                found.add(node)
-        return found
+    def cut_in_time(self, ways: tuple[str, ...], reach: int) -> Values:
+        """The gradients if each error went back only `reach` steps along these ways."""
+        if ways not in self._by_age:
+            self._by_age[ways] = self._split_by_age(ways)
+        return {name: sum(part[name] for part in self._by_age[ways][:reach]) for name in self.true}  # type: ignore[misc]
 
-    @functools.cached_property
-    def activations(self) -> dict[Node, Activation]:
-        """Found by what they compute, since there are many ways to write each."""
-        sources: dict[Node, Node] = {}
-        chains = defaultdict(list)  # elementwise functions of one node
-        found = {}
-        for node in self.nodes:
-            origins = {sources[parent] for parent in _tracked(node)}
-            chained = node.op and node.op.kind == "elementwise" and len(origins) == 1
-            sources[node] = origins.pop() if chained else node
-            chains[sources[node]].append(node)
-            if not chained and node.op is ops.divide and _tracked(node)[0].op is ops.exp:
-                z = _tracked(_tracked(node)[0])[0]
-                found[node] = Activation("softmax", _tracked(z)[0] if z.op is ops.subtract else z)
-        for chain in chains.values():
-            found |= self._activation_in(chain)
-        return found
+    def _split_by_age(self, ways: tuple[str, ...]) -> list[Values]:
+        """Cut each edge, and let what arrives at the cuts be the seeds of the next pass."""
+        edits: Edits = {}
+        stubs = {}
+        for node, parent in set().union(*(self.edges_in_time[way] for way in ways)):
+            stub = Node(np.empty(parent.shape, parent.dtype), True)
+            stubs[stub] = parent
+            parents = edits.get(node, {"parents": node.parents})["parents"]
+            edits[node] = {"parents": [stub if p is parent else p for p in parents]}
+        parts: list[Values] = []
+        seeds: Errors | None = None
+        while seeds != {} and len(parts) < MOST_STEPS:
+            found = self._backward(edits, seeds)
+            parts.append(self._by_weight(found))
+            seeds = {}
+            for stub in filter(found.__contains__, stubs):
+                seeds[stubs[stub]] = seeds.get(stubs[stub], 0) + found[stub]
+        return parts
 
-    @functools.cached_property
-    def depths(self) -> dict[Node, int]:
-        """How many activations lie between the input and each node."""
-        depths: dict[Node, int] = {}
-        for node in self.nodes:
-            if node in self.activations:
-                depths[node] = depths[self.activations[node].source] + 1
-            else:
-                depths[node] = max((depths[parent] for parent in _tracked(node)), default=0)
-        return depths
+    def of_residuals(self, slope: Callable[[Any], Any]) -> Values:
+        """The gradients of the loss that has this slope in each residual."""
+        return self.gradients({}, {node: slope(self.value(node)) for node in self.residuals})
 
-    def _activation_in(self, chain: list[Node]) -> dict[Node, Activation]:
-        bends = [i for i, node in enumerate(chain) if i > 0 and _bends(node)]
-        if not bends:
-            return {}
-        before, after = chain[: bends[0]], chain[bends[0] :]
-        # In z * sigmoid(z), the sigmoid is only a part of the activation.
-        products = [_tracked(node) for node in after if node.op is ops.multiply]
-        gated = any(
-            len(pair) == 2 and (pair[0] in before) != (pair[1] in before) for pair in products
-        )
-        if not gated and (smooth := self._smooth_activation(before, after)):
-            return smooth
-        # Any other ends at its kink, or where it is handed on to the next layer.
-        last, members = self._products[self.nodes[-1]], set(chain)
-        exits = [node for node in after if not members.issuperset(self._consumers[node])]
-        if chain[0] in self.weights:  # then it is a penalty on that weight
-            exits = []
-        if kinks := [node for node in after if node.op in _KINKS]:
-            ends = [kinks[-1]]
-        elif maskings := [node for node in after if _is_masking(node)]:
-            ends = [maskings[0]]
-        else:
-            ends = [node for node in exits if self._products[node] < last]
-        return dict.fromkeys(ends, Activation("other", chain[0]))
+    def of_cross_entropy(self) -> Values:
+        seeds = {}
+        for node in self.residuals:
+            output = tracked(node)[0]
+            kind, source, sign = self.activations[output]
+            if kind not in ("sigmoid", "softmax"):
+                raise LookupError("the outputs are not probabilities")
+            seeds[source] = sign * (self.value(output) - constant(node))
+        return self.gradients({}, seeds)
 
-    def _smooth_activation(self, before: list[Node], after: list[Node]) -> dict[Node, Activation]:
-        """The nodes of `after` that hold a sigmoid or tanh of one of those `before`."""
-        for source in before:
-            z = self._value(source)
-            forms = {Activation(kind, source, sign): f(sign * z) for kind, sign, f in _SMOOTH}
-            for node in after:  # the earliest, since 1 - a is a sigmoid too
-                for form, a in forms.items():
-                    if self._equals(node, a):
-                        return {end: form for end in after if self._equals(end, a)}
-        return {}
+    def of_squares_for_cross_entropy(self) -> Values:
+        """Squared error has one more slope of the output's sigmoid than cross-entropy has."""
+        if self.residuals or all(node.op is not ops.log for node in self.nodes):
+            raise LookupError("the loss is no cross-entropy")
+        last = self.layers[max(self.activations, key=self.depths.__getitem__)]
+        return self.gradients(self.slope_edits([last], {"sigmoid": lambda z, a: (a - a * a) ** 2}))
 
     @functools.cached_property
-    def _products(self) -> dict[Node, int]:
-        """How many weights have multiplied the input by the time it reaches each node."""
-        counts: dict[Node, int] = {}
-        for node in self.nodes:
-            parents = _tracked(node)
-            weighted = node.op in _PRODUCTS and not self.weights.isdisjoint(parents)
-            earlier = max((counts[parent] for parent in parents), default=0)
-            counts[node] = earlier + 1 if weighted else earlier
-        return counts
+    def _errors(self) -> Errors:
+        return self._backward({}, None, wanted=set(self.nodes))
 
-    @functools.cached_property
-    def _errors(self) -> dict[Node, Any]:
-        return self._backward({}, wanted=set(self.nodes))
+    def _by_weight(self, found: Errors) -> Values:
+        return {
+            name: np.reshape(
+                [found.get(node, np.zeros(node.shape)) for node in nodes], self.point[name].shape
+            )
+            for name, nodes in self.leaves.items()
+        }
 
-    @functools.cached_property
-    def _consumers(self) -> dict[Node, list[Node]]:
-        consumers = defaultdict(list)
-        for node in self.nodes:
-            for parent in _tracked(node):
-                consumers[parent].append(node)
-        return consumers
-
-    def _uses(self, weight: Node) -> Iterator[Node]:
-        for node in self._consumers[weight]:
-            yield from self._uses(node) if node in self.weights else [node]
-
-    def _value(self, node: Node) -> Any:
-        if node.arrays:
-            return node.arrays[0]
-        consumer: Any = self._consumers[node][0]
-        return consumer.arrays[1 + consumer.parents.index(node)]
-
-    def _equals(self, node: Node, value: Any) -> bool:
-        return bool((abs(self._value(node) - value) <= 1e-6 * abs(value)).all())
-
-    def _backward(self, edits: Edits, wanted: Container[Node] = ()) -> dict[Node, Any]:
+    def _backward(self, edits: Edits, seeds: Errors | None, **walk: Any) -> Errors:
+        """Backward from the loss, or from given errors at some nodes."""
+        root = self.loss.node if seeds is None else _source_of(seeds)
         saved = {node: vars(node).copy() for node in edits}
         try:
             for node, fields in edits.items():
                 vars(node).update(fields)
-            root = self.loss.node
-            return backpropagate(root, np.ones(root.shape)[()], wanted=wanted)
+            return backpropagate(root, np.ones(root.shape)[()], **walk)
         finally:
             for node, fields in saved.items():
-                vars(node).update(fields)
+                node.__dict__ = fields
 
 
-def _tracked(node: Node) -> list[Node]:
-    return [parent for parent in node.parents if parent is not None and parent.requires_grad]
-
-
-def _is_masking(node: Node) -> bool:
-    arguments = node.arrays or ()
-    return node.op is ops.multiply and any(getattr(a, "dtype", None) == "bool" for a in arguments)
-
-
-def _bends(node: Node) -> bool:
-    return node.op not in _LINEAR or _is_masking(node) or len(_tracked(node)) > 1
+def _source_of(seeds: Errors) -> Node:
+    """A node whose backward step hands each of these nodes its error."""
+    root = Node(np.float64(0), True)
+    rules = [lambda g, error=error: np.asarray(error) for error in seeds.values()]
+    root.op, root.params = Op("seeds", np.positive, *rules), {}
+    root.parents, root.arrays = list(seeds), []
+    return root

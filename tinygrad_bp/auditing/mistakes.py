@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.primitives import sigmoid
-from .mistake_tape import MistakeTape, SlopeRule
+from ..core.tape import Node
+from .anatomy import Layer
+from .mistake_tape import MOST_STEPS, MistakeTape, SlopeRule
 from .subject import Values
 
 
@@ -53,13 +55,25 @@ _WRONG_SLOPES: dict[str, dict[str, SlopeRule]] = {
     "is taken as a * (1 - a), but each output of a softmax depends on every input. Use "
     "a * (g - sum(g * a))": {"softmax": lambda z, a: _logistic_slope(a)},
 }
+_TRUE_SLOPES: dict[str, SlopeRule] = {
+    "sigmoid": lambda z, a: _logistic_slope(a),
+    "tanh": lambda z, a: 1 - a**2,
+}
 _BIAS_SUMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "is summed over the wrong axis: over the units, not the rows": lambda d: d.sum(0),
-    "is summed over the wrong axis: over both the rows and the units": (
-        lambda d: np.full(len(d), d.sum())
+    "over the units, not the rows": lambda d: d.sum(0),
+    "over both the rows and the units": lambda d: np.full(len(d), d.sum()),
+}
+_WAYS_IN_TIME = {
+    ("hidden", "gated"): "",
+    ("hidden",): " through the recurrent weights",
+    ("gated",): " through the gated state",
+}
+_USUAL_LOSSES: dict[str, Callable[[MistakeTape], Values]] = {
+    "cross-entropy": MistakeTape.of_cross_entropy,
+    "squared error": lambda tape: (
+        tape.of_residuals(np.positive) if tape.residuals else tape.of_squares_for_cross_entropy()
     ),
-    "comes from the first row alone": lambda d: d[:, 0],
-    "comes from the last row alone": lambda d: d[:, -1],
+    "absolute error": lambda tape: tape.of_residuals(np.sign),
 }
 
 
@@ -67,20 +81,9 @@ def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
     """Ways in which a gradient may be wrong at any rate, the simplest first."""
     words = "Its gradient is transposed. Swap the two factors of the product that gives it."
     yield Mistake("wrong", words, lambda probe, name: probe.tape.true[name].T)
-
-    depths = sorted({tape.depths[node] for node in tape.activations})
-    for layers in _subsets(depths):
-        words = (
-            f"Its gradient lacks the slope of the activation in {_listed(layers)}. Multiply the "
-            "error there by the activation's derivative, and use that delta both for the layer's "
-            "own update and for passing the error back."
-        )
-        yield Mistake("missing-derivative", words, _shared(_other_slope, layers, _NO_SLOPE))
-    for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), _subsets(depths)):
-        kinds = {a.kind for node, a in tape.activations.items() if tape.depths[node] in layers}
-        if kinds <= rules.keys():
-            words = f"The slope of the activation in {_listed(layers)} {fault}."
-            yield Mistake("wrong", words, _shared(_other_slope, layers, rules))
+    yield from _slope_mistakes(tape)
+    yield from _dropout_mistakes(tape)
+    yield from _time_mistakes(tape)
 
     squares = [name for name, weight in tape.point.items() if _is_square_matrix(weight)]
     for names in _subsets(squares):
@@ -88,8 +91,81 @@ def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
         yield Mistake("wrong", words, _shared(_untransposed, names))
 
     for fault, total in _BIAS_SUMS.items():
-        words = f"This bias's gradient {fault}. Add up each unit's delta over the rows."
+        words = (
+            f"This bias's gradient is summed over the wrong axis: {fault}. Add up each unit's "
+            "delta over the rows."
+        )
         yield Mistake("wrong", words, functools.partial(_bias_sum, total))
+
+    numbers = [node for node in tape.activations if not node.shape]
+    for layers in _subsets(_layers(tape, numbers)):
+        words = (
+            f"The error at {_listed(layers)} comes from the last unit above it alone, as when a "
+            "loop has = in place of +=. Add up what all the units pass back."
+        )
+        yield Mistake("wrong", words, _shared(_last_unit, layers))
+
+    term = "time step" if tape.duration else "row"
+    for (end, which), axis in itertools.product([(-1, "last"), (0, "first")], [None, 0, -1]):
+        words = (
+            f"Its gradient comes from the {which} {term} alone, as when a loop has = in place of "
+            f"+=. Add up the gradients of all the {term}s."
+        )
+        yield Mistake("wrong", words, functools.partial(_one_term, end, axis))
+
+
+def _slope_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
+    choices = list(_subsets(_layers(tape, tape.activations)))
+    for layers in choices:
+        words = (
+            f"Its gradient lacks the slope of {_listed(layers)}. Multiply the error there by the "
+            "activation's derivative, and use that delta both for the layer's own update and for "
+            "passing the error back."
+        )
+        yield Mistake("missing-derivative", words, _shared(_other_slope, layers, _NO_SLOPE))
+    for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), choices):
+        kinds = {a.kind for node, a in tape.activations.items() if tape.layers[node] in layers}
+        if kinds <= rules.keys():
+            words = f"The slope of {_listed(layers)} {fault}."
+            yield Mistake("wrong", words, _shared(_other_slope, layers, rules))
+
+
+def _dropout_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
+    for layers in _subsets(_layers(tape, tape.dropouts)):
+        unmasked = (
+            f"The dropout mask on {_listed(layers)} is forgotten in the backward pass. Multiply "
+            "the error by the same mask."
+        )
+        late = (
+            f"The slope of {_listed(layers)} is taken after dropout has scaled it. Take it of the "
+            "value before dropout."
+        )
+        yield Mistake("wrong", unmasked, _shared(_dropout, layers, True, False))
+        yield Mistake("wrong", late, _shared(_dropout, layers, False, True))
+        yield Mistake("wrong", f"{unmasked} {late}", _shared(_dropout, layers, True, True))
+
+
+def _time_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
+    for reach in range(1, min(tape.duration, MOST_STEPS) + 1):
+        for ways, through in _WAYS_IN_TIME.items():
+            if reach == 1:
+                words = (
+                    f"Backprop through time is missing{through}: no error goes back to an earlier "
+                    "step. Add to each step's error what comes back from the next."
+                )
+            else:
+                words = (
+                    f"Backprop through time is cut short{through}: each error reaches only {reach} "
+                    "steps, its own among them. The true gradient goes back to the first."
+                )
+            cut = _shared(lambda probe, *how: probe.tape.cut_in_time(*how), ways, reach)
+            yield Mistake("wrong", words, cut)
+
+
+def other_losses() -> Iterator[Mistake]:
+    """Usual losses that the user may have derived the update from. Their `words` name them."""
+    for loss, backward in _USUAL_LOSSES.items():
+        yield Mistake("wrong", loss, _shared(lambda probe, run: run(probe.tape), backward))
 
 
 def order_mistakes(tape: MistakeTape, updated: Iterable[str]) -> Iterator[Mistake]:
@@ -118,7 +194,22 @@ def _shared(backward: Callable[..., Values], *details: Any) -> Callable[[Any, st
 
 
 def _other_slope(probe: Any, layers: tuple, rules: dict[str, SlopeRule]) -> Values:
-    return probe.tape.with_slope(layers, rules)
+    return probe.tape.gradients(probe.tape.slope_edits(layers, rules))
+
+
+def _dropout(probe: Any, layers: tuple, unmasked: bool, late_slope: bool) -> Values:
+    edits = probe.tape.unmasking_edits(layers) if unmasked else {}
+    if late_slope:
+        edits |= probe.tape.slope_edits(layers, _TRUE_SLOPES, dropped=True)
+    return probe.tape.gradients(edits)
+
+
+def _last_unit(probe: Any, layers: tuple) -> Values:
+    return probe.tape.gradients(probe.tape.last_unit_edits(layers))
+
+
+def _one_term(end: int, axis: int | None, probe: Any, name: str) -> np.ndarray:
+    return probe.tape.from_one_term(name, end, axis)
 
 
 def _untransposed(probe: Any, names: tuple) -> Values:
@@ -136,6 +227,12 @@ def _bias_sum(total: Callable[..., np.ndarray], probe: Any, name: str) -> np.nda
     return total(probe.tape.deltas(name))
 
 
+def _layers(tape: MistakeTape, activations: Iterable[Node]) -> list[Layer]:
+    """From the input onwards."""
+    nodes = sorted(activations, key=tape.depths.__getitem__)
+    return list(dict.fromkeys(tape.layers[node] for node in nodes))
+
+
 def _subsets(items: Sequence) -> Iterator[tuple]:
     """Smallest first. Of many items: each alone, and the runs that reach either end."""
     count = len(items)
@@ -147,5 +244,7 @@ def _subsets(items: Sequence) -> Iterator[tuple]:
 
 
 def _listed(layers: tuple) -> str:
+    if isinstance(layers[0], str):
+        return ", and ".join(layers)
     noun = "layers" if len(layers) > 1 else "layer"
-    return f"{noun} {', '.join(map(str, layers))} (counted from the input)"
+    return f"the activation in {noun} {', '.join(map(str, layers))} (counted from the input)"

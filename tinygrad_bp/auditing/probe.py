@@ -1,17 +1,16 @@
 """The true gradient and the user's, measured at one point."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
 
 from ..check.differences import Slope, measure, measure_carefully
-from .capture import candidates, with_tensors
+from .capture import candidates, whole_tapes
 from .mistake_tape import MistakeTape
-from .subject import Subject, Values
+from .subject import USUAL_RATE, Subject, Values
 
 POINTS = 4
 # Gradients are compared along this many random directions, so that finite differences cost the
@@ -25,6 +24,7 @@ class Reading(NamedTuple):
 
     value: np.ndarray
     noise: float = 0.0
+    is_rescaled: bool = False  # by a clip, so that only its direction can be judged
 
 
 class Probe:
@@ -33,19 +33,17 @@ class Probe:
         self.loss = subject.loss(point)
         self.directions = {name: self._directions(value.size) for name, value in point.items()}
         self._noise = self._rounding_noise()
-        self.exact: MistakeTape | None = None
-        with contextlib.suppress(Exception):  # whatever stops Tensors, there is another way
-            tape = with_tensors(subject, point)
-            self.exact = tape if self._confirms(tape) else None
-        self.true = {name: self._true(name) for name in point}
+        self.exact = next(filter(self._confirms, whole_tapes(subject, point)), None)
 
         self.full: Values = {}  # the user's gradients, in the limit of a small rate
         self.claimed: dict[str, Reading] = {}
         self.drift: dict[str, Reading] = {}  # what a large rate adds to them, where it adds any
         self.misshapen: dict[str, tuple] = {}
-        self.after: Values = {}  # the weights after a step at that rate
-        self.rate = 1.0
+        self.clipped: set[str] = set()
+        self.rate = self._large_rate() if subject.step and subject.follows_rate else 1.0
+        self.after = self._outcome(point, self.rate)  # the weights after a step at that rate
         self._measure_user()
+        self.true = {name: self._true(name) for name in point}
 
     def along(self, name: str, gradient: np.ndarray) -> np.ndarray:
         return self.directions[name] @ gradient.ravel()
@@ -81,13 +79,14 @@ class Probe:
         wobble = 8 * np.median(np.abs(changes - powers @ np.linalg.pinv(powers) @ changes))
         return max(float(wobble), 4 * EPSILON * abs(self.loss))
 
-    def _slope(self, name: str, direction: np.ndarray) -> Slope:
-        value = self.point[name]
+    def _slope(self, name: str, direction: np.ndarray, point: Values | None = None) -> Slope:
+        start = point or self.point
+        value, base = start[name], _loss_or_nan(self.subject, start) if point else self.loss
         size = float(np.abs(value).max())
 
         def change(step: float) -> float:
             moved = np.asarray(value + step * direction.reshape(value.shape))
-            return _loss_or_nan(self.subject, self.point | {name: moved}) - self.loss
+            return _loss_or_nan(self.subject, start | {name: moved}) - base
 
         step = size * (self._noise / (abs(self.loss) or 1) + EPSILON) ** 0.25
         slope = measure(change, step, self._noise)
@@ -98,7 +97,7 @@ class Probe:
 
     @functools.cached_property
     def _checks(self) -> dict[str, tuple[np.ndarray, Slope]]:
-        ways = {name: directions.mean(0) for name, directions in self.directions.items()}
+        ways = {name: self._directions(value.size).mean(0) for name, value in self.point.items()}
         return {name: (way, self._slope(name, way)) for name, way in ways.items()}
 
     def _confirms(self, tape: MistakeTape) -> bool:
@@ -118,24 +117,38 @@ class Probe:
         noise = norm([slope.error + abs(slope.jump) for slope in slopes])
         return Reading(np.array([slope.value for slope in slopes]), float(noise))
 
-    def _outcome(self, lr: float) -> Values:
-        outcome = self.subject.outcome(self.point, lr)
-        for name, value in self.point.items():
+    def true_element(self, name: str, index: tuple) -> float:
+        if self.exact is not None:
+            return float(self.exact.true[name][index])
+        direction = np.zeros_like(self.point[name])
+        direction[index] = 1
+        return self._slope(name, direction).value
+
+    def _outcome(self, point: Values, lr: float, repeats: int = 1) -> Values:
+        outcome = self.subject.outcome(
+            point, lr if self.subject.follows_rate else USUAL_RATE, repeats
+        )
+        for name, value in point.items():
             found = outcome.setdefault(name, np.zeros_like(value))
             if found.squeeze().shape != value.squeeze().shape:
                 self.misshapen[name] = found.shape
                 found = value
             outcome[name] = found.reshape(value.shape)
-        return {name: outcome[name] for name in self.point}
+        return {name: outcome[name] for name in point}
 
-    def _implied(self, after: Values, lr: float) -> Values:
-        return {name: (value - after[name]) / lr for name, value in self.point.items()}
+    def implied(self, lr: float, point: Values | None = None, repeats: int = 1) -> Values:
+        """The user's gradients, as a step at this rate shows them."""
+        point = point or self.point
+        after = self._outcome(point, lr, repeats)
+        if self.subject.step is None:
+            return after
+        return {name: (value - after[name]) / lr for name, value in point.items()}
 
     def _large_rate(self) -> float:
         """One that moves some weight by half its size, so that a stale one is plain to see."""
         # From below: a step that is already large says little about the size of the gradient.
-        for lr in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3):
-            gradients = self._implied(self._outcome(lr), lr)
+        for lr in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 1):
+            gradients = self.implied(lr)
             speeds = [norm(gradients[name]) / norm(value) for name, value in self.point.items()]
             speed = float(max(filter(np.isfinite, speeds), default=0))
             if lr * speed > 1e-5:
@@ -143,28 +156,53 @@ class Probe:
         return 0.5 / (speed or 0.5)
 
     def _measure_user(self) -> None:
-        if self.subject.step is None:
-            self.full = self._outcome(0)
-            self.claimed = {name: Reading(self.along(name, g)) for name, g in self.full.items()}
-            return
-        self.rate = self._large_rate()
-        self.after = self._outcome(self.rate)
         kinds = [np.result_type(value, np.float32) for value in self.after.values()]
         epsilon = max((float(np.finfo(kind).eps) for kind in kinds), default=EPSILON)
         small = self.rate * epsilon ** (1 / 3)
-        large = self._implied(self.after, self.rate)
-        half, once, twice = (
-            self._implied(self._outcome(lr), lr) for lr in (self.rate / 2, small, 2 * small)
-        )
+        large = half = once = twice = self.implied(self.rate)
+        if self.subject.step and self.subject.follows_rate:
+            half, once, twice = map(self.implied, (self.rate / 2, small, 2 * small))
+        rescaled = self._allow_for_clipping(large) if epsilon == EPSILON else set()
         for name, value in self.point.items():
             rounding = 3 * epsilon * float(np.abs(value).max()) * DIRECTIONS**0.5
-            full, noise = large[name], rounding / self.rate
+            full, noise = large[name], rounding / self.rate if self.subject.step else 0.0
             floor = 1e-6 * float(norm(self.along(name, half[name])))
             same_at_half = norm(self.along(name, full - half[name])) <= 5 * noise + 2 * floor
-            if not same_at_half:  # so extrapolate from two small rates to a rate of 0
+            if half is not large and not same_at_half:  # so extrapolate to a rate of 0
                 full, noise = 2 * once[name] - twice[name], rounding / small
                 self.drift[name] = Reading(self.along(name, large[name] - full), noise + floor)
-            self.full[name], self.claimed[name] = full, Reading(self.along(name, full), noise)
+            self.full[name] = full
+            self.claimed[name] = Reading(self.along(name, full), noise, name in rescaled)
+
+    def _allow_for_clipping(self, here: Values) -> set[str]:
+        """Leave clipped elements out of the directions. Return the weights clipped by norm.
+
+        A clipped size stays put when the weights are nudged, although the true gradient does not.
+        """
+        nudged = self.subject.nudged(self.point, list(self.point), 1e-3)
+        there = self.implied(self.rate, nudged)
+        every = [np.concatenate([np.ravel(g) for g in gs.values()] or [[]]) for gs in (here, there)]
+        rescaled = set()
+        for name, gradient in here.items():
+            top = np.abs(gradient).max()
+            at_limit = _is_steady(np.abs(gradient), top)
+            at_limit &= (at_limit & _is_steady(gradient, there[name])).any()
+            is_rescaled = _is_steady(norm(gradient), norm(there[name])) or _is_steady(
+                *map(norm, every)
+            )
+            if not (top > 0 and (at_limit.any() or is_rescaled)):
+                continue
+            way = gradient * (at_limit if at_limit.any() else 1) / top
+            before, after = (self._slope(name, way, point) for point in (self.point, nudged))
+            if abs(after.value - before.value) > 10 * (before.error + after.error):
+                self.clipped.add(name)
+                self.directions[name] = self.directions[name] * ~at_limit.ravel()
+                rescaled |= set() if at_limit.any() else {name}
+        return rescaled
+
+
+def _is_steady(one: Any, other: Any) -> Any:
+    return np.isclose(one, other, rtol=2e-8, atol=0)
 
 
 def _loss_or_nan(subject: Subject, point: Values) -> float:
@@ -181,7 +219,8 @@ def _unsaturated_points(subject: Subject, scales: dict[str, float]) -> Iterator[
     """
     for attempt in range(6 * POINTS):
         positive = attempt > POINTS and attempt % 2 == 1
-        point = {name: subject.draw(name, scale, positive) for name, scale in scales.items()}
+        sizes = dict.fromkeys(scales, 1.0) if positive and attempt % 4 == 1 else scales
+        point = {name: subject.draw(name, size, positive) for name, size in sizes.items()}
         if not np.isfinite(_loss_or_nan(subject, _scaled(point, 2.0**-20))):
             # Some weight has a domain, as a variance has. The user's own values lie in it.
             yield {
@@ -191,7 +230,8 @@ def _unsaturated_points(subject: Subject, scales: dict[str, float]) -> Iterator[
             continue
         blank = subject.loss(_scaled(point, 2.0**-20))
         tame = (_scaled(point, 0.5**halvings) for halvings in range(12))
-        yield next((p for p in tame if abs(_loss_or_nan(subject, p) - blank) <= abs(blank)), point)
+        room = max(abs(blank), 0.5)  # at tiny weights, a tanh could not be told from a line
+        yield next((p for p in tame if abs(_loss_or_nan(subject, p) - blank) <= room), point)
 
 
 def _scaled(point: Values, factor: float) -> Values:

@@ -1,9 +1,18 @@
 """What an audit found, and how that is printed."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..core import Tensor
+
+
+class Comparison(NamedTuple):
+    """One element of a weight's gradient, at a point that the audit drew."""
+
+    place: tuple[int, ...]
+    yours: float
+    true: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -15,10 +24,14 @@ class AuditReport:
     remarks: list[str]
     method: str  # "autograd" or "finite differences"
     loss: Tensor | None  # its graph has a named leaf for each weight; None without autograd
+    weights: dict[str, Tensor] = field(default_factory=dict)  # those leaves
+    numbers: dict[str, list[Comparison]] = field(default_factory=dict)  # for each fault
+    unexplained: list[str] = field(default_factory=list)  # neither ok nor a named mistake
+    descends: str | None = None  # the usual loss whose gradient the update is, if not this one's
 
     @property
     def ok(self) -> bool:
-        return all(verdict == "ok" for verdict in self.verdicts.values())
+        return bool(self.verdicts) and all(verdict == "ok" for verdict in self.verdicts.values())
 
     @property
     def faults(self) -> list[str]:
@@ -43,9 +56,28 @@ class AuditReport:
         for name in dict.fromkeys([*self.faults, *self.verdicts]):
             groups.setdefault(self.reasons[name], []).append(labels[name])
         notes = [f"{', '.join(names)}: {reason}" for reason, names in groups.items() if reason]
-        notes = (notes or ["Every weight follows the true gradient."]) + self.remarks
-        wrapped = (textwrap.fill(_escaped(note), 100, break_on_hyphens=False) for note in notes)
-        return "\n".join([*table, "", *wrapped])
+        notes = notes or ["Every weight follows the true gradient."]
+        lines = [*table, "", *map(_wrapped, notes), *self._numbers(), *map(_wrapped, self.remarks)]
+        return "\n".join(lines).rstrip()
+
+    def _numbers(self) -> list[str]:
+        name = self.first_fault
+        if name is None or not self.numbers.get(name):
+            return []
+        rows = [("gradient at random weights", "yours", "true")]
+        for place, yours, true in self.numbers[name]:
+            label = _escaped(name) + (str(list(place)) if place else "")
+            rows.append((label, f"{yours:.6g}", f"{true:.6g}"))
+        width = max(len(row[0]) for row in rows)
+        return [
+            "",
+            *(f"{label:{width}}  {yours:>12}  {true:>12}" for label, yours, true in rows),
+            "",
+        ]
+
+
+def _wrapped(note: str) -> str:
+    return textwrap.fill(_escaped(note), 100, break_on_hyphens=False)
 
 
 def _escaped(text: str) -> str:

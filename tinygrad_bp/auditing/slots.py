@@ -13,9 +13,11 @@ import numpy as np
 
 from ..core import Tensor
 from ..core.trees import BRANCHES, children
+from .stand_ins import stand_in
 
 MOST_ARRAYS = 1000
 _LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
+_LIBRARIES |= {"IPython", "sklearn", "tqdm"}
 
 
 class _Attribute(str):
@@ -42,6 +44,14 @@ class Slot:
         else:
             container[key] = value
 
+    def overwrite(self, net: Any, value: np.ndarray) -> None:
+        """Put in a value, in place if that can be done, so that views and aliases follow."""
+        held = self.read(net)
+        if isinstance(held, np.ndarray) and held.shape == value.shape and held.dtype.kind == "f":
+            held[...] = value
+        else:
+            self.write(net, self.to_user_type(value))
+
     def to_user_type(self, value: np.ndarray) -> Any:
         """A copy of the value, in the form that the user keeps it in."""
         if isinstance(self.original, np.ndarray):
@@ -56,10 +66,10 @@ class Slot:
 
 
 class Layout:
-    """Where a network keeps its numbers."""
+    """Where a network keeps its numbers. With `shares_data`, copies share its data sets."""
 
-    def __init__(self, net: Any) -> None:
-        self.net = net
+    def __init__(self, net: Any, shares_data: bool = False) -> None:
+        self.net, self._shares_data = net, shares_data
         self.slots: dict[str, Slot] = {}
         self._seen: dict[int, Any] = {}
         self._shared: dict[int, Any] = {}  # what cannot be copied, such as a module or a file
@@ -81,9 +91,15 @@ class Layout:
             self.slots[name].write(net, value)
         return net
 
+    def named(self, key: str) -> list[str]:
+        exact = [name for name, slot in self.slots.items() if key in slot.names]
+        return exact or [name for name, slot in self.slots.items() if slot.answers_to(key)]
+
     def _walk(self, item: Any, path: tuple, name: str, matrix: bool) -> None:
         if id(item) in self._arrays:
             self._arrays[id(item)].names.append(name)
+        elif path and self._shares_data and (shared := stand_in(item)) is not None:
+            self._shared[id(item)] = shared
         elif path and (_is_number(item) or _is_array(item, matrix)):
             self.slots[name] = Slot(path, item, [name])
             if not _is_number(item):
@@ -100,7 +116,7 @@ class Layout:
             if not held:
                 try:
                     copy.deepcopy(item)
-                except TypeError:
+                except Exception:
                     self._shared[id(item)] = item
 
     def _take_views(self) -> list[tuple[np.ndarray, str]]:
@@ -152,6 +168,10 @@ def _is_array(item: Any, matrix: bool) -> bool:
         return all(
             _is_array(row, False) and _depth(row) and len(row) == len(item[0]) for row in item
         )
+    return is_vector(item)
+
+
+def is_vector(item: Any) -> bool:
     return _depth(item) == 1 and all(map(_is_number, item))
 
 

@@ -1,5 +1,6 @@
 """From measurements to verdicts. A mistake is named only if it reproduces the user's numbers."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
-from .mistakes import Mistake, gradient_mistakes, order_mistakes
+from .mistakes import Mistake, gradient_mistakes, order_mistakes, other_losses
 from .probe import POINTS, Probe, Reading
-from .subject import Subject
+from .report import Comparison
+from .subject import Subject, Values
 
 # Loose enough for an epsilon inside a logarithm, which backprop by hand rightly ignores.
 TOLERANCE = 1e-4
-_USE_GRADIENTS = "For anything but plain gradient descent, pass gradients= in place of step=."
 
 
 class Pair(NamedTuple):
@@ -25,6 +26,11 @@ class Pair(NamedTuple):
 class Finding(NamedTuple):
     verdict: str
     reason: str = ""
+    is_named: bool = True  # whether the reason accounts for the user's numbers
+
+
+def _cannot_tell(reason: str) -> Finding:
+    return Finding("inconclusive", reason, is_named=False)
 
 
 class _Suspects(NamedTuple):
@@ -37,6 +43,8 @@ class _Suspects(NamedTuple):
 def _misfit(pair: Pair, factor: float) -> float:
     """The gap as a multiple of what is allowed."""
     got, expected = pair
+    if got.is_rescaled and expected.value.any():
+        factor = float(np.sign(factor) * norm(got.value) / norm(expected.value))
     allowed = TOLERANCE * norm(got.value) + got.noise + abs(factor) * expected.noise
     gap = norm(got.value - factor * expected.value)
     return float(np.nan_to_num(gap / allowed, nan=np.inf)) if gap else 0.0
@@ -52,7 +60,7 @@ def _ratio(pairs: Sequence[Pair]) -> float:
     def clarity(pair: Pair) -> float:
         return min(float(norm(side.value) / (side.noise + 1e-300)) for side in pair)
 
-    got, expected = max(pairs, key=clarity)
+    got, expected = max(pairs, key=lambda pair: (not pair.got.is_rescaled, clarity(pair)))
     return float(got.value @ expected.value / (expected.value @ expected.value))
 
 
@@ -64,6 +72,9 @@ class Judge:
     def __init__(self, subject: Subject, probes: list[Probe]) -> None:
         self.subject, self.probes = subject, probes
         self.remarks: list[str] = []
+        self.descends: str | None = None
+        # Whether a step shows how large the user's gradient is, and not only its direction.
+        self.shows_size = subject.follows_rate and not subject.memory
         self.telling = {name: [p for p in probes if p.tells(name)] for name in subject.updated}
         self.pairs = {
             name: [Pair(probe.claimed[name], probe.true[name]) for probe in telling]
@@ -72,19 +83,48 @@ class Judge:
 
     def findings(self) -> dict[str, Finding]:
         if obstacle := self._obstacle():
-            return dict.fromkeys(self.pairs, Finding("inconclusive", obstacle))
+            return dict.fromkeys(self.pairs, _cannot_tell(obstacle))
         findings = {name: self._judge(name) for name in self.pairs}
-        if self.factor != 1:
+        if not any(map(_parallel, self.pairs.values())):
+            findings = self._with_other_loss(findings)
+        is_any_ok = any(finding.verdict == "ok" for finding in findings.values())
+        if is_any_ok and self.factor != 1 and self.shows_size:
             self.remarks.append(
                 f"The gradients that are ok are all {self.factor:.4g} times the true ones. That is "
                 "a convention (a sum or a mean, with or without 1/2), and only rescales the rate."
             )
-        if self._remembers():
+        if clipped := [name for name in findings if any(name in p.clipped for p in self.probes)]:
             self.remarks.append(
-                "A second step differs from a first one at the same weights. Unless that is "
-                "momentum or dropout, check that the gradients are cleared between steps."
+                f"The gradient of {', '.join(clipped)} is clipped, which the audit allows for."
             )
         return findings
+
+    def _with_other_loss(self, findings: dict[str, Finding]) -> dict[str, Finding]:
+        for loss in other_losses():
+            if findings and all(self._reproduces(loss, n, self._claims(n)) > 0 for n in findings):
+                self.descends = loss.words
+                words = f"The update is the exact gradient of {loss.words}, and not of this loss."
+                return {
+                    name: found._replace(reason=f"{words} Unless that is meant: {found.reason}")
+                    if found.is_named
+                    else Finding("wrong", words, is_named=False)
+                    for name, found in findings.items()
+                }
+        return findings
+
+    def numbers(self, name: str) -> list[Comparison]:
+        """A few elements of the user's gradient beside the true ones, where they differ most."""
+        if not self.telling.get(name) or self._misshapen(name):
+            return []
+        probe = self.telling[name][0]
+        factor = 1 if self.shows_size else self.factor
+        yours, tape = probe.full[name] / factor, probe.tape
+        gaps = yours if tape is None else yours - self.factor / factor * tape.true[name]
+        if name in probe.drift:
+            yours = probe.implied(probe.rate)[name] / factor
+        places = np.sort(np.argsort(-np.abs(gaps), axis=None)[:3])
+        indices = [tuple(map(int, np.unravel_index(place, yours.shape))) for place in places]
+        return [Comparison(i, float(yours[i]), probe.true_element(name, i)) for i in indices]
 
     def backward_order(self, findings: Mapping[str, Finding]) -> list[str]:
         """The last layer first, and in a layer the matrix before its bias."""
@@ -97,7 +137,9 @@ class Judge:
         faulty = any(finding.verdict != "ok" for finding in findings.values())
         tape = self.probes[0].tape if faulty else self.probes[0].exact
         if tape is not None:
-            names.sort(key=lambda n: (-tape.distance_from_input(n), not tape.multiplies(n)))
+            known = [name for name in names if name in tape.leaves]
+            known.sort(key=lambda n: (-tape.distance_from_input(n), not tape.multiplies(n)))
+            names = known + [name for name in names if name not in known]
         return names
 
     @functools.cached_property
@@ -105,6 +147,7 @@ class Judge:
         """The convention: 1 if any gradient is exact, or else the factor that most share."""
         seen = {name: pairs for name, pairs in self.pairs.items() if len(pairs) > 1}
         seen = {name: pairs for name, pairs in seen.items() if not self._misshapen(name)}
+        seen = {n: pairs for n, pairs in seen.items() if not all(g.is_rescaled for g, _ in pairs)}
         if any(_fits(pairs, 1) for pairs in seen.values()):
             return 1.0
         order = self.backward_order(dict.fromkeys(seen, Finding("ok")))
@@ -114,34 +157,35 @@ class Judge:
         return max(supported, key=lambda ratio: support[ratio], default=1.0)
 
     def _obstacle(self) -> str | None:
-        """Why the step cannot be read as plain gradient descent, if it cannot."""
+        """Why the step cannot be read as gradient descent, if it cannot."""
         if not self.probes:
             return "The loss is not finite at any point that was tried."
         if self.subject.step is None or any(map(self._misshapen, self.pairs)):
             return None
-        point = self.probes[0].point
-        after = self.subject.outcome(point, 1e-30)
-        if any(norm(after[name] - value) > 1e-6 * norm(value) for name, value in point.items()):
-            return (
-                "The step ignores its rate, or has momentum or decay. If the network keeps its own "
-                f"rate, set that to lr in the step. {_USE_GRADIENTS}"
-            )
         if any(map(_parallel, self.pairs.values())):
             return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
         sizes = sizes[sizes > 0]
         # Most elements move within 1% of the median distance.
         if len(sizes) and np.mean(np.abs(sizes / np.median(sizes) - 1) < 0.01) > 0.6:
-            return f"The step moves all weights equally far, as Adam does. {_USE_GRADIENTS}"
+            return "The step moves all weights equally far, so it does not show their gradients."
         return None
 
-    def _remembers(self) -> bool:
-        """Whether an earlier step, too small to move anything, changes the next."""
+    @functools.cached_property
+    def _repeated_steps(self) -> list[Values]:
+        """The gradients that a first, a second and a third step show, all at one point."""
         probe = self.probes[0]
         if self.subject.step is None or probe.misshapen:
-            return False
-        again = self.subject.outcome(probe.point, 1e-30, probe.rate)
-        return any(norm(again[n] - after) > 1e-6 * norm(after) for n, after in probe.after.items())
+            return []
+        rate = probe.rate * 1e-3 if self.subject.follows_rate else probe.rate
+        with contextlib.suppress(Exception):  # a step may not be able to run twice
+            return [probe.implied(rate, repeats=count) for count in (1, 2, 3)]
+        return []
+
+    def _piles_up(self, name: str) -> bool:
+        steps = [gradients[name] for gradients in self._repeated_steps]
+        gaps = [norm(step - count * steps[0]) for count, step in enumerate(steps, 1)]
+        return bool(steps) and bool(max(gaps) < 1e-3 * norm(steps[0]))
 
     def _misshapen(self, name: str) -> tuple | None:
         return next((p.misshapen[name] for p in self.probes if name in p.misshapen), None)
@@ -149,15 +193,14 @@ class Judge:
     def _judge(self, name: str) -> Finding:
         pairs, shape = self.pairs[name], self.subject.own[name].shape
         if (found := self._misshapen(name)) is not None:
-            cause = "a bias summed over the wrong axis, or not at all"
-            cause = "a transposed gradient" if found == shape[::-1] else cause
-            return Finding("wrong", f"It has shape {shape}, but gets {found}. Look for {cause}.")
+            cause = ", which is the shape of a transposed one" if found == shape[::-1] else ""
+            return Finding("wrong", f"It has shape {shape}, but its update has {found}{cause}.")
         if len(pairs) < 2:
-            return Finding("inconclusive", "Its gradient is too near zero to measure.")
+            return _cannot_tell("Its gradient is too near zero, or too often clipped, to measure.")
         if not all(np.isfinite(got.value).all() for got, _ in pairs):
-            return Finding("wrong", "Its gradient is NaN or infinite. Look for a division by 0.")
+            return Finding("wrong", "Its gradient is NaN or infinite.")
         if _fits(pairs, self.factor):
-            return self._judge_order(name)
+            return self._judge_right_gradient(name)
         ratio = _ratio(pairs)
         if all(norm(got.value) <= got.noise for got, _ in pairs):
             return Finding("zero", "Its gradient is zero, although the loss depends on it.")
@@ -171,10 +214,10 @@ class Judge:
             return Finding(
                 "scale",
                 f"Its gradient points the right way, but is {ratio / self.factor:.4g} times the "
-                "size that it should be beside the others. Look for a stray factor, such as a "
-                "mean in one place and a sum in another.",
+                "size that it should be beside the others.",
             )
-        return self._explain(name) or self._unexplained(name)
+        early = None if self.subject.follows_rate else self._early_update(name)
+        return early or self._penalty(name) or self._explain(name) or self._unexplained(name)
 
     def _also(self, ratio: float) -> str:
         ratio /= self.factor
@@ -193,8 +236,11 @@ class Judge:
             return _Suspects([], [])
         return _Suspects(list(gradient_mistakes(tape)), list(order_mistakes(tape, self.pairs)))
 
+    def _claims(self, name: str) -> dict[Probe, Reading]:
+        return {probe: probe.claimed[name] for probe in self.telling[name]}
+
     def _explain(self, name: str) -> Finding | None:
-        readings = {probe: probe.claimed[name] for probe in self.telling[name]}
+        readings = self._claims(name)
         for mistake in self._mistakes.at_any_rate:
             if ratio := self._reproduces(mistake, name, readings):
                 return Finding(mistake.verdict, mistake.words + self._also(ratio))
@@ -213,65 +259,74 @@ class Judge:
             pairs.append(Pair(got, Reading(expected)))
             if not _parallel(pairs):
                 return 0
-        return _ratio(pairs) if len(pairs) >= min(len(readings), 2) else 0
+        return _ratio(pairs) if pairs and len(pairs) >= min(len(readings), 2) else 0
 
-    def _judge_order(self, name: str) -> Finding:
-        drifts = {probe: probe.drift[name] for probe in self.probes if name in probe.drift}
-        if not drifts:
-            return Finding("ok")
-        for mistake in self._mistakes.at_a_large_rate:
-            if abs(self._reproduces(mistake, name, drifts) / self.factor - 1) < 0.01:
-                return Finding(mistake.verdict, mistake.words)
-        return Finding(
-            "inconclusive",
-            "Its update is right at a small learning rate but not at a large one. If the step "
-            "updates after each row, give the loss and the step a single row. If it clips, pass "
-            "gradients=. Otherwise, check that no weight is used after its update.",
-        )
+    def _early_update(self, name: str) -> Finding | None:
+        if drifts := self._drifts(name):
+            for mistake in self._mistakes.at_a_large_rate:
+                if abs(self._reproduces(mistake, name, drifts) / self.factor - 1) < 0.01:
+                    return Finding(mistake.verdict, mistake.words)
+        return None
+
+    def _drifts(self, name: str) -> dict[Probe, Reading]:
+        """What the rate adds to a gradient. If it is fixed, that is all that the true one lacks."""
+        if self.subject.follows_rate:
+            return {probe: probe.drift[name] for probe in self.probes if name in probe.drift}
+        drifts = {}
+        for probe, (got, true) in zip(self.telling[name], self.pairs[name], strict=True):
+            noise = got.noise + self.factor * true.noise + 1e-7 * float(norm(got.value))
+            drifts[probe] = Reading(got.value - self.factor * true.value, noise)
+        return {probe: d for probe, d in drifts.items() if norm(d.value) > 10 * d.noise}
+
+    def _judge_right_gradient(self, name: str) -> Finding:
+        if early := self._early_update(name):
+            return early
+        if self.subject.follows_rate and self._drifts(name):
+            return _cannot_tell(
+                "Its update is right at a small learning rate but not at a large one. A step that "
+                "makes several updates does that, and so does one that uses a weight after its "
+                "update. The audit needs a step with one update to tell which."
+            )
+        if self._piles_up(name):
+            return Finding(
+                "wrong",
+                "Its gradient is never cleared: a second step at the same weights goes twice as "
+                "far, and a third three times. Set it to zero before each backward pass.",
+            )
+        return Finding("ok")
 
     def _unexplained(self, name: str) -> Finding:
         pairs, factor = self.pairs[name], self.factor
         if not any(expected.value.any() for _, expected in pairs):
-            return Finding("inconclusive", "The loss changes in jumps. Is it rounded, or a count?")
+            return _cannot_tell("The loss changes in jumps, so it has no gradient to compare with.")
         misfits = sorted(_misfit(pair, factor) for pair in pairs)
         if misfits[-1] < 10 or (len(pairs) > 2 and misfits[-2] <= 1):
-            return Finding(
-                "inconclusive",
+            return _cannot_tell(
                 "Its gradient is very nearly right, or right at all points but one. A clip, a "
-                "kink or an epsilon in the loss can do that.",
+                "kink or an epsilon in the loss can do that."
             )
-        decay = self._decay(name)
-        if decay > 0 and self.subject.step:
-            return Finding("inconclusive", f"The step adds weight decay. {_USE_GRADIENTS}")
-        if decay:
-            sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")
-            words = "The {} has a penalty on this weight's size that the {} lacks.".format(*sides)
-            return Finding("wrong", words)
-        error = np.median(
-            [norm(g.value - factor * e.value) / norm(factor * e.value) for g, e in pairs]
+        errors = [norm(g.value - factor * e.value) / norm(factor * e.value) for g, e in pairs]
+        words = (
+            f"Its gradient is off by about {np.median(errors):.1%}, in a way that matches no "
+            "single known mistake."
         )
-        return Finding(
-            "wrong",
-            f"Its gradient is off by about {error:.1%}, in a way that matches no single "
-            f"known mistake. {self._hint(name)}",
-        )
+        if not self.subject.follows_rate and not any(map(_parallel, self.pairs.values())):
+            return _cannot_tell(
+                "Its update is not along the true gradient. But the step has no rate that could "
+                "be made small, so several right updates in a row would look the same."
+            )
+        return Finding("wrong", words, is_named=False)
 
-    def _hint(self, name: str) -> str:
-        moves = np.any([probe.full[name] for probe in self.probes], axis=0)
-        if not moves.all():
-            index = np.argwhere(~moves)[0].tolist()
-            return f"Its element {index} never changes, so check the bounds of the update first."
-        if moves.size > 1 and all(_parallel([pair]) for pair in self.pairs[name]):
-            return (
-                "It lies along the true one, but the factor between them varies. Check the output "
-                "delta, and that the loss is the one that you derived it from, not its root or log."
-            )
-        if not any(map(_parallel, self.pairs.values())):
-            return (
-                "No weight is right, so check that `loss` is the loss that the output delta was "
-                "derived from, on the same rows, and that outputs and targets have one shape."
-            )
-        return "Check the delta of its layer, and the input that it multiplies."
+    def _penalty(self, name: str) -> Finding | None:
+        decay = self._decay(name)
+        if decay > 0 and self.subject.accepts_decay:
+            self.remarks.append(f"The step adds weight decay to {name}.")
+            return Finding("ok")
+        if decay > 0 and self.subject.step:
+            return _cannot_tell("The step adds weight decay. Add that penalty to the loss.")
+        sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")
+        words = "The {} has a penalty on this weight's size that the {} lacks.".format(*sides)
+        return Finding("wrong", words) if decay else None
 
     def _decay(self, name: str) -> float:
         """The multiple of the weight itself that the user's gradient adds, if that explains it."""
@@ -283,4 +338,5 @@ class Judge:
             Pair(Reading(g.value - decay * w, g.noise), e)
             for (g, e), w in zip(pairs, sizes, strict=True)
         ]
-        return decay if factor > 0 and _fits(rest, factor) else 0
+        is_tested = len(terms) > 3  # two unknowns fit any two numbers
+        return decay if is_tested and factor > 0 and _fits(rest, factor) else 0

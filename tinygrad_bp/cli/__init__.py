@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from .audit import audit
 from .export import export
 from .graph import graph
 from .predict import predict
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tinygrad-bp", prog_name="tinygrad-bp")
 def main() -> None:
-    """Train small neural networks on tables, and use them."""
+    """Train small neural networks on tables and use them, or audit backprop written by hand."""
 
 
 # One line for each command.
@@ -52,3 +53,4 @@ main.add_command(graph)
 main.add_command(score)
 main.add_command(search)
 main.add_command(export)
+main.add_command(audit)

@@ -1,0 +1,305 @@
+"""Rewriting a program so that its loops can be replayed, and its values seen.
+
+Each loop gets a copy of its body as a function that shares its variables:
+
+    def __body__():
+        nonlocal w, error
+        for __once__ in [0]:
+            BODY
+    with __audit__.loop(3, __body__) as __turn3__:
+        for epoch in range(1000):
+            __turn3__()
+            BODY
+"""
+
+import ast
+import copy
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from .. import naming
+from .recorder import Recorder, Site
+from .source import Location, Source
+
+HOOK = "__audit__"
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_REDUCTIONS = {"sum", "fsum", "nansum", "mean", "average", "norm"}
+_SQUARES = {"square", "pow", "power", "norm", "mean_squared_error"}
+_LOGARITHMS = {"log", "log2", "log1p", "logaddexp", "logsumexp", "log_loss"}
+_OUTLETS = {"print", "append", "format", "write"}
+
+
+class Loop(NamedTuple):
+    location: Location
+    reads: list[str]  # the names that its body reads before it assigns them
+    writes: list[str]
+
+
+class Instrumenter:
+    """Compiles each file of one program. `stated` is the loss that the user gave."""
+
+    def __init__(self, recorder: Recorder, stated: str | None) -> None:
+        self.recorder, self.stated = recorder, stated
+        self.loops: list[Loop] = []
+        self.names: set[str] = set()  # that functions mention, and so may be globals that they use
+        self.has_logarithm = self.has_squared_error = False
+
+    def compile(self, source: Source) -> CodeType:
+        tree = ast.parse(source.text, str(source.path))
+        compile(tree, str(source.path), "exec", dont_inherit=True)  # its own errors come first
+        for node in ast.walk(tree):
+            self.has_logarithm |= _called(node) in _LOGARITHMS
+            if isinstance(node, ast.Attribute):  # perhaps of a module
+                self.names.add(node.attr)
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                self.names |= {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+        tree = _Loops(self, source).visit(_Values(self, source).visit(tree))
+        return compile(ast.fix_missing_locations(tree), str(source.path), "exec", dont_inherit=True)
+
+
+def _hook(method: str, site: int, *arguments: ast.expr) -> ast.expr:
+    function = ast.Attribute(ast.Name(HOOK, ast.Load()), method, ast.Load())
+    return ast.Call(function, [ast.Constant(site), *arguments], [])
+
+
+def _called(node: ast.AST) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def _squares(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        return getattr(node.right, "value", None) == 2
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.MatMult):
+        factors = [node.left.right if isinstance(node.left, ast.BinOp) else node.left, node.left]
+        return ast.unparse(node.right) in [ast.unparse(f).removesuffix(".T") for f in factors]
+    return _called(node) in _SQUARES
+
+
+def _measures(node: ast.AST) -> Iterator[ast.AST]:
+    """The squares, logarithms and sizes in an expression, apart from slopes such as 1 - a**2."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub) and _squares(node.right):
+        return
+    if _squares(node) or _called(node) in (*_LOGARITHMS, "abs", "absolute", "fabs"):
+        yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _measures(child)
+
+
+def _is_sum(node: ast.AST, *kinds: type) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, kinds)
+
+
+class _Values(ast.NodeTransformer):
+    """Makes a site of each assigned value, each difference and whatever looks like a loss."""
+
+    def __init__(self, program: Instrumenter, source: Source) -> None:
+        self.program, self.source = program, source
+        self._function = self._label = ""  # what the code calls the value at hand
+
+    def _site(self, kind: Any, node: Any, label: str = "") -> int:
+        location = self.source.locate(node.lineno)
+        site = Site(kind, location, ast.unparse(node), naming.says_error(label), label)
+        return self.program.recorder.add(site)
+
+    def _seen(self, value: ast.expr, label: str, always: bool = False) -> ast.expr:
+        measures, is_named = list(_measures(value)), naming.says_error(label)
+        is_loss = bool(measures) or (naming.says_loss(label) and not _is_sum(value, ast.Sub))
+        is_loss |= naming.says_loss(label) and naming.says_loss(ast.unparse(value))
+        self.program.has_squared_error |= is_named and any(map(_squares, measures))
+        site = self._site("loss" if is_loss else "value", value, label)
+        outer, self._label = self._label, label
+        inner: Any = (
+            self.generic_visit(value) if _called(value) in _REDUCTIONS else self.visit(value)
+        )
+        self._label = outer
+        return ast.copy_location(_hook("see", site, inner), value) if is_loss or always else inner
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer, self._function = self._function, node.name
+        self.generic_visit(node)
+        self._function = outer
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        is_slope = {"derivative", "prime", "grad", "delta"} & set(naming.words_of(self._function))
+        if node.value:
+            node.value = self._seen(node.value, "" if is_slope else self._function)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        label, value = ast.unparse(node.targets[0]), node.value
+        if isinstance(value, ast.BinOp) and _is_sum(value, ast.Add, ast.Sub):
+            is_running = ast.unparse(value.left) == label
+            if is_running:  # as in `total = total + loss`, where the term is what matters
+                value.right = self._seen(value.right, label.split("[")[0], always=True)
+                return node
+        node.value = self._seen(value, label.split("[")[0], always=True)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        target, label = node.target, ast.unparse(node.target).split("[")[0]
+        takes_one = isinstance(node.op, ast.Sub) and getattr(node.value, "value", None) == 1
+        if takes_one and isinstance(target, ast.Subscript) and _is_plain(target.value):
+            # `slices[key]` gives any key as a value, even one with colons.
+            slices = ast.Attribute(ast.Name(HOOK, ast.Load()), "slices", ast.Load())
+            key = ast.Subscript(slices, target.slice, ast.Load())
+            site = self._site("difference", node)
+            target.slice = _hook("lessen", site, copy.deepcopy(target.value), key, node.value)
+        else:
+            node.value = self._seen(node.value, label, always=True)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        sides = node.left, node.right
+        if isinstance(node.op, ast.Mult):
+            node.left, node.right = (self._as_rate(self.visit(side)) for side in sides)
+            return node
+        if not isinstance(node.op, ast.Sub) or any(isinstance(s, ast.Constant) for s in sides):
+            return self.generic_visit(node)
+        site = self._site("difference", node)
+        return ast.copy_location(_hook("minus", site, *map(self.visit, sides)), node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = _called(node)
+        if name in _REDUCTIONS and any(_measures(node)):
+            return self._seen(node, self._label)
+        if name == "subtract" and len(node.args) == 2 and not node.keywords:
+            site = self._site("difference", node)
+            node.args = [ast.Starred(_hook("sides", site, *map(self.visit, node.args)), ast.Load())]
+            return node
+        if name not in _OUTLETS or any(isinstance(arg, ast.Starred) for arg in node.args):
+            self.generic_visit(node)
+            node.args = [self._as_rate(arg) for arg in node.args]
+            return node
+        label = ast.unparse(node)
+        node.func = self.visit(node.func)
+        node.args = [self._seen(arg, label) for arg in node.args]
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        node.value = self._as_rate(self.visit(node.value))
+        return node
+
+    def _as_rate(self, node: ast.expr) -> ast.expr:
+        """A number that is written out as a factor or an argument may be the learning rate."""
+        if isinstance(node, ast.UnaryOp):
+            node.operand = self._as_rate(node.operand)
+        elif isinstance(node, ast.Constant) and type(node.value) is float:
+            return ast.copy_location(_hook("number", self._site("number", node), node), node)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.body = [self.visit(statement) for statement in node.body]  # a pattern takes no call
+        return node
+
+
+def _is_plain(node: ast.AST) -> bool:
+    """Whether evaluating it twice does no harm."""
+    return not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
+
+
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that run in this scope, with each value before the name that it is assigned to."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Assign):
+        children.reverse()
+    for child in children:
+        yield child
+        if not isinstance(child, _SCOPES + _COMPREHENSIONS):
+            yield from _in_scope(child)
+
+
+def _assigned(node: ast.AST) -> list[str]:
+    names = (n for n in _in_scope(node) if isinstance(n, ast.Name))
+    return list(dict.fromkeys(n.id for n in names if not isinstance(n.ctx, ast.Load)))
+
+
+class _Loops(ast.NodeTransformer):
+    def __init__(self, program: Instrumenter, source: Source) -> None:
+        self.program, self.source = program, source
+        self._locals: list[str] | None = []  # None where no function could share the variables
+
+    def _visit_scope(self, node: Any) -> ast.AST:
+        outer, self._locals = self._locals, None
+        if isinstance(node, ast.FunctionDef):
+            arguments = [n.arg for n in ast.walk(node.args) if isinstance(n, ast.arg)]
+            shared = {n for s in _in_scope(node) if isinstance(s, ast.Global) for n in s.names}
+            names = dict.fromkeys(arguments + _assigned(node))
+            self._locals = [name for name in names if name not in shared]
+        self.generic_visit(node)
+        self._locals = outer
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _visit_scope
+
+    def _visit_loop(self, node: ast.For | ast.While) -> Any:
+        body = ast.Module(copy.deepcopy(node.body), [])
+        self.generic_visit(node)
+        if self._locals is None or any(map(_cannot_move, _in_scope(body))):
+            return node
+        writes = _assigned(body)
+        first_uses: dict[str, bool] = {}
+        for name in [*_in_scope(body), *ast.walk(body)]:
+            if isinstance(name, ast.AugAssign) and isinstance(name.target, ast.Name):
+                first_uses.setdefault(name.target.id, True)
+            elif isinstance(name, ast.Name):
+                first_uses.setdefault(name.id, isinstance(name.ctx, ast.Load))
+        reads = [name for name, is_read in first_uses.items() if is_read]
+        index = len(self.program.loops)
+        self.program.loops.append(Loop(self.source.locate(node.lineno), reads, writes))
+
+        outside = [name for name in writes if name not in self._locals]
+        scopes = {"nonlocal": self._locals, "global": outside}
+        declarations = "; ".join(f"{k} {', '.join(names)}" for k, names in scopes.items() if names)
+        function, watch, turn = template = ast.parse(
+            f"def __body__():\n {declarations}\n for __once__ in [0]: pass\n"
+            f"with {HOOK}.loop({index}, __body__) as __turn{index}__: pass\n"
+            f"__turn{index}__()"
+        ).body
+        for part in (part for statement in template for part in ast.walk(statement)):
+            ast.copy_location(part, node)
+        function.body[-1].body = self._with_stated_loss(_Plain().visit(body).body, node)  # type: ignore[attr-defined]
+        node.body.insert(0, turn)
+        watch.body = [node]  # type: ignore[attr-defined]
+        return [function, watch]
+
+    visit_For = visit_While = _visit_loop
+
+    def _with_stated_loss(self, body: list[ast.stmt], loop: ast.stmt) -> list[ast.stmt]:
+        """Offer the user's loss before and after each statement."""
+        stated = self.program.stated
+        if stated is None:
+            return body
+
+        def offer() -> ast.stmt:
+            site = self.program.recorder.add(
+                Site("stated", self.source.locate(loop.lineno), stated)
+            )
+            return ast.parse(f"{HOOK}.state({site}, lambda: ({stated}\n))").body[0]
+
+        return [offer(), *(part for statement in body for part in (statement, offer()))]
+
+
+def _cannot_move(node: ast.AST) -> bool:
+    is_star = isinstance(node, ast.alias) and node.name == "*"
+    return is_star or isinstance(node, ast.Yield | ast.YieldFrom | ast.Await)
+
+
+class _Plain(ast.NodeTransformer):
+    """Takes out what a function may not say of a variable that it has declared shared."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
+        return ast.copy_location(plain, node)
+
+    def _visit_declaration(self, node: ast.stmt) -> ast.AST:
+        return ast.copy_location(ast.Pass(), node)
+
+    def _visit_scope(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_Global = visit_Nonlocal = _visit_declaration
+    visit_FunctionDef = visit_ClassDef = _visit_scope

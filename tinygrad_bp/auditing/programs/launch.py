@@ -1,0 +1,77 @@
+"""Running the audit of a program in a process of its own, under a time limit."""
+
+import ast
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .outcome import Outcome
+from .source import SUFFIXES
+
+# As a module of its own name, since the program is to be `__main__`.
+_START = f"from {__package__}.child import main; main()"
+
+
+def programs_in(folder: Path) -> list[Path]:
+    """The scripts and notebooks at any depth, but for hidden ones and installed packages."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+        folders[:] = [name for name in folders if not (is_environment or name.startswith("."))]
+        paths = (Path(parent, name) for name in files if not name.startswith("."))
+        found += [path for path in paths if path.suffix.lower() in SUFFIXES]
+    return sorted(found)
+
+
+def require_expression(loss: str) -> None:
+    try:
+        ast.parse(loss.strip(), mode="eval")
+    except SyntaxError as error:
+        raise ValueError(f"--loss must be a Python expression: {error.msg}") from None
+
+
+def audit_program(path: Path, loss: str | None, seconds: float) -> Outcome:
+    """Run a script or a notebook, with the caller's rights, and judge its training loop."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        results = Path(folder, "outcomes.jsonl")
+        results.touch()
+        # -B leaves no bytecode in the program's folder, and -P lets no file here pass for NumPy.
+        command = [sys.executable, "-B", "-P", "-c", _START, str(path.resolve()), str(results)]
+        code = _run([*command, loss] if loss else command, seconds)
+        *lines, _unfinished = results.read_text("utf-8").split("\n")
+    outcome = Outcome(**json.loads(lines[-1])) if lines else Outcome("timed out", "")
+    if outcome.status == "timed out" and code is not None:
+        outcome = Outcome("failed", f"Its process ended without warning, with exit code {code}.")
+    elif outcome.status == "timed out":
+        cause = outcome.message or "It hangs, or had not yet begun to train."
+        outcome.message = f"It was stopped at the time limit of {seconds:g} s. {cause}"
+    is_own = not outcome.file or Path(outcome.file) == path.resolve()
+    outcome.file = str(path) if is_own else outcome.file
+    return outcome
+
+
+def _run(command: list[str], seconds: float) -> int | None:
+    """The exit code, or None at the time limit."""
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+        start_new_session=True,
+    )
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        if sys.platform != "win32":  # with any processes that the program started
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()

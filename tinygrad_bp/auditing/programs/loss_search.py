@@ -1,0 +1,236 @@
+"""Finding the loss to judge a training loop by: its own, the user's, or one of the usual ones."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core import primitives as ops
+from ..audit import examine, merit
+from ..capture import on_scalars
+from ..discovery import NoWeights, find_weights
+from ..report import AuditReport
+from ..scalars import Scalar
+from .recorder import Record, Recorder
+from .training_loop import TrainingLoop
+
+MOST_OF_A_KIND = 4
+Term = Callable[..., Any]
+
+
+class Loss(NamedTuple):
+    """The sum of a term over every value that passes some sites."""
+
+    words: str
+    terms: dict[int, Term]
+    is_computed: bool
+    is_certain: bool  # whether it is surely meant as the loss
+
+
+class Judged(NamedTuple):
+    loss: Loss
+    report: AuditReport
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether the loss accounts for some weight's update, as no stray number would."""
+        return any(merit(self.report))
+
+
+def _total(value: Any) -> Any:
+    return value.sum() if getattr(value, "shape", ()) else value
+
+
+def _negated_total(value: Any) -> Any:
+    return -_total(value)
+
+
+def _sides(sides: tuple, output: int) -> tuple:
+    parts = (np.array(side) if isinstance(side, list | tuple) else side for side in sides)
+    return tuple(np.asarray(p) if isinstance(p, np.matrix) else p for p in parts)[:: 1 - 2 * output]
+
+
+def _log(x: Any) -> Any:
+    """Of an array or a Tensor, or of the Scalars that a twin of the code computes with."""
+    is_scalars = isinstance(x, Scalar) or getattr(x, "dtype", None) == "object"
+    return on_scalars(ops.log)(x) if is_scalars else np.log(x)
+
+
+def _squared_error(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return _total((found - target) ** 2) / 2
+
+
+def _absolute_error(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return _total(abs(found - target))
+
+
+def _binary_cross_entropy(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return -_total(_log(found) * target + _log(1 - found) * (1 - target))
+
+
+def _cross_entropy(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return -_total(_log(found) * target)
+
+
+def _evaluate(recorder: Recorder, body: Any, terms: dict, counts: dict | None) -> Any:
+    record = recorder.record(body, terms, counts)
+    return _sum_over(record, terms)
+
+
+def _sum_over(record: Record, terms: dict[int, Term]) -> Any:
+    first, *rest = (term(value) for site, term in terms.items() for value in record[site])
+    return sum(rest, first)
+
+
+class LossSearch:
+    def __init__(self, loop: TrainingLoop, squared_only: bool) -> None:
+        self.loop, self.squared_only = loop, squared_only
+        self.sites = loop.replay.recorder.sites
+        wanted = {
+            site for site in loop.everything if self.sites[site].kind not in ("value", "number")
+        }
+        self.records: list[Record] = []  # at several sets of weights
+        for attempt in range(8):
+            # Only values that are positive will do for some, such as Adam's sums of squares.
+            point = {name: loop.subject.draw(name, 0.5, attempt > 3) for name in loop.kept}
+            with contextlib.suppress(Exception):
+                if len(self.records) < 4:
+                    self.records.append(loop.replay.record(loop.rate, point, wanted))
+        self._tried: list[np.ndarray] = []
+
+    def judge(self, stated: bool) -> Judged | None:
+        """The loss that best accounts for the update, and the audit against it."""
+        best = self._best(self._own("stated" if stated else "loss"))
+        # A loss that the code computes stands, unless it is only a score such as the mean error.
+        if stated or (best and _is_settled(best, needs_ok=False)):
+            return best
+        usual = self._best(self._usual())
+        if best and usual and usual.report.ok and best.loss.is_certain:
+            usual.report.remarks.append(f"The code also computes {best.loss.words}.")
+        options = [judged for judged in (best, usual) if judged]
+        options.sort(key=lambda judged: not (judged.loss.is_certain or judged is usual))
+        return max(options, key=lambda judged: merit(judged.report), default=None)
+
+    def _best(self, losses: Iterator[Loss]) -> Judged | None:
+        found = []
+        for loss in itertools.islice(filter(self._is_new, losses), 2 * MOST_OF_A_KIND):
+            with contextlib.suppress(NoWeights):
+                found.append(Judged(loss, self._audit(loss)))
+                if _is_settled(found[-1], needs_ok=True):
+                    return found[-1]
+        return max(found, key=lambda judged: merit(judged.report), default=None)
+
+    def _audit(self, loss: Loss) -> AuditReport:
+        replay = self.loop.replay
+        counts = [{site: len(record[site]) for site in loss.terms} for record in self.records]
+        steady = counts[0] if all(count == counts[0] for count in counts) else None
+        function = functools.partial(_evaluate, replay.recorder, replay.body, loss.terms, steady)
+        subject = replay.subject(self.loop.rate, function)
+        subject.accepts_decay = True
+        find_weights(subject, data=self.loop.data)
+        if not subject.updated:
+            raise NoWeights
+        return examine(subject)
+
+    def _values(self, terms: dict[int, Term]) -> np.ndarray | None:
+        """A loss at each set of weights, if it is a number that depends on them."""
+        with contextlib.suppress(Exception):
+            values = np.array([float(_sum_over(record, terms)) for record in self.records])
+            if np.isfinite(values).all() and np.ptp(values) > 1e-12 * np.abs(values).max():
+                return values
+        return None
+
+    def _is_new(self, loss: Loss) -> bool:
+        """Whether it is a loss at all, and not a multiple of one that has been tried."""
+        values = self._values(loss.terms)
+        if values is None:
+            return False
+        shape = (values - values[0]) / np.ptp(values)
+        is_new = not any(np.allclose(shape, tried, atol=1e-9) for tried in self._tried)
+        self._tried.append(shape)
+        return is_new
+
+    def _own(self, kind: str) -> Iterator[Loss]:
+        """The latest first, since a total comes after its parts. But updates spoil what follows."""
+        order = list(self.loop.everything)
+        updates = [
+            order.index(site) for n, site in self.loop.updates.items() if n in self.loop.weights
+        ]
+        first_update = min(updates, default=len(order))
+        sites = [*order[:first_update][::-1], *order[first_update:]]
+        for index in sorted(sites, key=lambda site: not self.sites[site].is_named):
+            site, sample = self.sites[index], self.loop.everything[index][0]
+            is_number = getattr(sample, "size", 1) == 1
+            if site.kind != kind or not (is_number or site.is_named or kind == "stated"):
+                continue
+            values = self._values({index: _total})
+            if kind == "stated":
+                yield Loss(site.text, {index: _total}, True, True)
+            elif values is not None and (values.min() >= 0 or values.max() < 0):
+                # A log-likelihood is climbed.
+                term = _total if values.min() >= 0 else _negated_total
+                yield Loss(f"{site.text} ({site.location})", {index: term}, True, site.is_named)
+
+    def _usual(self) -> Iterator[Loss]:
+        """The usual losses, of each difference between an output and a constant target."""
+        outputs = {}
+        for site in self.loop.everything:
+            if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
+                size = self._values({site: functools.partial(_squared_error, side)})
+                if size is not None:
+                    outputs.setdefault(tuple(np.round(size / size[0], 9)), (site, side))
+        groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
+        if len(outputs) > 1:  # outputs may be written out one by one
+            groups.insert(0, dict(outputs.values()))
+        for group in groups:
+            for name, formula in self._formulas(group):
+                terms = {s: functools.partial(formula, side) for s, side in group.items()}
+                where = " and ".join(
+                    f"{self.sites[s].text} ({self.sites[s].location})" for s in group
+                )
+                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.squared_only)
+
+    def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
+        formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
+        if self.squared_only:
+            return formulas
+        record = self.records[0]
+        outputs = np.concatenate(
+            [np.ravel(v[side]) for s, side in group.items() for v in record[s]]
+        )
+        if 0 < outputs.min() <= outputs.max() < 1:
+            if abs(outputs.sum() - round(outputs.sum())) < 1e-6:  # each row adds up to 1
+                formulas.insert(0, ("cross-entropy", _cross_entropy))
+            else:
+                formulas.append(("cross-entropy", _binary_cross_entropy))
+        return [*formulas, ("absolute error", _absolute_error)]
+
+    def _output(self, site: int) -> int | None:
+        """The side of a difference that depends on the weights, if the other does not."""
+        with contextlib.suppress(Exception):
+            varies = []
+            for side in (0, 1):
+                runs = [np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records]
+                varies.append(bool(np.ptp(np.array(runs, float), axis=0).any()))
+            if varies.count(True) == 1:
+                return varies.index(True)
+        return None
+
+
+def _is_settled(judged: Judged, needs_ok: bool) -> bool:
+    """Whether no other loss could account better for the update."""
+    report = judged.report
+    if report.unexplained or "unused" in report.verdicts.values():
+        return False
+    if "ok" in report.verdicts.values():
+        return True
+    if not judged.loss.is_computed:
+        return False
+    return report.descends is None or not needs_ok

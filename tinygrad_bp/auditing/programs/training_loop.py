@@ -1,0 +1,254 @@
+"""Whether a loop trains anything, told by replaying its body from snapshots of its variables."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.trees import leaves
+from .. import naming
+from ..slots import Layout
+from ..subject import NO_RATE, Subject, Values, same, share_kept
+from ..variables import Cells, Variables
+from .instrument import HOOK, Loop
+from .recorder import Record, Recorder
+from .source import Location
+
+MOST_RATES = 40  # lone numbers that are tried as the learning rate
+
+
+def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
+    """All that the body can reach. A weight with several names goes by the first that is added."""
+    variables, cells, own = Variables(), Cells(body), body.__globals__
+    # What the body assigns before reading may be left over from an earlier loop, so it comes last.
+    others = [name for name in [*cells.cells, *own, *sorted(mentioned)] if name in mentioned]
+    others = [name for name in others if name not in loop.writes]
+    for name in dict.fromkeys([*loop.reads, *others, *loop.writes]):
+        variables.add(
+            *((cells, [name], "locals") if name in cells.cells else (own, [name], "globals"))
+        )
+    variables.add(own, [name for name in cells.cells if name in own], "globals")
+    for name, module in list(sys.modules.items()):
+        if inspect.ismodule(module) and HOOK in vars(module) and vars(module) is not own:
+            variables.add(vars(module), [key for key in vars(module) if key in mentioned], name)
+    return variables
+
+
+class Snapshot:
+    """A loop's variables at the start of one turn."""
+
+    def __init__(self, variables: Variables) -> None:
+        layout = Layout(variables.read(), shares_data=True)
+        self.numbers = {name: np.array(slot.original) for name, slot in layout.slots.items()}
+        arrays = {n: s for n, s in layout.slots.items() if isinstance(s.original, np.ndarray)}
+        self.values = layout.copy({n: s.to_user_type(self.numbers[n]) for n, s in arrays.items()})
+
+    def changed_by(self, later: "Snapshot") -> set[str]:
+        shared = self.numbers.keys() & later.numbers.keys()
+        floats = (name for name in shared if later.numbers[name].dtype.kind == "f")
+        return {name for name in floats if not same(later.numbers[name], self.numbers[name] * 1.0)}
+
+
+class Rate(NamedTuple):
+    """Where the learning rate is: in variables, or written out at some sites."""
+
+    slots: Sequence[str] = ()
+    sites: Sequence[int] = ()
+
+
+def _at_rate(
+    recorder: Recorder, sites: Sequence[int], run: Callable, _: Any, rate: float = NO_RATE
+) -> Any:
+    recorder.numbers = dict.fromkeys(sites, rate)
+    try:
+        return run()
+    finally:
+        recorder.numbers = {}
+
+
+class Replay(NamedTuple):
+    """A loop's body, and the snapshot that it starts from."""
+
+    recorder: Recorder
+    body: Callable[[], Any]
+    variables: Variables
+    snapshot: Snapshot
+
+    def subject(self, rate: Rate, loss: Any = None) -> Subject:
+        """The loss runs at no rate, so that updates on the way to it change nothing."""
+        code = [
+            functools.partial(_at_rate, self.recorder, rate.sites, f) for f in (loss, self.body)
+        ]
+        subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)  # type: ignore[misc]
+        subject.primed = False  # the body has its own forward pass
+        return subject
+
+    def words_for(self, rate: Rate) -> str | None:
+        numbers = {self.recorder.sites[site].text for site in rate.sites}
+        return ", ".join([*rate.slots, *numbers]) or None
+
+    def record(self, rate: Rate, point: Values, sites: Container[int]) -> Record:
+        subject = self.subject(
+            rate, functools.partial(self.recorder.record, self.body, sites, None)
+        )
+        return subject.run(subject.user_loss, subject.build(point))
+
+
+class TrainingLoop:
+    """`kept` has the slots that are fed back: their change in a turn depends on their own value.
+
+    With each goes the share of a nudge that is left after the turn.
+    """
+
+    def __init__(self, loop: Loop, replay: Replay, changing: set[str], first: Snapshot) -> None:
+        self.location, self.replay = loop.location, replay
+        self.subject = subject = replay.subject(Rate())
+        self.after = subject.outcome({})
+        moved = [name for name in subject.own if name in changing and self._moves(name, self.after)]
+        self.data = changing - set(moved)  # such as the loop's own variable
+        self.kept: dict[str, float] = {}
+        for point in ({}, {name: subject.draw(name, positive=True) for name in moved}):
+            with contextlib.suppress(Exception):  # our values may be to blame
+                self.kept |= self._fed_back([n for n in moved if n not in self.kept], point)
+        self.kept = {name: self.kept[name] for name in moved if name in self.kept}
+        # An optimiser's memory starts at zero. So may a bias, but enough weights do not.
+        self.blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
+        self.weights = {
+            name
+            for name, share in self.kept.items()
+            if share > 0.3 and not naming.says_error(name) and not naming.says_rate(name)
+            if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
+        }
+
+    def _moves(self, name: str, after: Values) -> bool:
+        return name in after and not same(after[name] * 1.0, self.subject.own[name])
+
+    def _fed_back(self, names: list[str], point: Values) -> dict[str, float]:
+        subject, kept = self.subject, {}
+        base = subject.outcome(point)
+        for name in names:
+            nudged = subject.nudged(point, [name], 0.05, up=True)
+            nudge = nudged[name] - subject.value(name, point)
+            with contextlib.suppress(Exception):
+                response = subject.outcome(nudged)[name] - base[name]
+                if response.size == nudge.size:
+                    response = response.reshape(nudge.shape)
+                elif isinstance(subject.layout.slots[name].original, list):
+                    continue  # it grows, as a history of the loss does
+                elif response.any():  # an update of the wrong shape
+                    kept[name] = 1.0
+                is_live = (response != 0) & (np.abs(response - nudge) > 1e-12)
+                if is_live.any():
+                    kept.setdefault(name, share_kept(nudge, response))
+        return kept
+
+    @property
+    def trains(self) -> bool:
+        return any(share > 0.3 for share in self.kept.values())
+
+    @property
+    def surely_trains(self) -> bool:
+        """The state of a recurrent cell is fed back too, but much of it is lost at each turn."""
+        return any(abs(share - 1) < 0.1 or naming.says_weight(n) for n, share in self.kept.items())
+
+    @functools.cached_property
+    def everything(self) -> Record:
+        return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)))
+
+    @property
+    def cost(self) -> int:
+        """How many numbers a turn computes."""
+        values = leaves(list(self.everything.values()))
+        return sum(getattr(value, "size", 1) for value in values if not callable(value))
+
+    @functools.cached_property
+    def rate(self) -> Rate:
+        """The number, or else the several, without which the weights stand still."""
+        subject, sites = self.subject, self.replay.recorder.sites
+        lone = [n for n, value in subject.own.items() if not value.shape and n not in self.kept]
+        named = [name for name in lone if naming.says_rate(name)]
+        others = [name for name in lone if name in subject.floats and name not in named]
+        options = [*(Rate([name]) for name in (named + others)[:MOST_RATES]), Rate(named)]
+        # The same number may be written in each update, and elsewhere for another purpose.
+        written = [site for site in self.everything if sites[site].kind == "number"][-MOST_RATES:]
+        anyway = self._stilled(Rate())
+        stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - anyway]
+        for text in dict.fromkeys(sites[site].text for site in reversed(stoppers)):
+            options.append(Rate(sites=[site for site in stoppers if sites[site].text == text]))
+        stilled = [(self._stilled(option), option) for option in options]
+        enough = [pair for pair in stilled if pair[0] >= self.weights and pair[0] - anyway]
+        return max(enough, key=lambda pair: len(pair[0]), default=(None, Rate()))[1]
+
+    def _stilled(self, rate: Rate) -> set[str]:
+        """What no longer moves if the rate is 0, and an optimiser has no memory."""
+        point = {name: np.zeros_like(self.subject.own[name]) for name in self.blank - self.weights}
+        with contextlib.suppress(Exception):
+            after = self.replay.subject(rate).outcome(point, 0.0)
+            return {n for n in self.kept if same(after[n] * 1.0, self.subject.value(n, point))}
+        return set()
+
+    @functools.cached_property
+    def updates(self) -> Mapping[str, int]:
+        """The site that updates each slot: the first whose value is its change or its new value."""
+        found: dict[str, int] = {}
+        sites = self.replay.recorder.sites
+        for name in filter(self.after.__contains__, self.subject.own):
+            new, old = self.after[name], self.subject.own[name]
+            if not self._moves(name, self.after):
+                continue
+            forms = [new] if new.size != old.size else [new, new - old.reshape(new.shape)]
+            matches = [
+                site
+                for site, values in self.everything.items()
+                if sites[site].kind in ("value", "loss") and _holds(values, forms)
+            ]
+            last_word = naming.words_of(name)[-1:]
+            matches.sort(
+                key=lambda site: not set(last_word) <= set(naming.words_of(sites[site].target))
+            )
+            if matches:
+                found[name] = matches[0]
+        return found
+
+    def location_of(self, name: str | None) -> Location:
+        if name not in self.updates:
+            return self.location
+        return self.replay.recorder.sites[self.updates[name]].location
+
+
+def _holds(values: list, forms: list[np.ndarray]) -> bool:
+    """Whether one of a site's values is, but for its sign, a form or the form's largest element."""
+    for value in leaves(values):
+        if isinstance(value, np.ndarray | float) and np.asarray(value).dtype.kind == "f":
+            sizes = np.abs(np.asarray(value))
+            tops = (np.abs(form).max() for form in forms if sizes.size <= form.size)
+            if sizes.size and any(np.isclose(sizes.max(), top, 1e-6, 0) for top in tops):
+                return True
+    return False
+
+
+def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> TrainingLoop | None:
+    """The best turn to audit, if the loop trains."""
+    snapshots = [*(replay.snapshot for replay in replays), last]
+    changes = [one.changed_by(next_) for one, next_ in zip(snapshots, snapshots[1:], strict=False)]
+    # A loop over layers or elements changes something else at each turn.
+    recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
+    if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
+        return None
+    turns = []
+    for replay in replays:
+        with contextlib.suppress(Exception):  # a turn that ends the loop may not run
+            turns.append(TrainingLoop(loop, replay, set().union(*changes), snapshots[0]))
+    turns = [turn for turn in turns if turn.trains]
+    if not turns:
+        return None
+    # A row of zeros hides a weight, and Adam's memory may not exist before the second turn.
+    most = max(len(turn.kept) for turn in turns)
+    turns = [turn for turn in turns if len(turn.kept) == most]
+    # The first turn often computes the loss that others skip, but it may also score a test set.
+    least = min(turn.cost for turn in turns)
+    return next(turn for turn in turns if turn.cost <= 5 * least)
