@@ -194,7 +194,7 @@ class Probe:
                 continue
             way = gradient * (at_limit if at_limit.any() else 1) / top
             before, after = (self._slope(name, way, point) for point in (self.point, nudged))
-            if abs(after.value - before.value) > 10 * (before.error + after.error):
+            if abs(after.value - before.value) > 10 * (before.rounding + after.rounding):
                 self.clipped.add(name)
                 self.directions[name] = self.directions[name] * ~at_limit.ravel()
                 rescaled |= set() if at_limit.any() else {name}

@@ -101,11 +101,15 @@ class Subject:
         for repeat in range(repeats):
             for name, value in point.items() if repeat else ():
                 self.layout.slots[name].overwrite(net, value)
+            self._set_rate(net, NO_RATE)
             self._prime(net)
-            for name in self.rates:
-                self.layout.slots[name].write(net, rate)
+            self._set_rate(net, rate)
             self.run(self.step, net, rate)
         return dict(self.contents(net))
+
+    def _set_rate(self, net: Any, rate: float) -> None:
+        for name in self.rates:
+            self.layout.slots[name].write(net, rate)
 
     def _prime(self, net: Any) -> Any:
         if self.primed:

@@ -121,6 +121,13 @@ class _Values(ast.NodeTransformer):
         outer, self._function = self._function, node.name
         self.generic_visit(node)
         self._function = outer
+        # A default is computed only once, so a rate that has one is looked up at each call.
+        arguments = zip(node.args.args[::-1], node.args.defaults[::-1], strict=False)
+        for argument, default in arguments:
+            if type(getattr(default, "value", None)) is float:
+                value = _hook("number", self._site("number", default), ast.Name(argument.arg, ast.Load()))
+                lookup = ast.Assign([ast.Name(argument.arg, ast.Store())], value)
+                node.body.insert(int(ast.get_docstring(node) is not None), ast.copy_location(lookup, node))
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:

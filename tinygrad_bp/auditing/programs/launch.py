@@ -15,6 +15,9 @@ from .source import SUFFIXES
 
 # As a module of its own name, since the program is to be `__main__`.
 _START = f"from {__package__}.child import main; main()"
+_SETTINGS = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+# On small products, BLAS's threads gain nothing, and on a busy machine they wait for each other.
+_SETTINGS |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def programs_in(folder: Path) -> list[Path]:
@@ -62,7 +65,7 @@ def _run(command: list[str], seconds: float) -> int | None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+        env=os.environ | _SETTINGS,
         start_new_session=True,
     )
     try:

@@ -130,7 +130,8 @@ class LossSearch:
     def _audit(self, loss: Loss) -> AuditReport:
         replay = self.loop.replay
         counts = [{site: len(record[site]) for site in loss.terms} for record in self.records]
-        steady = counts[0] if all(count == counts[0] for count in counts) else None
+        can_stop = all(count == counts[0] for count in counts) and not replay.looks_ahead
+        steady = counts[0] if can_stop else None
         function = functools.partial(_evaluate, replay.recorder, replay.body, loss.terms, steady)
         subject = replay.subject(self.loop.rate, function)
         subject.accepts_decay = True

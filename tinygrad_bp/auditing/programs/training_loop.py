@@ -71,20 +71,23 @@ def _at_rate(
 
 
 class Replay(NamedTuple):
-    """A loop's body, and the snapshot that it starts from."""
+    """A loop's body, and the snapshot that it starts from.
+
+    A body that `looks_ahead` ends with the forward pass that the next turn's update will use.
+    """
 
     recorder: Recorder
     body: Callable[[], Any]
     variables: Variables
     snapshot: Snapshot
+    looks_ahead: bool = False
 
     def subject(self, rate: Rate, loss: Any = None) -> Subject:
         """The loss runs at no rate, so that updates on the way to it change nothing."""
-        code = [
-            functools.partial(_at_rate, self.recorder, rate.sites, f) for f in (loss, self.body)
-        ]
+        at_rate = functools.partial(functools.partial, _at_rate, self.recorder, rate.sites)
+        code = [at_rate(loss or self.body), at_rate(self.body)]
         subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)  # type: ignore[misc]
-        subject.primed = False  # the body has its own forward pass
+        subject.primed = self.looks_ahead
         return subject
 
     def words_for(self, rate: Rate) -> str | None:
@@ -239,11 +242,18 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
     recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
     if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
         return None
-    turns = []
-    for replay in replays:
-        with contextlib.suppress(Exception):  # a turn that ends the loop may not run
-            turns.append(TrainingLoop(loop, replay, set().union(*changes), snapshots[0]))
-    turns = [turn for turn in turns if turn.trains]
+
+    def training(replays: list[Replay]) -> list[TrainingLoop]:
+        turns = []
+        for replay in replays:
+            with contextlib.suppress(Exception):  # a turn that ends the loop may not run
+                turns.append(TrainingLoop(loop, replay, set().union(*changes), snapshots[0]))
+        return [turn for turn in turns if turn.trains]
+
+    turns = training(replays)
+    if not turns:  # only with a rate can the forward pass be run without the update
+        turns = training([replays[0]._replace(looks_ahead=True)])
+        turns = [turn for turn in turns if turn.weights and turn.rate != Rate()]
     if not turns:
         return None
     # A row of zeros hides a weight, and Adam's memory may not exist before the second turn.
