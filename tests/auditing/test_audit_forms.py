@@ -4,7 +4,7 @@ import copy
 import random
 from dataclasses import dataclass
 from math import exp
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -139,16 +139,119 @@ def test_float32_throughout(fault):
     assert found == {"W1": "ok", "W2": "ok", "W3": fault}
 
 
-def test_stored_data_is_zero_until_the_weights_are_listed():
-    net = {**NET, "x": X, "unused": np.ones(3)}
+@pytest.mark.parametrize(("rows", "targets"), [("x", "y"), ("seen", "hoped"), ("A", "B")])
+def test_stored_rows_and_targets_are_not_weights(rows, targets):
+    net = {**NET, rows: X, targets: Y, "idle": np.ones(3)}
     code = {
-        "loss": lambda net: hand_derived.loss(net, net["x"], Y),
-        "step": lambda net, lr: hand_derived.exact_step(net, net["x"], Y, lr),
+        "loss": lambda net: hand_derived.loss(weights_of(net), net[rows], net[targets]),
+        "step": lambda net, lr: hand_derived.exact_step(net, net[rows], net[targets], lr),
     }
-    report = tb.audit(net, **code)
-    assert report.verdicts == dict.fromkeys(NET, "ok") | {"x": "zero"} and "weights=" in str(report)
-    for listed in (list(NET), list(NET.values())):
+    for listed in (None, list(NET), list(NET.values())):
         assert verdicts(net, **code, weights=listed) == dict.fromkeys(NET, "ok")
+
+
+def weights_of(net):
+    return {name: net[name] for name in NET}
+
+
+def test_what_may_be_data_or_a_weight_is_not_passed():
+    net = {**NET, "k": RNG.random(4)}
+
+    def cost(net):
+        return np.sum((np.tanh(X @ net["W1"]) * net["k"] @ net["W3"] - Y) ** 2) / 2
+
+    def found(net):
+        h = np.tanh(X @ net["W1"])
+        e = h * net["k"] @ net["W3"] - Y
+        return {"W3": (h * net["k"]).T @ e, "W1": X.T @ (e @ net["W3"].T * net["k"] * (1 - h * h))}
+
+    report = tb.audit(net, cost, gradients=found)
+    assert report.verdicts["k"] == "inconclusive" and not report.ok and "weights=" in str(report)
+    assert tb.audit(net, cost, gradients=found, weights=["W1", "W3"]).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("bias", 0.3), ("b", 0), ("q", 0.0), ("q", np.ones(2))]
+)
+def test_a_bias_that_never_trains_is_a_fault(name, start):
+    def error(net):
+        return X @ net["w"] + net[name] - Y
+
+    def descend(net, lr):
+        net["w"] -= lr * X.T @ error(net)
+
+    net = {"w": np.ones((3, 2)), name: start}
+    assert verdicts(net, lambda net: np.sum(error(net) ** 2), descend) == {"w": "ok", name: "zero"}
+
+
+def test_a_weight_that_is_updated_and_never_used_is_a_fault():
+    def found(net):
+        return gradients(weights_of(net)) | {"b": net["W3"].sum(0)}
+
+    def descend(net, lr):
+        for name, gradient in found(net).items():
+            net[name] -= lr * gradient
+
+    for code in ({"step": descend}, {"gradients": found}):
+        report = tb.audit(NET | {"b": np.zeros(2)}, lambda net: loss(weights_of(net)), **code)
+        assert report.verdicts == dict.fromkeys(NET, "ok") | {"b": "unused"}
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda g: [g["W1"], g["W2"], g["W3"]],
+        lambda g: (0.25, (g["W3"], g["W2"], g["W1"])),
+        lambda g: (g[name] for name in NET),
+        lambda g: np.concatenate([g[name].ravel() for name in NET]),
+        lambda g: {f"dJd{name}": value for name, value in g.items()},
+        lambda g: {"loss": 0.25, "grads": {f"{name}_grad": value for name, value in g.items()}},
+        lambda g: SimpleNamespace(**{f"grad_{name}": value for name, value in g.items()}),
+        lambda g: {"last": g["W3"], "first": g["W1"], "middle": g["W2"]},
+    ],
+)
+def test_gradients_in_any_container(pack):
+    assert verdicts(NET, loss, gradients=lambda net: pack(gradients(net))) == dict.fromkeys(
+        NET, "ok"
+    )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_unnamed_gradients_of_one_shape_find_their_weights(order):
+    net = {"W1": np.ones((3, 2)), "W2": np.ones((2, 2)), "W3": np.ones((2, 2))}
+    assert tb.audit(net, loss, gradients=lambda net: [gradients(net)[n] for n in NET][::order]).ok
+
+
+def test_a_bare_array_as_the_network():
+    cost, slope = lambda w: np.sum((X @ w - Y) ** 2), lambda w: X.T @ (X @ w - Y)
+    assert verdicts(np.ones((3, 2)), cost, gradients=slope) == {"weights": "ok"}
+
+
+SCRIPT = """
+import numpy as np
+W, b, history = np.ones((3, 2)), 0.5, []
+def cost():
+    global error
+    error = X @ W + b - Y
+    return np.sum(error**2) / 2
+def train(lr):
+    global W, b
+    history.append(lr)
+    W -= lr * X.T @ error
+    b = b + lr * error.sum()
+"""
+
+
+@pytest.mark.parametrize("holder", [lambda module: module, vars])
+def test_a_module_or_its_globals_as_the_network(holder):
+    module = ModuleType("script")
+    module.X, module.Y = X, Y
+    exec(SCRIPT, vars(module))
+    before = dict(vars(module))
+    found = verdicts(holder(module), lambda _: module.cost(), lambda _, lr: module.train(lr))
+    assert found == {"W": "ok", "b": "sign"}
+    assert before.keys() == vars(module).keys() and np.all(module.W == 1) and module.history == []
+    assert all(value is before[name] for name, value in vars(module).items())
 
 
 def test_aliases_and_views_stay_tied():
@@ -198,7 +301,6 @@ def row_by_row(net, lr):
     "descend",
     [
         row_by_row,
-        updating(lambda w, g, lr: 0.1 * g),
         updating(lambda w, g, lr: lr * g / (abs(g) + 1e-8)),
         updating(lambda w, g, lr: lr * (g + 0.01 * w)),
         updating(lambda w, g, lr: lr * (1 + lr) * g),
@@ -210,21 +312,59 @@ def test_a_step_that_is_not_plain_descent_is_not_accused(descend):
     assert not report.ok and report.first_fault is None
 
 
+@pytest.mark.parametrize(
+    ("change", "remark"),
+    [
+        (lambda g, lr: 0.1 * g, "no learning rate"),
+        (lambda g, lr: lr * np.clip(g, -0.02, 0.02), "clipped"),
+        (lambda g, lr: lr * g * min(1, 0.01 / np.linalg.norm(g)), "clipped"),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_fixed_rate_and_clipping_are_recognised(change, remark, sign):
+    report = tb.audit(NET, loss, updating(lambda w, g, lr: sign * change(g, lr)))
+    assert report.verdicts == dict.fromkeys(NET, "ok" if sign > 0 else "sign"), report
+    assert remark in str(report)
+
+
+def with_memory(kept):
+    def descend(net, lr):
+        for name, gradient in gradients(weights_of(net)).items():
+            net["v"][name] = kept * net["v"][name] + gradient
+            net[name] -= lr * net["v"][name]
+
+    net = copy.deepcopy(NET) | {"v": {name: 0 * w for name, w in NET.items()}}
+    descend(net, 0.1)
+    return tb.audit(net, lambda net: loss(weights_of(net)), descend)
+
+
+def test_momentum_that_has_run_is_recognised():
+    report = with_memory(0.9)
+    assert report.verdicts == dict.fromkeys(NET, "ok") and "momentum" in str(report)
+
+
+def test_a_loss_that_adds_to_the_gradients_does_not_double_them():
+    def cost(net):
+        net["dw"] += X.T @ (X @ net["w"] - Y)
+        return np.sum((X @ net["w"] - Y) ** 2) / 2
+
+    def descend(net, lr):
+        cost(net)
+        net["w"] -= lr * net["dw"]
+        net["dw"][:] = 0
+
+    report = tb.audit({"w": np.ones((3, 2)), "dw": np.zeros((3, 2))}, cost, descend)
+    assert report.ok and report.remarks == []
+
+
 def test_a_forgotten_penalty():
     report = tb.audit(NET, lambda net: loss(net) + 0.1 * (net["W2"] ** 2).sum(), step)
     assert report.faults == ["W2"] and "penalty" in str(report)
 
 
-def test_gradients_that_are_never_cleared_get_a_remark():
-    def descend(net, lr):
-        for name, gradient in gradients(net).items():
-            net["sums"][name] += gradient
-            net[name] -= lr * net["sums"][name]
-
-    assert "cleared" in str(
-        tb.audit(NET | {"sums": {n: 0 * w for n, w in NET.items()}}, loss, descend)
-    )
-    assert "cleared" not in str(tb.audit(NET, loss, step))
+def test_gradients_that_are_never_cleared_are_a_fault():
+    report = with_memory(1)
+    assert report.verdicts == dict.fromkeys(NET, "wrong") and "never cleared" in str(report)
 
 
 @pytest.mark.parametrize("source", ["global", "own", "outside"])
@@ -271,7 +411,7 @@ def test_a_step_on_the_original_is_refused_and_undone():
         ({"loss": lambda net: net["W1"], "step": step}, TypeError, "one number"),
         ({"loss": loss, "step": step, "weights": ["W9"]}, ValueError, "W9"),
         ({"loss": loss, "gradients": lambda net: {"first": X}}, ValueError, "name no weight"),
-        ({"loss": loss, "gradients": lambda net: [X]}, TypeError, "dict"),
+        ({"loss": loss, "gradients": lambda net: None}, TypeError, "arrays"),
         ({"loss": loss, "step": lambda net, lr: net["typo"]}, KeyError, "typo"),
     ],
 )
@@ -285,22 +425,81 @@ def test_a_step_that_changes_nothing():
     assert report.verdicts == dict.fromkeys(NET, "zero") and "in place" in str(report)
 
 
-def test_a_lone_number_that_never_changes_gets_a_remark():
+def test_a_factor_on_the_loss_is_a_setting():
     report = tb.audit(NET | {"gain": 2.0, "rate": 0.1}, lambda net: net["gain"] * loss(net), step)
-    assert report.ok and "never change: gain." in str(report)
+    assert report.ok and "settings: gain." in str(report)
 
 
-@pytest.mark.parametrize(
-    ("cost", "descend", "words"),
-    [
-        (lambda net: loss(net) ** 0.5, step, "root or log"),
-        (lambda net: hand_derived.loss(net, X[:3], Y[:3]), step, "same rows"),
-        (loss, updating(lambda w, g, lr: lr * g * (np.arange(len(g)) > 0)[:, None]), "[0, 0]"),
-    ],
-)
-def test_an_unknown_mistake_gets_a_hint(cost, descend, words):
-    report = tb.audit(NET, cost, descend)
-    assert report.verdicts["W3"] == "wrong" and words in report.reasons["W3"]
+def test_an_update_that_descends_another_loss():
+    report = tb.audit(NET, lambda net: loss(net) ** 0.5, step)
+    assert report.descends == "squared error" and not report.ok
+    assert "exact gradient of squared error" in report.reasons["W3"]
+
+
+@pytest.mark.parametrize("finish", [lambda total: total, lambda total: total.item()])
+def test_an_unknown_mistake_gets_the_numbers_and_no_guess(finish):
+    seen = []
+
+    def spoiled(net):
+        seen.append((found := gradients(net))["W3"][1, 0])
+        found["W3"][1, 0] += 5
+        return found
+
+    report = tb.audit(NET, lambda net: finish(loss(net)), gradients=spoiled)
+    assert report.unexplained == ["W3"] and report.reasons["W3"].endswith("known mistake.")
+    ((_, yours, true),) = (row for row in report.numbers["W3"] if row.place == (1, 0))
+    assert yours - true == pytest.approx(5) and np.isclose(seen, true).any()
+    assert f"{yours:.6g}" in str(report) and f"{true:.6g}" in str(report)
+
+
+def test_the_report_has_the_loss_and_the_weights_as_tensors():
+    report = tb.audit(NET, lambda net: float(loss(net)), step)
+    report.loss.backward()
+    expected = gradients({name: w.numpy() for name, w in report.weights.items()})
+    for name, weight in report.weights.items():
+        assert weight.name == name and np.allclose(weight.grad.numpy(), expected[name])
+
+
+def test_a_normalisation_is_not_counted_as_a_layer():
+    def forward(net):
+        z = X @ net["W1"]
+        z = z - z.mean(0)
+        h = np.maximum(0, net["gain"] * z / np.sqrt((z**2).mean(0)))
+        return z / np.sqrt((z**2).mean(0)), h @ net["W3"] - Y
+
+    def without_mask(net):
+        u, e = forward(net)
+        return {"gain": (e @ net["W3"].T * u).sum(0)}
+
+    net = NET | {"gain": np.ones(4)}
+    report = tb.audit(net, lambda net: np.sum(forward(net)[1] ** 2) / 2, gradients=without_mask)
+    assert "in layer 1 " in report.reasons["gain"]
+
+
+@pytest.mark.parametrize(("reach", "words"), [(1, "is missing"), (3, "only 3 steps"), (5, "")])
+def test_backprop_through_time(reach, words):
+    inputs, targets = RNG.normal(size=(2, 5, 4))
+
+    def states(w):
+        found = [np.zeros(4)]
+        for x in inputs:
+            found.append(np.tanh(x + found[-1] @ w))
+        return found
+
+    def cost(w):
+        return sum(np.sum((h - y) ** 2) for h, y in zip(states(w)[1:], targets, strict=True)) / 2
+
+    def cut(w):
+        hs, total = states(w), 0
+        for t, target in enumerate(targets):
+            error = hs[t + 1] - target
+            for s in range(t, max(t - reach, -1), -1):
+                delta = error * (1 - hs[s + 1] ** 2)
+                total, error = total + np.outer(hs[s], delta), delta @ w.T
+        return total
+
+    report = tb.audit(NET["W2"], cost, gradients=cut)
+    assert report.ok == (reach == 5) and words in report.reasons["weights"]
 
 
 @pytest.mark.parametrize("cost", ["squares", "cross-entropy"])

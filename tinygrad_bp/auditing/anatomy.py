@@ -104,7 +104,7 @@ class Anatomy:
                 cuts = [cut for cut in node.params["key"] if isinstance(cut, slice)]
                 parts |= {f"[{c.start or 0}:{c.stop or ''}]" for c in cuts if c.start or c.stop}
             factors = [p for p in tracked(node) if p in self.weights and node.op in PRODUCTS]
-            names |= {self._owners[factor] for factor in factors}
+            names |= {self.owners[factor] for factor in factors}
             stack += [] if factors else tracked(node)
         kind = "activation" if activation.kind == "other" else activation.kind
         if not names:
@@ -113,7 +113,8 @@ class Anatomy:
         return f"the {kind} after {part}{' and '.join(sorted(names))}"
 
     @functools.cached_property
-    def _owners(self) -> dict[Node, str]:
+    def owners(self) -> dict[Node, str]:
+        """The weight that each of `weights` is made from."""
         owners = {leaf: name for name, leaves in self.leaves.items() for leaf in leaves}
         for node in self.nodes:
             if node in self.weights and node not in owners:
@@ -276,7 +277,7 @@ def constant(node: Node) -> Any:
 
 
 def is_square(node: Node) -> bool:
-    is_product = node.op is ops.multiply and node.parents[0] is node.parents[1]
+    is_product = node.op is ops.multiply and len(set(node.parents)) == 1
     return is_product or node.op is ops.power
 
 

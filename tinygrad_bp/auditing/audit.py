@@ -30,6 +30,11 @@ _WEIGHT_OR_DATA = Finding(
     "fault for a weight. The audit cannot tell which it is.",
     is_named=False,
 )
+_DELAYED = Finding(
+    "inconclusive",
+    "It reaches the loss only through values that an earlier step left behind.",
+    is_named=False,
+)
 _RANDOM = Finding(
     "inconclusive",
     "The loss gives a new value on each call. Fix its seed, or turn dropout off.",
@@ -113,6 +118,7 @@ def examine(subject: Subject) -> AuditReport:
     judge = Judge(subject, probes)
     findings = judge.findings() | dict.fromkeys(subject.unchanged, _NEVER_CHANGES)
     findings |= dict.fromkeys(subject.unused, _NEVER_USED)
+    findings |= dict.fromkeys(subject.delayed, _DELAYED)
     findings |= dict.fromkeys(subject.unsure, _WEIGHT_OR_DATA)
     if not subject.repeatable:
         findings = dict.fromkeys(findings, _RANDOM)

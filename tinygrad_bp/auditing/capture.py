@@ -5,6 +5,7 @@ finite differences before it is used.
 """
 
 import contextlib
+import copy
 import functools
 import inspect
 import math
@@ -19,6 +20,7 @@ from ..core import primitives as ops
 from ..core.dispatch import NUMPY
 from ..core.tape import Node
 from ..core.trees import leaves as leaves_of
+from .anatomy import tracked
 from .mistake_tape import MistakeTape
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
@@ -65,7 +67,7 @@ def candidates(subject: Subject, point: Values, whole: MistakeTape | None) -> It
 
 def _is_element(node: Node, tape: MistakeTape) -> bool:
     """Whether it is one number from a weight or a buffer."""
-    source: Any = node.parents[0]
+    source = tracked(node)[0]
     return not node.shape and (node in tape.weights or source.op is ops.set_slice)
 
 
@@ -130,6 +132,8 @@ def _for_tensors(value: Any) -> Any:
     """The stand-in for a value, in a run whose weights are Tensors."""
     if value is float:
         return _TensorFloat
+    if value is copy.deepcopy or value is copy.copy:
+        return lambda item: item.copy() if isinstance(item, Tensor) else value(item)
     if type(value) is np.ndarray:
         return value.view(_Dotting)
     if _is_scipys(value, "expit"):

@@ -39,7 +39,7 @@ def match_gradients(subject: Subject, weights: list[str], point: Values) -> Call
         if found[key].squeeze().shape == subject.own[name].squeeze().shape
     ]
     if any(len(set(side)) < len(options) for side in zip(*options, strict=True)):
-        options.sort(key=lambda option: not _is_gradient_of(subject, *option, weights))
+        options.sort(key=lambda option: not _is_gradient_of(subject, option[0], option[1], weights))
     options += [(name, key) for name in trained for key in unmatched if _may_be(found[key], key)]
     for name, key in options:
         if name not in keys and key not in keys.values():

@@ -129,22 +129,32 @@ class _Step:
         self.point = {name: subject.draw(name) for name in subject.updated}
 
     def study(self, idle: list[str], sorts: bool) -> None:
-        subject = self.subject
-        after = self._after({})
+        """`idle` has the slots that the step changes and the loss does not read."""
+        subject, after = self.subject, self._after({})
+        has_rate = not self._is_same(after, self._after({}, NO_RATE))
         idle = [n for n in idle if n in after and after[n].shape == subject.own[n].shape]
-        steering = [name for name in idle if self._steers(name, after)]
+        feeding = [name for name in idle if self._steers(name, after)]
+        state = [name for name in self._restless() if sorts and self._is_state(name, has_rate)]
+        if len(state) == len(subject.updated):
+            state = []
+        subject.updated = [name for name in subject.updated if name not in state]
+        self.point = {name: self.point[name] for name in subject.updated}
+        steering = [name for name in feeding if self._steers(name, self._after({}))]
+
         # A gradient that is never cleared looks like an unused weight, but it steers the others.
         suspects = [name for name in idle if name not in steering or naming.says_weight(name)]
-        has_rate = not self._is_same(after, self._after({}, NO_RATE))
-        subject.unused = [name for name in suspects if sorts and self._is_trained(name, has_rate)]
-        self._wipe([name for name in steering if name not in subject.unused])
+        trained = [name for name in suspects if sorts and self._is_trained(name, has_rate)]
+        subject.delayed = [name for name in trained if name in feeding and name not in steering]
+        subject.unused = [name for name in trained if name not in subject.delayed]
+        self._wipe([name for name in steering if name not in trained])
+        if has_rate and self._restless():  # Nesterov's forward pass reads its momentum
+            self._wipe(state)
+        subject.follows_rate = not self._restless()
 
+    def _restless(self) -> list[str]:
+        """What moves even at no rate."""
         still = self._after({}, NO_RATE)
-        restless = [name for name in self.point if not self._stays(name, still)]
-        state = [name for name in restless if sorts and self._is_state(name, restless)]
-        if len(state) < len(subject.updated):
-            subject.updated = [name for name in subject.updated if name not in state]
-        subject.follows_rate = not set(restless) & set(subject.updated)
+        return [name for name in self.point if not self._stays(name, still)]
 
     def _after(self, changes: Values, rate: float = USUAL_RATE) -> Values:
         try:
@@ -170,14 +180,14 @@ class _Step:
             return share_kept(nudge, np.reshape(after[name] - before[name], nudge.shape))
         return np.nan
 
-    def _is_state(self, name: str, restless: list[str]) -> bool:
+    def _is_state(self, name: str, has_rate: bool) -> bool:
         """Whether it is carried from step to step, as an RNN's last state is, and not trained."""
         if naming.says_weight(name):
             return False
         if naming.says_error(name) and not self.subject.own[name].shape:
             return True
         kept = self._share_kept(name)
-        return abs(kept) < 0.1 if len(restless) == len(self.point) else abs(kept - 1) > 0.05
+        return abs(kept - 1) > 0.005 if has_rate else abs(kept) < 0.1
 
     def _is_trained(self, name: str, has_rate: bool) -> bool:
         """Whether the step adds to it as it does to a weight, and not as it does to a total."""
@@ -191,7 +201,7 @@ class _Step:
             with contextlib.suppress(LookupError, TypeError, ValueError):
                 changes.append(self._after(point)[name] - base)
         signs = set(np.sign(np.round(changes, 12)).flat) - {0}
-        is_dense = np.mean(np.any(changes, axis=0)) > 0.5  # which a list of results is not
+        is_dense = bool(np.mean(np.any(changes, axis=0)) > 0.5)  # which a list of results is not
         is_update = bool(signs) if is_named else is_dense and signs == {-1, 1}
         return is_update and abs(self._share_kept(name) - 1) < 1e-6
 
@@ -209,7 +219,7 @@ class _Step:
             if self._distance(blank) > 0:  # or else it is a rate or a counter
                 subject.start |= blank
         usual, after = self._distance({}), self._after({})
-        subject.memory = [
+        subject.memory += [
             n for n in memory if not subject.value(n, {}).any() and np.any(after.get(n))
         ]
         # Adam and its kin divide by a running sum of squares. One that is huge stays constant.

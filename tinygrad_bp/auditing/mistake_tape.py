@@ -83,7 +83,7 @@ class MistakeTape(Anatomy):
                 arguments = [values.get(parent, old) for parent, old in pairs]  # type: ignore[arg-type]
                 if node in self.weights:
                     values[node] = node.op.forward(*arguments, **node.params)
-                elif node.op in PRODUCTS and not self.weights.issuperset(tracked(node)):
+                elif node.op in PRODUCTS and len({self.owners.get(p) for p in tracked(node)}) > 1:
                     edits[node] = {"arrays": [node.arrays[0], *arguments]}
         return self.gradients(edits)
 
@@ -99,7 +99,7 @@ class MistakeTape(Anatomy):
 
     def from_one_term(self, name: str, end: int, axis: int | None) -> np.ndarray:
         """A weight's gradient from only its first or last use, or row along an axis of one."""
-        seeds = {}
+        seeds: Errors = {}
         for leaf in self.leaves[name]:
             uses = sorted(self.uses(leaf), key=lambda node: node.time)
             terms = [self._term(node) for node in uses]

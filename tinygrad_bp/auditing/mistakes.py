@@ -173,7 +173,10 @@ def order_mistakes(tape: MistakeTape, updated: Iterable[str]) -> Iterator[Mistak
     layers = defaultdict(list)
     for name in filter(tape.multiplies, updated):
         layers[tape.distance_from_input(name)].append(name)
-    for groups in _subsets([tuple(layers[d]) for d in sorted(layers, reverse=True)]):
+    parts = [tuple(layers[distance]) for distance in sorted(layers, reverse=True)]
+    if sum(map(len, parts)) <= 4:  # few enough to try each by itself
+        parts = [(name,) for name in itertools.chain(*parts)]
+    for groups in _subsets(parts):
         early = list(itertools.chain(*groups))
         words = (
             f"The error is passed back through {', '.join(early)} after the update, so it meets "

@@ -17,6 +17,7 @@ _DATA = re.compile(
 )
 _MEASURE = re.compile(r"loss(es)?|costs?|objective|[ms]se|nll|entropy|likelihood")
 _ERROR = re.compile(r"err(ors?)?|total")
+_SLOPE = re.compile(r"deriv\w*|prime|grad\w*|deltas?|backward")
 _RATE = re.compile(r"lr|l?rate|learning\w*|eta|alpha|step")
 
 
@@ -40,9 +41,20 @@ def says_weight(name: str) -> bool:
     return is_usual and not _has(_ABOUT_A_WEIGHT, words)
 
 
+def says_gain(name: str) -> bool:
+    """Of an array. A lone number of such a name is a setting."""
+    return bool({"gamma", "beta", "gain"} & set(_own_words(name)))
+
+
 def says_data(name: str) -> bool:
     """Whether it is a name for rows, targets or a setting. `w_input` is not."""
     return _has(_DATA, _own_words(name)) and not says_weight(name)
+
+
+def says_slope(text: str) -> bool:
+    """As `d_loss` and `cost_derivative` do."""
+    words = words_of(text)
+    return _has(_SLOPE, words) or (len(words) > 1 and words[0] == "d")
 
 
 def says_loss(text: str) -> bool:

@@ -69,7 +69,8 @@ class Probe:
     def _rounding_noise(self) -> float:
         """What a cubic misses over tiny steps is rounding, which shows any float32 inside."""
         steps = np.arange(9) ** 1.3 / 2  # uneven, or a staircase could pass for a line
-        for size in (1e-5, 1e-3, 3e-2):  # a loss that is rounded needs longer steps to change
+        # Over longer steps, kinks would pass for rounding. But a rounded loss needs them to change.
+        for size in (3e-7, 1e-5, 1e-3, 3e-2):
             way = {name: self.subject.draw(name, size) for name in self.point}
             line = [{n: np.asarray(self.point[n] + t * way[n]) for n in way} for t in steps]
             losses = [_loss_or_nan(self.subject, point) for point in line]
@@ -181,15 +182,13 @@ class Probe:
         """
         nudged = self.subject.nudged(self.point, list(self.point), 1e-3)
         there = self.implied(self.rate, nudged)
-        every = [np.concatenate([np.ravel(g) for g in gs.values()] or [[]]) for gs in (here, there)]
+        every = [norm([norm(g) for g in gradients.values()]) for gradients in (here, there)]
         rescaled = set()
         for name, gradient in here.items():
             top = np.abs(gradient).max()
             at_limit = _is_steady(np.abs(gradient), top)
             at_limit &= (at_limit & _is_steady(gradient, there[name])).any()
-            is_rescaled = _is_steady(norm(gradient), norm(there[name])) or _is_steady(
-                *map(norm, every)
-            )
+            is_rescaled = _is_steady(norm(gradient), norm(there[name])) or _is_steady(*every)
             if not (top > 0 and (at_limit.any() or is_rescaled)):
                 continue
             way = gradient * (at_limit if at_limit.any() else 1) / top

@@ -20,7 +20,9 @@ def sort_unchanged(subject: Subject) -> None:
     if undecided and subject.updated and (wiring := _wiring(subject)):
         roles |= {name: wiring.role(name) for name in undecided}
     for name in undecided:
-        if roles[name] is None and (naming.says_weight(name) or not subject.updated):
+        if roles[name] is None and (
+            naming.says_weight(name) or naming.says_gain(name) or not subject.updated
+        ):
             roles[name] = "weight"
     subject.unchanged, subject.data, subject.unsure = (
         [name for name in roles if roles[name] == role] for role in ("weight", "data", None)
@@ -61,7 +63,18 @@ class _Wiring:
         for node in tape.nodes:
             if not self.trained.isdisjoint(tracked(node)):
                 self.trained.add(node)
-        self.bare = self.trained & tape.weights
+        self.bare = self.trained & tape.weights  # with a matrix that is masked or scaled
+        for node in tape.nodes:
+            sources = self.trained.intersection(tracked(node))
+            is_matrix = (
+                len(node.shape) > 1 and node.op is not None and node.op.kind == "elementwise"
+            )
+            if (
+                is_matrix
+                and sources
+                and all(s in self.bare and s.shape == node.shape for s in sources)
+            ):
+                self.bare |= {node} if min(node.shape) > 1 else set()
 
         self.inner: set[Node] = set()  # with a layer still to come
         squashes = {node for node, found in tape.activations.items() if found.kind != "other"}

@@ -41,7 +41,8 @@ class Subject:
         self.rng = np.random.default_rng(0)
         # Whether the loss runs before each step, for a step that reads the activations it leaves.
         self.primed = True
-        self.accepts_decay = False
+        self.accepts_decay = False  # in the step, where the loss has no such penalty
+        self.seed = 0
         slots = self.layout.slots
         self.own = {name: np.array(slot.original, np.float64) for name, slot in slots.items()}
         self.floats = [n for n, s in slots.items() if np.asarray(s.original).dtype.kind == "f"]
@@ -54,6 +55,7 @@ class Subject:
         self.updated: list[str] = []
         self.unchanged: list[str] = []  # weights that the step never changes
         self.unused: list[str] = []  # weights that the loss never reads
+        self.delayed: list[str] = []  # weights that it reads only through an earlier step's results
         self.unsure: list[str] = []  # unchanged, and not known to be weights or data
         self.data: list[str] = []
         self.matched: list[str] = []  # for which `gradients` returns something
@@ -73,8 +75,8 @@ class Subject:
 
     def run(self, code: Any, net: Any, *args: Any, twin: Callable[[Any], Any] = _as_it_is) -> Any:
         """Call the user's code so that dropout draws the same mask every time."""
-        np.random.seed(0)
-        random.seed(0)
+        np.random.seed(self.seed)
+        random.seed(self.seed)
         holding = self.variables.holding if self.variables else contextlib.nullcontext
         with holding(net) as given:
             return twin(code)(twin(given), *args)

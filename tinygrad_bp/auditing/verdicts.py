@@ -73,6 +73,7 @@ class Judge:
         self.subject, self.probes = subject, probes
         self.remarks: list[str] = []
         self.descends: str | None = None
+        self.decaying: list[str] = []
         # Whether a step shows how large the user's gradient is, and not only its direction.
         self.shows_size = subject.follows_rate and not subject.memory
         self.telling = {name: [p for p in probes if p.tells(name)] for name in subject.updated}
@@ -93,6 +94,8 @@ class Judge:
                 f"The gradients that are ok are all {self.factor:.4g} times the true ones. That is "
                 "a convention (a sum or a mean, with or without 1/2), and only rescales the rate."
             )
+        if self.decaying:
+            self.remarks.append(f"The step adds weight decay to {', '.join(self.decaying)}.")
         if clipped := [name for name in findings if any(name in p.clipped for p in self.probes)]:
             self.remarks.append(
                 f"The gradient of {', '.join(clipped)} is clipped, which the audit allows for."
@@ -241,25 +244,29 @@ class Judge:
 
     def _explain(self, name: str) -> Finding | None:
         readings = self._claims(name)
-        for mistake in self._mistakes.at_any_rate:
-            if ratio := self._reproduces(mistake, name, readings):
-                return Finding(mistake.verdict, mistake.words + self._also(ratio))
+        for decays in (False, True) if self.subject.accepts_decay else (False,):
+            for mistake in self._mistakes.at_any_rate:
+                if ratio := self._reproduces(mistake, name, readings, decays):
+                    return Finding(mistake.verdict, mistake.words + self._also(ratio))
         return None
 
-    def _reproduces(self, mistake: Mistake, name: str, readings: Mapping[Probe, Reading]) -> float:
+    def _reproduces(
+        self, mistake: Mistake, name: str, readings: Mapping[Probe, Reading], decays: bool = False
+    ) -> float:
         """The factor by which the mistake gives the user's numbers at every point, or else 0."""
+        probes: list[Probe] = []
         pairs: list[Pair] = []
-        for probe, got in readings.items():
-            if probe.tape is None:
-                continue
+        for probe in filter(lambda probe: probe.tape, readings):
             try:
                 expected = probe.along(name, mistake.gradient(probe, name))
             except (LookupError, ValueError):  # it does not fit this weight's shape
                 return 0
-            pairs.append(Pair(got, Reading(expected)))
-            if not _parallel(pairs):
+            probes.append(probe)
+            pairs.append(Pair(readings[probe], Reading(expected)))
+            rest = _without_decay(name, probes, pairs)[1] if decays else pairs
+            if not _parallel(rest):
                 return 0
-        return _ratio(pairs) if pairs and len(pairs) >= min(len(readings), 2) else 0
+        return _ratio(rest) if len(pairs) >= min(len(readings), 2 + decays) > 0 else 0
 
     def _early_update(self, name: str) -> Finding | None:
         if drifts := self._drifts(name):
@@ -282,10 +289,11 @@ class Judge:
         if early := self._early_update(name):
             return early
         if self.subject.follows_rate and self._drifts(name):
-            return _cannot_tell(
+            return Finding(
+                "inconclusive",
                 "Its update is right at a small learning rate but not at a large one. A step that "
                 "makes several updates does that, and so does one that uses a weight after its "
-                "update. The audit needs a step with one update to tell which."
+                "update. The audit needs a step with one update to tell which.",
             )
         if self._piles_up(name):
             return Finding(
@@ -318,25 +326,31 @@ class Judge:
         return Finding("wrong", words, is_named=False)
 
     def _penalty(self, name: str) -> Finding | None:
-        decay = self._decay(name)
+        """A multiple of the weight, which the gradient or the loss has and the other lacks."""
+        decay, rest = _without_decay(name, self.telling[name], self.pairs[name])
+        is_tested = sum(got.value.size for got, _ in rest) > 3  # two unknowns fit any two numbers
+        if not (is_tested and _parallel(rest) and _ratio(rest) > 0):
+            return None
         if decay > 0 and self.subject.accepts_decay:
-            self.remarks.append(f"The step adds weight decay to {name}.")
-            return Finding("ok")
+            self.decaying.append(name)
+            also = self._also(_ratio(rest))
+            return (
+                Finding("scale", f"Its gradient points the right way.{also}")
+                if also
+                else Finding("ok")
+            )
         if decay > 0 and self.subject.step:
             return _cannot_tell("The step adds weight decay. Add that penalty to the loss.")
         sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")
         words = "The {} has a penalty on this weight's size that the {} lacks.".format(*sides)
-        return Finding("wrong", words) if decay else None
+        return Finding("wrong", words)
 
-    def _decay(self, name: str) -> float:
-        """The multiple of the weight itself that the user's gradient adds, if that explains it."""
-        pairs, telling = self.pairs[name], self.telling[name]
-        sizes = [probe.along(name, probe.point[name]) for probe in telling]
-        terms = np.stack([np.concatenate([e.value for _, e in pairs]), np.concatenate(sizes)], 1)
-        factor, decay = np.linalg.lstsq(terms, np.concatenate([g.value for g, _ in pairs]))[0]
-        rest = [
-            Pair(Reading(g.value - decay * w, g.noise), e)
-            for (g, e), w in zip(pairs, sizes, strict=True)
-        ]
-        is_tested = len(terms) > 3  # two unknowns fit any two numbers
-        return decay if is_tested and factor > 0 and _fits(rest, factor) else 0
+
+def _without_decay(name: str, probes: list[Probe], pairs: list[Pair]) -> tuple[float, list[Pair]]:
+    """The multiple of the weight that best closes the gaps, and the pairs with it taken away."""
+    sizes = [probe.along(name, probe.point[name]) for probe in probes]
+    terms = np.stack([np.concatenate([e.value for _, e in pairs]), np.concatenate(sizes)], 1)
+    claimed = np.concatenate([got.value for got, _ in pairs])
+    decay = float(np.linalg.lstsq(np.nan_to_num(terms), claimed)[0][1])
+    rest = zip(pairs, sizes, strict=True)
+    return decay, [Pair(Reading(got.value - decay * w, got.noise), e) for (got, e), w in rest]

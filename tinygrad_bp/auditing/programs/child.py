@@ -124,7 +124,7 @@ class Child:
                 self.running.remove(index)
                 self._consider(index, replays, snapshot)
             else:
-                replays.append(Replay(self.recorder, body, variables, snapshot))
+                replays.append(Replay(self.recorder, body, variables, snapshot, len(replays)))
 
         self.running.append(index)
         try:
@@ -155,8 +155,7 @@ class Child:
                     return
                 words = f"The audit of the loop at {location} did not end. Try it on fewer rows."
                 self.tell(_at(location, Outcome("timed out", words)))
-                squared_only = self.program.has_squared_error and not self.program.has_logarithm
-                judged = LossSearch(loop, squared_only).judge(stated=bool(self.stated))
+                judged = LossSearch(loop, self.program.loss_kinds).judge(bool(self.stated))
                 outcome = self._outcome(loop, judged)
         except Exception as error:  # it must not reach the program, as if it were its own
             words = f"The loop at {location} could not be replayed: {error!r:.300}"
@@ -215,9 +214,11 @@ class Child:
         loss, report = judged
         if not (judged.is_explained or loss.is_certain):
             reason = "Its update is the gradient of no loss that was tried. Give it with --loss."
-            doubted = report.verdicts if loss.is_computed else report.unexplained
-            report.verdicts.update(dict.fromkeys(doubted, "inconclusive"))
-            report.reasons.update(dict.fromkeys(doubted, reason))
+            frozen = [name for name, verdict in report.verdicts.items() if verdict == "zero"]
+            doubted = [name for name in report.verdicts if loss.is_computed or name not in frozen]
+            verdicts = report.verdicts | dict.fromkeys(doubted, "inconclusive")
+            reasons = report.reasons | dict.fromkeys(doubted, reason)
+            report = dataclasses.replace(report, verdicts=verdicts, reasons=reasons)
         status: Status = "right" if report.ok else "fault" if report.faults else "inconclusive"
         rate = loop.replay.words_for(loop.rate)
         location = loop.location_of(report.first_fault)

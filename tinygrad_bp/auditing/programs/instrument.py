@@ -26,7 +26,7 @@ HOOK = "__audit__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _REDUCTIONS = {"sum", "fsum", "nansum", "mean", "average", "norm"}
-_SQUARES = {"square", "pow", "power", "norm", "mean_squared_error"}
+_SQUARES = {"square", "norm", "mean_squared_error"}
 _LOGARITHMS = {"log", "log2", "log1p", "logaddexp", "logsumexp", "log_loss"}
 _OUTLETS = {"print", "append", "format", "write"}
 
@@ -44,13 +44,12 @@ class Instrumenter:
         self.recorder, self.stated = recorder, stated
         self.loops: list[Loop] = []
         self.names: set[str] = set()  # that functions mention, and so may be globals that they use
-        self.has_logarithm = self.has_squared_error = False
+        self.loss_kinds: set[str] = set()  # the usual losses that it computes somewhere
 
     def compile(self, source: Source) -> CodeType:
         tree = ast.parse(source.text, str(source.path))
         compile(tree, str(source.path), "exec", dont_inherit=True)  # its own errors come first
         for node in ast.walk(tree):
-            self.has_logarithm |= _called(node) in _LOGARITHMS
             if isinstance(node, ast.Attribute):  # perhaps of a module
                 self.names.add(node.attr)
             if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -75,7 +74,16 @@ def _squares(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.MatMult):
         factors = [node.left.right if isinstance(node.left, ast.BinOp) else node.left, node.left]
         return ast.unparse(node.right) in [ast.unparse(f).removesuffix(".T") for f in factors]
+    if isinstance(node, ast.Call) and _called(node) in ("pow", "power"):
+        return [getattr(arg, "value", None) for arg in node.args[1:]] == [2]
     return _called(node) in _SQUARES
+
+
+def _squares_error(node: ast.AST) -> bool:
+    """A square, but not that of a weight in a penalty."""
+    names = [getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)]
+    is_difference = any(_applies(part, ast.Sub) for part in ast.walk(node))
+    return _squares(node) and (is_difference or not any(map(naming.says_weight, names)))
 
 
 def _measures(node: ast.AST) -> Iterator[ast.AST]:
@@ -88,7 +96,11 @@ def _measures(node: ast.AST) -> Iterator[ast.AST]:
         yield from _measures(child)
 
 
-def _is_sum(node: ast.AST, *kinds: type) -> bool:
+def _is_float(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is float
+
+
+def _applies(node: ast.AST, *kinds: type) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, kinds)
 
 
@@ -106,9 +118,13 @@ class _Values(ast.NodeTransformer):
 
     def _seen(self, value: ast.expr, label: str, always: bool = False) -> ast.expr:
         measures, is_named = list(_measures(value)), naming.says_error(label)
-        is_loss = bool(measures) or (naming.says_loss(label) and not _is_sum(value, ast.Sub))
-        is_loss |= naming.says_loss(label) and naming.says_loss(ast.unparse(value))
-        self.program.has_squared_error |= is_named and any(map(_squares, measures))
+        is_loss = bool(measures) or naming.says_loss(label)
+        is_loss &= not (naming.says_slope(label) or isinstance(value, ast.Name))
+        is_loss &= bool(measures) or not _applies(value, ast.Sub)  # `loss = y - out` is a residual
+        if is_loss and is_named and any(map(_squares_error, measures)):
+            self.program.loss_kinds.add("squared error")
+        if any(_called(measure) in _LOGARITHMS for measure in measures):
+            self.program.loss_kinds.add("cross-entropy" if is_loss and is_named else "unknown")
         site = self._site("loss" if is_loss else "value", value, label)
         outer, self._label = self._label, label
         inner: Any = (
@@ -124,26 +140,30 @@ class _Values(ast.NodeTransformer):
         # A default is computed only once, so a rate that has one is looked up at each call.
         arguments = zip(node.args.args[::-1], node.args.defaults[::-1], strict=False)
         for argument, default in arguments:
-            if type(getattr(default, "value", None)) is float:
-                value = _hook("number", self._site("number", default), ast.Name(argument.arg, ast.Load()))
+            if _is_float(default):
+                value = _hook(
+                    "number", self._site("number", default), ast.Name(argument.arg, ast.Load())
+                )
                 lookup = ast.Assign([ast.Name(argument.arg, ast.Store())], value)
-                node.body.insert(int(ast.get_docstring(node) is not None), ast.copy_location(lookup, node))
+                node.body.insert(
+                    int(ast.get_docstring(node) is not None), ast.copy_location(lookup, node)
+                )
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
-        is_slope = {"derivative", "prime", "grad", "delta"} & set(naming.words_of(self._function))
         if node.value:
-            node.value = self._seen(node.value, "" if is_slope else self._function)
+            node.value = self._seen(node.value, self._function)
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         label, value = ast.unparse(node.targets[0]), node.value
-        if isinstance(value, ast.BinOp) and _is_sum(value, ast.Add, ast.Sub):
+        if isinstance(value, ast.BinOp) and _applies(value, ast.Add, ast.Sub):
             is_running = ast.unparse(value.left) == label
             if is_running:  # as in `total = total + loss`, where the term is what matters
                 value.right = self._seen(value.right, label.split("[")[0], always=True)
                 return node
-        node.value = self._seen(value, label.split("[")[0], always=True)
+        seen = self._seen(value, label.split("[")[0], always=True)
+        node.value = self._as_rate(value) if _is_float(value) and naming.says_rate(label) else seen
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
@@ -161,7 +181,7 @@ class _Values(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         sides = node.left, node.right
-        if isinstance(node.op, ast.Mult):
+        if isinstance(node.op, ast.Mult | ast.Div):
             node.left, node.right = (self._as_rate(self.visit(side)) for side in sides)
             return node
         if not isinstance(node.op, ast.Sub) or any(isinstance(s, ast.Constant) for s in sides):
@@ -186,6 +206,16 @@ class _Values(ast.NodeTransformer):
         node.args = [self._seen(arg, label) for arg in node.args]
         return node
 
+    def visit_If(self, node: ast.If) -> ast.AST:
+        """The loss may be computed only for a report, every so many turns."""
+        is_periodic = any(_applies(part, ast.Mod) for part in ast.walk(node.test))
+        reports = any(_called(part) in _OUTLETS for part in ast.walk(node))
+        self.generic_visit(node)
+        if is_periodic and reports and not node.orelse:
+            forced = ast.Attribute(ast.Name(HOOK, ast.Load()), "reports", ast.Load())
+            node.test = ast.BoolOp(ast.Or(), [forced, node.test])
+        return node
+
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
         node.value = self._as_rate(self.visit(node.value))
         return node
@@ -194,7 +224,7 @@ class _Values(ast.NodeTransformer):
         """A number that is written out as a factor or an argument may be the learning rate."""
         if isinstance(node, ast.UnaryOp):
             node.operand = self._as_rate(node.operand)
-        elif isinstance(node, ast.Constant) and type(node.value) is float:
+        elif _is_float(node):
             return ast.copy_location(_hook("number", self._site("number", node), node), node)
         return node
 

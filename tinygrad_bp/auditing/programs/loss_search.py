@@ -15,7 +15,7 @@ from ..discovery import NoWeights, find_weights
 from ..report import AuditReport
 from ..scalars import Scalar
 from .recorder import Record, Recorder
-from .training_loop import TrainingLoop
+from .training_loop import Rate, TrainingLoop, cost
 
 MOST_OF_A_KIND = 4
 Term = Callable[..., Any]
@@ -79,9 +79,10 @@ def _cross_entropy(output: int, sides: tuple) -> Any:
     return -_total(_log(found) * target)
 
 
-def _evaluate(recorder: Recorder, body: Any, terms: dict, counts: dict | None) -> Any:
-    record = recorder.record(body, terms, counts)
-    return _sum_over(record, terms)
+def _evaluate(
+    recorder: Recorder, body: Any, terms: dict, counts: dict | None, reports: bool
+) -> Any:
+    return _sum_over(recorder.record(body, terms, counts, reports), terms)
 
 
 def _sum_over(record: Record, terms: dict[int, Term]) -> Any:
@@ -90,33 +91,51 @@ def _sum_over(record: Record, terms: dict[int, Term]) -> Any:
 
 
 class LossSearch:
-    def __init__(self, loop: TrainingLoop, squared_only: bool) -> None:
-        self.loop, self.squared_only = loop, squared_only
+    """`kinds` names the usual losses that the program computes, in the loop or not."""
+
+    def __init__(self, loop: TrainingLoop, kinds: set[str]) -> None:
+        self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
-        wanted = {
-            site for site in loop.everything if self.sites[site].kind not in ("value", "number")
-        }
-        self.records: list[Record] = []  # at several sets of weights
+        # At several sets of weights, without the program's reports and with them.
+        self.records = {False: self._sample(False)}
+        has_reports = loop.with_reports.keys() != loop.everything.keys()
+        self.records[True] = self._sample(True) if has_reports else self.records[False]
+        self._tried: list[np.ndarray] = []
+
+    def _sample(self, reports: bool) -> list[Record]:
+        loop, records = self.loop, []  # type: ignore[var-annotated]
+        wanted = {i for i, site in enumerate(self.sites) if site.kind not in ("value", "number")}
+        rng_state = loop.subject.rng.bit_generator.state
         for attempt in range(8):
             # Only values that are positive will do for some, such as Adam's sums of squares.
             point = {name: loop.subject.draw(name, 0.5, attempt > 3) for name in loop.kept}
             with contextlib.suppress(Exception):
-                if len(self.records) < 4:
-                    self.records.append(loop.replay.record(loop.rate, point, wanted))
-        self._tried: list[np.ndarray] = []
+                if len(records) < 4:
+                    records.append(loop.replay.record(loop.rate, point, wanted, reports))
+        loop.subject.rng.bit_generator.state = rng_state  # both kinds are to be comparable
+        return records
 
     def judge(self, stated: bool) -> Judged | None:
         """The loss that best accounts for the update, and the audit against it."""
-        best = self._best(self._own("stated" if stated else "loss"))
+        if stated:
+            return self._best(self._stated())
+        own = list(self._own())
+        # A report that costs far more than the step is on other rows, such as a test set.
+        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.everything)
+        best = self._best(loss for loss in own if is_cheap or not self._needs_reports(loss.terms))
         # A loss that the code computes stands, unless it is only a score such as the mean error.
-        if stated or (best and _is_settled(best, needs_ok=False)):
+        if best and _is_settled(best, needs_ok=False):
             return best
+        self._tried.clear()  # as a usual loss, one that follows the update may yet get a tape
         usual = self._best(self._usual())
         if best and usual and usual.report.ok and best.loss.is_certain:
             usual.report.remarks.append(f"The code also computes {best.loss.words}.")
         options = [judged for judged in (best, usual) if judged]
         options.sort(key=lambda judged: not (judged.loss.is_certain or judged is usual))
         return max(options, key=lambda judged: merit(judged.report), default=None)
+
+    def _needs_reports(self, terms: dict[int, Term]) -> bool:
+        return not terms.keys() <= self.loop.everything.keys()
 
     def _best(self, losses: Iterator[Loss]) -> Judged | None:
         found = []
@@ -128,22 +147,26 @@ class LossSearch:
         return max(found, key=lambda judged: merit(judged.report), default=None)
 
     def _audit(self, loss: Loss) -> AuditReport:
-        replay = self.loop.replay
-        counts = [{site: len(record[site]) for site in loss.terms} for record in self.records]
+        replay, reports = self.loop.replay, self._needs_reports(loss.terms)
+        counts = [{site: len(run[site]) for site in loss.terms} for run in self.records[reports]]
         can_stop = all(count == counts[0] for count in counts) and not replay.looks_ahead
-        steady = counts[0] if can_stop else None
-        function = functools.partial(_evaluate, replay.recorder, replay.body, loss.terms, steady)
+        details = loss.terms, counts[0] if can_stop else None, reports
+        function = functools.partial(_evaluate, replay.recorder, replay.body, *details)
         subject = replay.subject(self.loop.rate, function)
         subject.accepts_decay = True
         find_weights(subject, data=self.loop.data)
         if not subject.updated:
             raise NoWeights
+        if not subject.follows_rate and self.loop.rate != Rate():  # it is the rate of only some
+            self.loop.rate = Rate()
+            return self._audit(loss)
         return examine(subject)
 
     def _values(self, terms: dict[int, Term]) -> np.ndarray | None:
         """A loss at each set of weights, if it is a number that depends on them."""
         with contextlib.suppress(Exception):
-            values = np.array([float(_sum_over(record, terms)) for record in self.records])
+            records = self.records[self._needs_reports(terms)]
+            values = np.array([float(_sum_over(record, terms)) for record in records])
             if np.isfinite(values).all() and np.ptp(values) > 1e-12 * np.abs(values).max():
                 return values
         return None
@@ -154,34 +177,48 @@ class LossSearch:
         if values is None:
             return False
         shape = (values - values[0]) / np.ptp(values)
-        is_new = not any(np.allclose(shape, tried, atol=1e-9) for tried in self._tried)
+        is_new = not any(
+            t.shape == shape.shape and np.allclose(shape, t, atol=1e-9) for t in self._tried
+        )
         self._tried.append(shape)
         return is_new
 
-    def _own(self, kind: str) -> Iterator[Loss]:
-        """The latest first, since a total comes after its parts. But updates spoil what follows."""
-        order = list(self.loop.everything)
-        updates = [
-            order.index(site) for n, site in self.loop.updates.items() if n in self.loop.weights
-        ]
-        first_update = min(updates, default=len(order))
-        sites = [*order[:first_update][::-1], *order[first_update:]]
-        for index in sorted(sites, key=lambda site: not self.sites[site].is_named):
-            site, sample = self.sites[index], self.loop.everything[index][0]
-            is_number = getattr(sample, "size", 1) == 1
-            if site.kind != kind or not (is_number or site.is_named or kind == "stated"):
+    def _round_the_update(self, kind: str) -> tuple[list[int], list[int]]:
+        """The sites of a kind before the first update and after it, the latest first."""
+        order = list(self.loop.with_reports)
+        updates = [site for name, site in self.loop.updates.items() if name in self.loop.weights]
+        first = min(map(order.index, updates), default=len(order))
+        before, after = (
+            [site for site in reversed(part) if self.sites[site].kind == kind]
+            for part in (order[:first], order[first:])
+        )
+        return before, after
+
+    def _stated(self) -> Iterator[Loss]:
+        before, after = self._round_the_update("stated")
+        for site in before + after:
+            yield Loss(self.sites[site].text, {site: _total}, True, True)
+
+    def _own(self) -> Iterator[Loss]:
+        """A total comes after its parts, and so is tried before them."""
+        before, after = self._round_the_update("loss")
+        for index in sorted(before + after, key=lambda site: not self.sites[site].is_named):
+            site, values = self.sites[index], self._values({index: _total})
+            is_number = getattr(self.loop.with_reports[index][0], "size", 1) == 1
+            if (
+                values is None
+                or not (is_number or site.is_named)
+                or values.min() < 0 < values.max()
+            ):
                 continue
-            values = self._values({index: _total})
-            if kind == "stated":
-                yield Loss(site.text, {index: _total}, True, True)
-            elif values is not None and (values.min() >= 0 or values.max() < 0):
-                # A log-likelihood is climbed.
-                term = _total if values.min() >= 0 else _negated_total
-                yield Loss(f"{site.text} ({site.location})", {index: term}, True, site.is_named)
+            term = _total if values.max() > 0 else _negated_total  # a log-likelihood is climbed
+            # One that follows the update may well be on other rows.
+            is_certain = site.is_named and index in before
+            yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
 
     def _usual(self) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
-        outputs = {}
+        outputs: dict[tuple, tuple[int, int]] = {}
         for site in self.loop.everything:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
                 size = self._values({site: functools.partial(_squared_error, side)})
@@ -196,29 +233,28 @@ class LossSearch:
                 where = " and ".join(
                     f"{self.sites[s].text} ({self.sites[s].location})" for s in group
                 )
-                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.squared_only)
+                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
 
     def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
         formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
-        if self.squared_only:
-            return formulas
-        record = self.records[0]
-        outputs = np.concatenate(
-            [np.ravel(v[side]) for s, side in group.items() for v in record[s]]
-        )
+        record = self.records[False][0]
+        outputs = np.hstack([np.ravel(v[side]) for s, side in group.items() for v in record[s]])
         if 0 < outputs.min() <= outputs.max() < 1:
             if abs(outputs.sum() - round(outputs.sum())) < 1e-6:  # each row adds up to 1
                 formulas.insert(0, ("cross-entropy", _cross_entropy))
             else:
                 formulas.append(("cross-entropy", _binary_cross_entropy))
-        return [*formulas, ("absolute error", _absolute_error)]
+        computed = [formula for formula in formulas if self.kinds == {formula[0]}]
+        return computed or [*formulas, ("absolute error", _absolute_error)]
 
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
             varies = []
             for side in (0, 1):
-                runs = [np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records]
+                runs = [
+                    np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records[False]
+                ]
                 varies.append(bool(np.ptp(np.array(runs, float), axis=0).any()))
             if varies.count(True) == 1:
                 return varies.index(True)

@@ -36,6 +36,7 @@ class Recorder:
         self.loop = watch_loop
         self.sites: list[Site] = []
         self.numbers: dict[int, float] = {}  # by site, in place of those written in the code
+        self.reports = False  # whether blocks such as `if epoch % 100 == 0` run regardless
         self._wanted: Container[int] = ()
         self._record: Record = {}
         self._due: dict[int, int] | None = None
@@ -45,9 +46,14 @@ class Recorder:
         return len(self.sites) - 1
 
     def record(
-        self, body: Callable[[], Any], wanted: Container[int], counts: Mapping[int, int] | None
+        self,
+        body: Callable[[], Any],
+        wanted: Container[int],
+        counts: Mapping[int, int] | None,
+        reports: bool,
     ) -> Record:
         """Run a loop's body, or only until each site has been reached as often as `counts` says."""
+        self.reports = reports
         self._wanted, self._record = wanted, defaultdict(list)
         self._due = None if counts is None else dict(counts)
         try:
@@ -55,7 +61,7 @@ class Recorder:
                 body()
             return dict(self._record)
         finally:
-            self._wanted = ()
+            self._wanted, self.reports = (), False
 
     def see(self, site: int, value: Any) -> Any:
         if site in self._wanted:

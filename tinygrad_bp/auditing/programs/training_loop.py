@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -80,24 +81,25 @@ class Replay(NamedTuple):
     body: Callable[[], Any]
     variables: Variables
     snapshot: Snapshot
+    turn: int
     looks_ahead: bool = False
 
     def subject(self, rate: Rate, loss: Any = None) -> Subject:
         """The loss runs at no rate, so that updates on the way to it change nothing."""
         at_rate = functools.partial(functools.partial, _at_rate, self.recorder, rate.sites)
-        code = [at_rate(loss or self.body), at_rate(self.body)]
-        subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)  # type: ignore[misc]
+        code = at_rate(loss or self.body), at_rate(self.body)
+        subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)
         subject.primed = self.looks_ahead
+        subject.seed = self.turn  # so that each turn may draw another row
         return subject
 
     def words_for(self, rate: Rate) -> str | None:
         numbers = {self.recorder.sites[site].text for site in rate.sites}
         return ", ".join([*rate.slots, *numbers]) or None
 
-    def record(self, rate: Rate, point: Values, sites: Container[int]) -> Record:
-        subject = self.subject(
-            rate, functools.partial(self.recorder.record, self.body, sites, None)
-        )
+    def record(self, rate: Rate, point: Values, sites: Container[int], reports: bool) -> Record:
+        run = functools.partial(self.recorder.record, self.body, sites, None, reports)
+        subject = self.subject(rate, run)
         return subject.run(subject.user_loss, subject.build(point))
 
 
@@ -114,9 +116,11 @@ class TrainingLoop:
         moved = [name for name in subject.own if name in changing and self._moves(name, self.after)]
         self.data = changing - set(moved)  # such as the loop's own variable
         self.kept: dict[str, float] = {}
-        for point in ({}, {name: subject.draw(name, positive=True) for name in moved}):
+        drawn = {name: subject.draw(name, positive=True) for name in moved}
+        # The gradient of a hinge changes only with a long nudge.
+        for point, size in (({}, 0.05), (drawn, 0.05), ({}, 3)):
             with contextlib.suppress(Exception):  # our values may be to blame
-                self.kept |= self._fed_back([n for n in moved if n not in self.kept], point)
+                self.kept |= self._fed_back([n for n in moved if n not in self.kept], point, size)
         self.kept = {name: self.kept[name] for name in moved if name in self.kept}
         # An optimiser's memory starts at zero. So may a bias, but enough weights do not.
         self.blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
@@ -130,11 +134,11 @@ class TrainingLoop:
     def _moves(self, name: str, after: Values) -> bool:
         return name in after and not same(after[name] * 1.0, self.subject.own[name])
 
-    def _fed_back(self, names: list[str], point: Values) -> dict[str, float]:
+    def _fed_back(self, names: list[str], point: Values, size: float) -> dict[str, float]:
         subject, kept = self.subject, {}
         base = subject.outcome(point)
         for name in names:
-            nudged = subject.nudged(point, [name], 0.05, up=True)
+            nudged = subject.nudged(point, [name], size, up=True)
             nudge = nudged[name] - subject.value(name, point)
             with contextlib.suppress(Exception):
                 response = subject.outcome(nudged)[name] - base[name]
@@ -151,22 +155,26 @@ class TrainingLoop:
 
     @property
     def trains(self) -> bool:
-        return any(share > 0.3 for share in self.kept.values())
+        """A state that fades quickly is no weight, unless a large rate is the cause."""
+        is_kept = any(share > 0.3 or naming.says_weight(n) for n, share in self.kept.items())
+        return is_kept or (bool(self.kept) and self.rate != Rate())
 
     @property
     def surely_trains(self) -> bool:
-        """The state of a recurrent cell is fed back too, but much of it is lost at each turn."""
-        return any(abs(share - 1) < 0.1 or naming.says_weight(n) for n, share in self.kept.items())
+        """The state of a recurrent cell is fed back too, but it starts at zero or fades quickly."""
+        is_kept = any(abs(self.kept[name] - 1) < 0.1 for name in self.weights)
+        return is_kept or any(map(naming.says_weight, self.weights)) or self.rate != Rate()
 
     @functools.cached_property
     def everything(self) -> Record:
-        return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)))
+        return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), False)
 
-    @property
-    def cost(self) -> int:
-        """How many numbers a turn computes."""
-        values = leaves(list(self.everything.values()))
-        return sum(getattr(value, "size", 1) for value in values if not callable(value))
+    @functools.cached_property
+    def with_reports(self) -> Record:
+        """Likewise, with the blocks that report progress only now and then."""
+        with contextlib.suppress(Exception):
+            return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), True)
+        return self.everything
 
     @functools.cached_property
     def rate(self) -> Rate:
@@ -180,10 +188,16 @@ class TrainingLoop:
         written = [site for site in self.everything if sites[site].kind == "number"][-MOST_RATES:]
         anyway = self._stilled(Rate())
         stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - anyway]
-        for text in dict.fromkeys(sites[site].text for site in reversed(stoppers)):
-            options.append(Rate(sites=[site for site in stoppers if sites[site].text == text]))
+        for group in (stoppers, written):
+            for text in dict.fromkeys(sites[site].text for site in reversed(stoppers)):
+                options.append(Rate(sites=[site for site in group if sites[site].text == text]))
         stilled = [(self._stilled(option), option) for option in options]
-        enough = [pair for pair in stilled if pair[0] >= self.weights and pair[0] - anyway]
+        # A running mean looks like a weight here, and moves at any rate.
+        enough = [
+            p
+            for p in stilled
+            if p[0] - anyway and len(self.weights - p[0]) <= len(p[0] - anyway) / 2
+        ]
         return max(enough, key=lambda pair: len(pair[0]), default=(None, Rate()))[1]
 
     def _stilled(self, rate: Rate) -> set[str]:
@@ -218,9 +232,15 @@ class TrainingLoop:
         return found
 
     def location_of(self, name: str | None) -> Location:
-        if name not in self.updates:
+        if name is None or name not in self.updates:
             return self.location
         return self.replay.recorder.sites[self.updates[name]].location
+
+
+def cost(record: Record) -> int:
+    """How many numbers a run computed."""
+    sizes = (getattr(value, "size", 1) for value in leaves(list(record.values())))
+    return sum(size for size in sizes if isinstance(size, int))
 
 
 def _holds(values: list, forms: list[np.ndarray]) -> bool:
@@ -237,7 +257,7 @@ def _holds(values: list, forms: list[np.ndarray]) -> bool:
 def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> TrainingLoop | None:
     """The best turn to audit, if the loop trains."""
     snapshots = [*(replay.snapshot for replay in replays), last]
-    changes = [one.changed_by(next_) for one, next_ in zip(snapshots, snapshots[1:], strict=False)]
+    changes = [one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots)]
     # A loop over layers or elements changes something else at each turn.
     recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
     if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
@@ -251,14 +271,16 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
         return [turn for turn in turns if turn.trains]
 
     turns = training(replays)
-    if not turns:  # only with a rate can the forward pass be run without the update
-        turns = training([replays[0]._replace(looks_ahead=True)])
-        turns = [turn for turn in turns if turn.weights and turn.rate != Rate()]
+    for turn in training([replays[0]._replace(looks_ahead=True)]):
+        # Only with a rate can the forward pass be run without the update.
+        known = {name for other in turns for name in other.kept}
+        if turn.weights - known and turn.rate != Rate():
+            return turn
     if not turns:
         return None
     # A row of zeros hides a weight, and Adam's memory may not exist before the second turn.
     most = max(len(turn.kept) for turn in turns)
     turns = [turn for turn in turns if len(turn.kept) == most]
-    # The first turn often computes the loss that others skip, but it may also score a test set.
-    least = min(turn.cost for turn in turns)
-    return next(turn for turn in turns if turn.cost <= 5 * least)
+    # The first turn may also score a test set.
+    least = min(cost(turn.everything) for turn in turns)
+    return next(turn for turn in turns if cost(turn.everything) <= 5 * least)

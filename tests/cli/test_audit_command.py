@@ -1,0 +1,99 @@
+"""`tinygrad-bp audit`: what it prints, and its exit codes."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from tinygrad_bp.cli import main
+
+RIGHT = """\
+import numpy as np
+x, y, w = np.random.randn(5, 2), np.random.randn(5), np.zeros(2)
+for turn in range(10**9):
+    w -= 0.1 * x.T @ (x @ w - y)
+"""
+PROGRAMS = {
+    "right.py": RIGHT,
+    "uphill.py": RIGHT.replace("-=", "+="),
+    "crashes.py": "x = 1\nraise KeyError('\\x1b[2Jgone')\n",
+    "unfinished.py": "def f(:\n",
+    "leaves.py": "import os\nos._exit(7)\n",
+    "counts.py": "total = 0.0\nfor i in range(9):\n    total += i\n",
+    "broken.ipynb": "{",
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, text in PROGRAMS.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["audit", *map(str, arguments)])
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [
+        ("right.py", 0, "Loss: squared error"),
+        ("uphill.py", 1, "w is updated at uphill.py:4"),
+        ("crashes.py", 3, "failed at crashes.py:2 with KeyError"),
+        ("unfinished.py", 3, "failed at unfinished.py:1 with SyntaxError"),
+        ("leaves.py", 3, "exit code 7"),
+        ("counts.py", 3, "no training loop"),
+        ("broken.ipynb", 2, "not a Jupyter notebook"),
+        ("missing.py", 2, "does not exist"),
+    ],
+)
+def test_each_outcome_has_its_words_and_its_code(folder, name, code, words):
+    result = run(folder / name)
+    assert result.exit_code == code and words in result.output and "\x1b" not in result.output
+
+
+def test_a_program_that_hangs_is_stopped(tmp_path):
+    (tmp_path / "hangs.py").write_text("import time\ntime.sleep(600)\n")
+    result = run(tmp_path / "hangs.py", "--timeout", 1)
+    assert result.exit_code == 3 and "time limit of 1 s" in result.output
+
+
+def test_plots_open_no_window_and_the_programs_output_is_not_mixed_in(tmp_path):
+    plots = "import matplotlib\nassert matplotlib.get_backend().lower() == 'agg'\nprint('{')\n"
+    (tmp_path / "plots.py").write_text(plots + PROGRAMS["uphill.py"])
+    found = json.loads(run(tmp_path / "plots.py", "--json").output)
+    assert (found["ok"], found["first_fault"], found["line"]) == (False, "w", 7)
+    assert found["verdicts"] == {"w": "sign"} and "uphill" in found["reasons"]["w"]
+    assert found["loss"].startswith("squared error") and found["rate"] == "0.1"
+
+
+def test_one_bad_file_does_not_stop_a_folder(folder):
+    (folder / ".hidden").mkdir()
+    (folder / ".hidden" / "skipped.py").write_text(RIGHT)
+    result = run(folder)
+    rows = [" ".join(line.split()) for line in result.output.splitlines()]
+    assert result.exit_code == 1 and len(rows) == 1 + len(PROGRAMS)
+    assert {"right.py right", "uphill.py fault w sign 4", "crashes.py failed 2"} <= set(rows)
+
+
+def test_a_folder_as_json(tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "right.py").write_text(RIGHT)
+    result = run(tmp_path, "--json")
+    assert result.exit_code == 0 and [row["ok"] for row in json.loads(result.output)] == [True]
+
+
+def test_bad_input_is_refused_before_anything_runs(folder, tmp_path_factory):
+    (folder / "notes.txt").touch()
+    for arguments, words in [
+        ([folder / "notes.txt"], "not a .py or .ipynb"),
+        ([tmp_path_factory.mktemp("empty")], "holds no"),
+        ([folder / "right.py", "--loss", "x = 1"], "Python expression"),
+    ]:
+        result = run(*arguments)
+        assert result.exit_code == 2 and words in result.output
+
+
+def test_the_help_says_that_the_program_is_run():
+    assert "RUN, with your rights" in run("--help").output
