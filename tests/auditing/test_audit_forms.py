@@ -327,6 +327,23 @@ def test_a_fixed_rate_and_clipping_are_recognised(change, remark, sign):
     assert remark in str(report)
 
 
+@pytest.mark.parametrize("slope", [lambda h: 1 - h * h, lambda h: 1])
+def test_a_clip_of_each_delta_is_recognised(slope):
+    def forward(net):
+        h = np.tanh(X @ net["W1"])
+        return h, h @ net["W3"] - Y
+
+    def clipped(net):
+        h, error = forward(net)
+        delta = np.clip(error @ net["W3"].T * slope(h), -0.1, 0.1)
+        return X.T @ delta, h.T @ error
+
+    clip = np.clip
+    found = verdicts(NET, lambda net: np.sum(forward(net)[1] ** 2) / 2, gradients=clipped)
+    assert found == {"W3": "ok", "W1": "ok" if slope(1) == 0 else "missing-derivative"}
+    assert np.clip is clip
+
+
 def with_memory(kept):
     def descend(net, lr):
         for name, gradient in gradients(weights_of(net)).items():

@@ -111,6 +111,32 @@ def test_odder_loops_pass(text, tmp_path):
     assert outcome.verdicts == {"A": "ok", "B": "ok"} and outcome.rate == "lr", outcome.message
 
 
+def test_a_loop_over_layers_is_not_taken_for_the_training_loop(tmp_path):
+    text = """
+        class Layer:
+            def __init__(self, matrix):
+                self.K, self.shift = matrix, 0
+        class Base:
+            def step(self, layers):
+                seen = [rows]
+                for layer in layers:
+                    seen.append(seen[-1] @ layer.K + layer.shift)
+                g = seen.pop() - goals
+                for layer in reversed(layers):
+                    g, layer.K = g @ layer.K.T, layer.K - lr * seen.pop().T @ g
+        class Net(Base):
+            def fit(self, layers, unused=lambda z: z):
+                for turn in range(1000):
+                    super().step(layers)
+        Net().fit([Layer(A), Layer(B)])
+    """
+    found = audit_text(tmp_path, text).verdicts
+    assert [found[f"layers[{i}].{name}"] for name in ("K", "shift") for i in (0, 1)] == [
+        *["ok"] * 2,
+        *["zero"] * 2,
+    ]
+
+
 @pytest.mark.parametrize(
     ("loss", "status"),
     [

@@ -5,9 +5,11 @@ import functools
 import inspect
 import io
 import random
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -114,6 +116,36 @@ def _require_call(name: str, function: Callable[..., Any] | None, *arguments: st
 
 def examine(subject: Subject) -> AuditReport:
     """Judge a subject whose weights have been found."""
+    report = _report(subject)
+    if not (report.unexplained and subject.updated):
+        return report
+    # A clip of the finished gradient shows in its numbers, but one of each delta does not.
+    with _without_clips() as calls, contextlib.suppress(Exception):
+        subject.outcome({})
+        if calls and merit(unclipped := _report(subject)) > merit(report):
+            unclipped.remarks.append("The step clips, so it was read with np.clip turned off.")
+            return unclipped
+    return report
+
+
+@contextlib.contextmanager
+def _without_clips() -> Iterator[list]:
+    """In this thread, let np.clip change nothing. The list gets an item for each call."""
+    calls: list = []
+    clip, thread = np.clip, threading.get_ident()
+
+    def unbounded(array: Any, *args: Any, **options: Any) -> Any:
+        if threading.get_ident() != thread:
+            return clip(array, *args, **options)
+        calls.append(None)
+        out = options.get("out", args[2] if len(args) > 2 else None)
+        return clip(array, -np.inf, np.inf, **{} if out is None else {"out": out})
+
+    with mock.patch.object(np, "clip", unbounded):
+        yield calls
+
+
+def _report(subject: Subject) -> AuditReport:
     probes = run_probes(subject) if subject.repeatable else []
     judge = Judge(subject, probes)
     findings = judge.findings() | dict.fromkeys(subject.unchanged, _NEVER_CHANGES)
@@ -131,7 +163,7 @@ def examine(subject: Subject) -> AuditReport:
         "No weight changed at all. The step must update its argument in place.": (
             subject.step and not subject.updated
         ),
-        f"Taken as data or settings: {', '.join(subject.data)}.": subject.data,
+        f"Taken as data, state or settings: {', '.join(subject.data)}.": subject.data,
         "The loss cannot carry Tensors, so the true gradients come from finite differences.": (
             probes and not exact
         ),

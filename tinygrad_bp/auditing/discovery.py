@@ -70,7 +70,7 @@ def find_weights(
 def _may_be_weight(subject: Subject, name: str) -> bool:
     """Whole numbers are mostly sizes and labels, but a bias may start as 0 or 1."""
     value = subject.own[name]
-    is_blank = value.ndim > 0 and not value.any()
+    is_blank = not value.any()
     is_bias = naming.says_weight(name) and np.abs(value).max() <= 1
     return name not in subject.rates and (name in subject.floats or is_blank or is_bias)
 
@@ -134,9 +134,8 @@ class _Step:
         has_rate = not self._is_same(after, self._after({}, NO_RATE))
         idle = [n for n in idle if n in after and after[n].shape == subject.own[n].shape]
         feeding = [name for name in idle if self._steers(name, after)]
-        state = [name for name in self._restless() if sorts and self._is_state(name, has_rate)]
-        if len(state) == len(subject.updated):
-            state = []
+        state = self._state(has_rate) if sorts else []
+        subject.data += state
         subject.updated = [name for name in subject.updated if name not in state]
         self.point = {name: self.point[name] for name in subject.updated}
         steering = [name for name in feeding if self._steers(name, self._after({}))]
@@ -180,8 +179,16 @@ class _Step:
             return share_kept(nudge, np.reshape(after[name] - before[name], nudge.shape))
         return np.nan
 
-    def _is_state(self, name: str, has_rate: bool) -> bool:
-        """Whether it is carried from step to step, as an RNN's last state is, and not trained."""
+    def _state(self, has_rate: bool) -> list[str]:
+        """What is carried from step to step, as an RNN's last state is, and not trained."""
+        restless = self._restless()
+        state = [name for name in restless if self._fades(name, has_rate)]
+        if has_rate and state == restless:  # they move no weight, so some may be ones that decay
+            usual, still = self._after({}), self._after({}, NO_RATE)
+            state = [name for name in state if name in usual and same(still.get(name), usual[name])]
+        return state if len(state) < len(self.point) else []
+
+    def _fades(self, name: str, has_rate: bool) -> bool:
         if naming.says_weight(name):
             return False
         if naming.says_error(name) and not self.subject.own[name].shape:

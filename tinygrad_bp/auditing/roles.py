@@ -24,9 +24,10 @@ def sort_unchanged(subject: Subject) -> None:
             naming.says_weight(name) or naming.says_gain(name) or not subject.updated
         ):
             roles[name] = "weight"
-    subject.unchanged, subject.data, subject.unsure = (
+    subject.unchanged, data, subject.unsure = (
         [name for name in roles if roles[name] == role] for role in ("weight", "data", None)
     )
+    subject.data += data
 
 
 def _plain_role(subject: Subject, name: str) -> str | None:

@@ -113,9 +113,9 @@ class Layout:
                 if not (isinstance(item, tuple) and _is_number(child)):
                     whole = _depth(child) == 2 and len(child) not in layers
                     self._walk(child, (*path, key), _extend(name, key), whole)
-            if not held:
+            if not held or (is_library(type(item).__module__) and not isinstance(item, BRANCHES)):
                 try:
-                    copy.deepcopy(item)
+                    copy.deepcopy(item, dict(self._shared))
                 except Exception:
                     self._shared[id(item)] = item
 

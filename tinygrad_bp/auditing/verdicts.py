@@ -197,7 +197,8 @@ class Judge:
         pairs, shape = self.pairs[name], self.subject.own[name].shape
         if (found := self._misshapen(name)) is not None:
             cause = ", which is the shape of a transposed one" if found == shape[::-1] else ""
-            return Finding("wrong", f"It has shape {shape}, but its update has {found}{cause}.")
+            words = f"It has shape {shape}, but its update has {found}{cause}."
+            return Finding("wrong", words, is_named=False)
         if len(pairs) < 2:
             return _cannot_tell("Its gradient is too near zero, or too often clipped, to measure.")
         if not all(np.isfinite(got.value).all() for got, _ in pairs):

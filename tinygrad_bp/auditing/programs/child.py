@@ -26,11 +26,11 @@ import numpy as np
 from ..audit import undisturbed
 from ..stand_ins import Inert
 from .instrument import HOOK, Instrumenter
-from .loss_search import Judged, LossSearch
-from .outcome import Outcome, Status
+from .loss_search import judge
+from .outcome import Outcome, outcome_of
 from .recorder import Recorder
-from .source import Location, Source
-from .training_loop import Replay, Snapshot, TrainingLoop, training_loop, variables_in
+from .source import Source
+from .training_loop import Replay, Snapshot, training_loop, variables_in
 
 TURNS = 4  # of a loop, that are watched
 VISITS = 3  # to a loop, in case it trains only at some
@@ -96,7 +96,7 @@ class Child:
         ]
         if not found:
             return Outcome("bad input", f"It cannot be read: {error}")
-        return _at(found[-1], Outcome("failed", f"It failed at {found[-1]} with {what[:500]}"))
+        return Outcome("failed", f"It failed at {found[-1]} with {what[:500]}").at(found[-1])
 
     def tell(self, outcome: Outcome) -> None:
         with self.results.open("a", encoding="utf-8") as file:
@@ -119,20 +119,27 @@ class Child:
             self._check_deadline()
             if index not in self.running:
                 return
-            snapshot = Snapshot(variables)
-            if is_last or len(replays) == TURNS:
-                self.running.remove(index)
-                self._consider(index, replays, snapshot)
-            else:
-                replays.append(Replay(self.recorder, body, variables, snapshot, len(replays)))
+            try:
+                snapshot = Snapshot(variables)
+                if is_last or len(replays) == TURNS:
+                    self._stop_watching(index)
+                    self._consider(index, replays, snapshot)
+                else:
+                    replays.append(Replay(self.recorder, body, variables, snapshot, len(replays)))
+            except Exception as error:  # it must not reach the program, as if it were its own
+                self._stop_watching(index)
+                words = f"The loop at {loop.location} could not be replayed: {error!r:.300}"
+                self._doubt(Outcome("inconclusive", words).at(loop.location))
 
         self.running.append(index)
         try:
             yield turn
             turn(is_last=True)
         finally:
-            if index in self.running:
-                self.running.remove(index)
+            self._stop_watching(index)
+
+    def _stop_watching(self, index: int) -> None:
+        self.running = [other for other in self.running if other != index]
 
     def watch(self, index: int, body: Any) -> Any:
         if self.is_replaying:
@@ -147,35 +154,31 @@ class Child:
             self.finish(self.doubtful)
 
     def _consider(self, index: int, replays: list[Replay], last: Snapshot) -> None:
-        location = self.program.loops[index].location
-        try:
-            with self._replaying():
-                loop = training_loop(self.program.loops[index], replays, last) if replays else None
-                if loop is None:
-                    return
-                words = f"The audit of the loop at {location} did not end. Try it on fewer rows."
-                self.tell(_at(location, Outcome("timed out", words)))
-                judged = LossSearch(loop, self.program.loss_kinds).judge(bool(self.stated))
-                outcome = self._outcome(loop, judged)
-        except Exception as error:  # it must not reach the program, as if it were its own
-            words = f"The loop at {location} could not be replayed: {error!r:.300}"
-            self._doubt(_at(location, Outcome("inconclusive", words)))
-            return
+        with self._replaying():
+            loop = training_loop(self.program.loops[index], replays, last) if replays else None
+            if loop is None:
+                return
+            words = f"The audit of the loop at {loop.location} did not end. Try it on fewer rows."
+            self.tell(Outcome("timed out", words).at(loop.location))
+            judged = judge(loop, self.program.loss_kinds, bool(self.stated))
+            outcome = outcome_of(loop, judged, bool(self.stated))
         if judged and judged.is_explained:
             self.doubtful = None
             self.finish(outcome)
         self.visits[index] = VISITS
-        if loop.surely_trains and judged:
+        if not loop.surely_trains:
+            self.tell(self.doubtful or Outcome("timed out", ""))
+            return
+        if judged:
             self.running.clear()  # the loops round it only repeat it
-        if loop.surely_trains:
-            self._doubt(outcome)
-        self.tell(self.doubtful or Outcome("timed out", ""))
+        self._doubt(outcome)
 
     def _doubt(self, outcome: Outcome) -> None:
         """Keep an outcome that a later loop may better, unless the one kept says more."""
         if self.doubtful is None or (outcome.verdicts and not self.doubtful.verdicts):
             self.doubtful = outcome
         self.deadline = time.process_time() + GRACE
+        self.tell(self.doubtful)
 
     @contextlib.contextmanager
     def _replaying(self) -> Iterator[None]:
@@ -199,42 +202,6 @@ class Child:
                     mock.patch.dict(vars(pyplot), dict.fromkeys(functions, Inert()))
                 )
             yield
-
-    def _outcome(self, loop: TrainingLoop, judged: Judged | None) -> Outcome:
-        where = f"the loop at {loop.location}"
-        if judged is None and self.stated:
-            words = f"--loss gives no number that depends on the weights, anywhere in {where}."
-            return _at(loop.location, Outcome("bad input", words))
-        if judged is None:
-            words = (
-                f"In {where}, no loss is computed, and no target is subtracted from an output "
-                "that depends smoothly on the weights. Give the loss with --loss."
-            )
-            return _at(loop.location, Outcome("inconclusive", words))
-        loss, report = judged
-        if not (judged.is_explained or loss.is_certain):
-            reason = "Its update is the gradient of no loss that was tried. Give it with --loss."
-            frozen = [name for name, verdict in report.verdicts.items() if verdict == "zero"]
-            doubted = [name for name in report.verdicts if loss.is_computed or name not in frozen]
-            verdicts = report.verdicts | dict.fromkeys(doubted, "inconclusive")
-            reasons = report.reasons | dict.fromkeys(doubted, reason)
-            report = dataclasses.replace(report, verdicts=verdicts, reasons=reasons)
-        status: Status = "right" if report.ok else "fault" if report.faults else "inconclusive"
-        rate = loop.replay.words_for(loop.rate)
-        location = loop.location_of(report.first_fault)
-        lines = [f"Step: the body of {where}", f"Rate: {rate or 'none found'}"]
-        lines += [f"Loss: {loss.words}", "", str(report)]
-        if report.first_fault in loop.updates:
-            lines += ["", f"{report.first_fault} is updated at {location}."]
-        outcome = Outcome(status, "\n".join(lines), loss=loss.words, rate=rate)
-        outcome.first_fault, outcome.remarks = report.first_fault, report.remarks
-        outcome.verdicts, outcome.reasons = report.verdicts, report.reasons
-        return _at(location, outcome)
-
-
-def _at(location: Location, outcome: Outcome) -> Outcome:
-    outcome.file, outcome.line, outcome.cell = location
-    return outcome
 
 
 class _Neighbours:

@@ -14,6 +14,7 @@ Each loop gets a copy of its body as a function that shares its variables:
 
 import ast
 import copy
+import re
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -35,6 +36,11 @@ class Loop(NamedTuple):
     location: Location
     reads: list[str]  # the names that its body reads before it assigns them
     writes: list[str]
+    targets: list[str]  # that the loop itself assigns
+
+    def hands_out(self, slot: str) -> bool:
+        """Whether a slot lies in the loop's own variable, and so is another one at each turn."""
+        return re.split(r"[.\[]", slot)[0] in self.targets
 
 
 class Instrumenter:
@@ -181,7 +187,8 @@ class _Values(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         sides = node.left, node.right
-        if isinstance(node.op, ast.Mult | ast.Div):
+        is_reciprocal = getattr(node.left, "value", None) == 1
+        if isinstance(node.op, ast.Mult | ast.Div) and not is_reciprocal:
             node.left, node.right = (self._as_rate(self.visit(side)) for side in sides)
             return node
         if not isinstance(node.op, ast.Sub) or any(isinstance(s, ast.Constant) for s in sides):
@@ -262,7 +269,7 @@ class _Loops(ast.NodeTransformer):
     def _visit_scope(self, node: Any) -> ast.AST:
         outer, self._locals = self._locals, None
         if isinstance(node, ast.FunctionDef):
-            arguments = [n.arg for n in ast.walk(node.args) if isinstance(n, ast.arg)]
+            arguments = [n.arg for n in _in_scope(node.args) if isinstance(n, ast.arg)]
             shared = {n for s in _in_scope(node) if isinstance(s, ast.Global) for n in s.names}
             names = dict.fromkeys(arguments + _assigned(node))
             self._locals = [name for name in names if name not in shared]
@@ -285,8 +292,9 @@ class _Loops(ast.NodeTransformer):
             elif isinstance(name, ast.Name):
                 first_uses.setdefault(name.id, isinstance(name.ctx, ast.Load))
         reads = [name for name, is_read in first_uses.items() if is_read]
+        targets = _assigned(ast.Expr(node.target)) if isinstance(node, ast.For) else []
         index = len(self.program.loops)
-        self.program.loops.append(Loop(self.source.locate(node.lineno), reads, writes))
+        self.program.loops.append(Loop(self.source.locate(node.lineno), reads, writes, targets))
 
         outside = [name for name in writes if name not in self._locals]
         scopes = {"nonlocal": self._locals, "global": outside}
@@ -298,7 +306,7 @@ class _Loops(ast.NodeTransformer):
         ).body
         for part in (part for statement in template for part in ast.walk(statement)):
             ast.copy_location(part, node)
-        function.body[-1].body = self._with_stated_loss(_Plain().visit(body).body, node)  # type: ignore[attr-defined]
+        function.body[-1].body = self._with_stated_loss(_Plain(self._locals).visit(body).body, node)  # type: ignore[attr-defined]
         node.body.insert(0, turn)
         watch.body = [node]  # type: ignore[attr-defined]
         return [function, watch]
@@ -327,6 +335,14 @@ def _cannot_move(node: ast.AST) -> bool:
 
 class _Plain(ast.NodeTransformer):
     """Takes out what a function may not say of a variable that it has declared shared."""
+
+    def __init__(self, variables: list[str]) -> None:
+        self.variables = variables
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if ast.unparse(node) == "super()" and self.variables:  # which looks for the first argument
+            node.args = [ast.Name(name, ast.Load()) for name in ("__class__", self.variables[0])]
+        return self.generic_visit(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()

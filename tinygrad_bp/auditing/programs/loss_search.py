@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import primitives as ops
+from .. import naming
 from ..audit import examine, merit
 from ..capture import on_scalars
 from ..discovery import NoWeights, find_weights
@@ -90,9 +91,25 @@ def _sum_over(record: Record, terms: dict[int, Term]) -> Any:
     return sum(rest, first)
 
 
-class LossSearch:
-    """`kinds` names the usual losses that the program computes, in the loop or not."""
+def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
+    """The loss that best accounts for the update, and the audit against it.
 
+    `kinds` names the usual losses that the program computes, in the loop or not.
+    """
+    judged = _Search(loop, kinds).judge(stated)
+    is_doubtful = loop.rate != Rate() and not any(map(naming.says_rate, loop.rate.slots))
+    if (judged and judged.is_explained) or not is_doubtful:
+        return judged
+    # A factor in the forward pass can stop the weights too.
+    rate, loop.rate = loop.rate, Rate()
+    again = _Search(loop, kinds).judge(stated)
+    if judged is None or (again and again.is_explained):
+        return again
+    loop.rate = rate
+    return judged
+
+
+class _Search:
     def __init__(self, loop: TrainingLoop, kinds: set[str]) -> None:
         self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
@@ -116,7 +133,6 @@ class LossSearch:
         return records
 
     def judge(self, stated: bool) -> Judged | None:
-        """The loss that best accounts for the update, and the audit against it."""
         if stated:
             return self._best(self._stated())
         own = list(self._own())
@@ -250,6 +266,11 @@ class LossSearch:
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
+            own, left = self.loop.subject.own, self.loop.everything[site][0][0]
+            if any(
+                np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
+            ):
+                return None  # it is an update
             varies = []
             for side in (0, 1):
                 runs = [

@@ -50,8 +50,7 @@ class Snapshot:
 
     def changed_by(self, later: "Snapshot") -> set[str]:
         shared = self.numbers.keys() & later.numbers.keys()
-        floats = (name for name in shared if later.numbers[name].dtype.kind == "f")
-        return {name for name in floats if not same(later.numbers[name], self.numbers[name] * 1.0)}
+        return {name for name in shared if not same(later.numbers[name] * 1.0, self.numbers[name])}
 
 
 class Rate(NamedTuple):
@@ -115,6 +114,7 @@ class TrainingLoop:
         self.after = subject.outcome({})
         moved = [name for name in subject.own if name in changing and self._moves(name, self.after)]
         self.data = changing - set(moved)  # such as the loop's own variable
+        moved = [n for n in moved if self.after[n].dtype.kind == "f" and not loop.hands_out(n)]
         self.kept: dict[str, float] = {}
         drawn = {name: subject.draw(name, positive=True) for name in moved}
         # The gradient of a hinge changes only with a long nudge.
@@ -258,7 +258,10 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
     """The best turn to audit, if the loop trains."""
     snapshots = [*(replay.snapshot for replay in replays), last]
     changes = [one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots)]
+    changing = set().union(*changes)
     # A loop over layers or elements changes something else at each turn.
+    floats = {name for name, value in last.numbers.items() if value.dtype.kind == "f"}
+    changes = [{name for name in names & floats if not loop.hands_out(name)} for names in changes]
     recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
     if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
         return None
@@ -267,7 +270,7 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
         turns = []
         for replay in replays:
             with contextlib.suppress(Exception):  # a turn that ends the loop may not run
-                turns.append(TrainingLoop(loop, replay, set().union(*changes), snapshots[0]))
+                turns.append(TrainingLoop(loop, replay, changing, snapshots[0]))
         return [turn for turn in turns if turn.trains]
 
     turns = training(replays)
