@@ -204,6 +204,7 @@ def test_a_weight_that_is_updated_and_never_used_is_a_fault():
         lambda g: (0.25, (g["W3"], g["W2"], g["W1"])),
         lambda g: (g[name] for name in NET),
         lambda g: np.concatenate([g[name].ravel() for name in NET]),
+        lambda g: tuple(number for name in NET for number in g[name].flat),
         lambda g: {f"dJd{name}": value for name, value in g.items()},
         lambda g: {"loss": 0.25, "grads": {f"{name}_grad": value for name, value in g.items()}},
         lambda g: SimpleNamespace(**{f"grad_{name}": value for name, value in g.items()}),
@@ -252,6 +253,19 @@ def test_a_module_or_its_globals_as_the_network(holder):
     assert found == {"W": "ok", "b": "sign"}
     assert before.keys() == vars(module).keys() and np.all(module.W == 1) and module.history == []
     assert all(value is before[name] for name, value in vars(module).items())
+
+
+def test_a_dict_of_some_globals_is_still_that_dict():
+    space = {"X": X, "Y": Y}
+    exec(SCRIPT + "def on_globals(net): return cost()", space)
+    net = {"W": space["W"]}
+
+    def through_the_dict(net, lr):
+        for name in net:
+            net[name] = net[name] - lr * X.T @ space["error"]
+
+    assert tb.audit(net, space["on_globals"], through_the_dict).verdicts == {"W": "ok"}
+    assert net["W"] is space["W"] and np.all(net["W"] == 1)
 
 
 def test_aliases_and_views_stay_tied():

@@ -5,7 +5,7 @@ In reading order:
     audit         the entry point, which gives a `report`
     subject       runs the user's code on copies of their network, whose numbers lie in `slots`;
                   a program's `variables` can be the network, with `stand_ins` for its data
-    discovery     finds the weights, with `containers` for gradients, and `roles` and `naming` for
+    discovery     finds the weights, with `gradient_matching`, and with `roles` and `naming` for
                   what never changes
     probe         measures the true gradient and the user's at one point
     verdicts      compares the two, and tries each of the `mistakes` on a difference

@@ -69,8 +69,10 @@ def audit(
     if isinstance(net, np.ndarray | float) or is_vector(net):
         net, code = {"weights": net}, [f and functools.partial(_on_weights, f) for f in code]
     variables = variables_of(net, loss)
+    if variables and not variables.mirror:
+        net = variables.read()
     with undisturbed():
-        subject = Subject(variables.read() if variables else net, *code, variables=variables)  # type: ignore[misc]
+        subject = Subject(net, *code, variables=variables)  # type: ignore[misc]
         find_weights(subject, weights)
         report = examine(subject)
         # Running the loss first refreshes cached activations, but it also advances any state

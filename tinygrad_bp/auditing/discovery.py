@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import naming
-from .containers import match_gradients
+from .gradient_matching import match_gradients
 from .roles import sort_unchanged
 from .slots import MOST_ARRAYS
 from .subject import NO_RATE, USUAL_RATE, Subject, Values, same, share_kept

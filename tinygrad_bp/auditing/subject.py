@@ -34,7 +34,7 @@ class Subject:
         variables: Variables | None = None,
         rates: Sequence[str] = (),
     ) -> None:
-        self.layout = Layout(net, shares_data=variables is not None)
+        self.layout = Layout(net, shares_data=bool(variables and not variables.mirror))
         self.user_loss, self.step, self.user_gradients = loss, step, gradients
         self.variables, self.rates = variables, rates
         self.by_slot: Callable[[Any], Values] = lambda returned: {}

@@ -19,10 +19,13 @@ class Place(NamedTuple):
 
 
 class Variables:
-    """`holder` is what the user's functions get as their `net`, such as the module."""
+    """`holder` is what the user's functions get as their `net`, such as the module.
 
-    def __init__(self, holder: Any = None) -> None:
-        self.holder = holder
+    Variables that `mirror` a dict only follow its copies, and the functions get those.
+    """
+
+    def __init__(self, holder: Any = None, mirror: bool = False) -> None:
+        self.holder, self.mirror = holder, mirror
         self.places: dict[str, Place] = {}
         self._spaces: dict[str, Space] = {}
 
@@ -42,15 +45,19 @@ class Variables:
         """Bind the variables to these values, which then take on whatever the code assigns."""
         originals = self.read()
         known = {label: set(space) for label, space in self._spaces.items()}
-        self._bind(values)
+        given = dict(values)
+        self._bind(given)
         try:
-            yield self.holder
+            yield values if self.mirror else self.holder
         finally:
             placed = {(id(space), key) for space, key in self.places.values()}
             for label, space in self._spaces.items():
                 new = [key for key in set(space) - known[label] if (id(space), key) not in placed]
-                self.add(space, new, label)
-            values.update(self.read())
+                self.add(space, [] if self.mirror else new, label)
+            now = self.read().items()
+            values.update(
+                {name: value for name, value in now if value is not given.get(name, _UNBOUND)}
+            )
             self._bind(originals)
 
     def _bind(self, values: dict[str, Any]) -> None:
@@ -97,7 +104,7 @@ def variables_of(net: Any, loss: Any) -> Variables | None:
     if inspect.ismodule(net) or "__builtins__" in space:
         variables.add(space, list(space), "globals")
     elif space and all(outside.get(key, _UNBOUND) is value for key, value in space.items()):
-        variables.holder = outside
+        variables.mirror = True
         variables.add(outside, list(space), "globals")
     return variables if variables.places else None
 

@@ -28,8 +28,10 @@ def match_gradients(subject: Subject, weights: list[str], point: Values) -> Call
 
     trained = [name for name in lacking if not naming.says_data(name)]
     sizes = [subject.own[name].size for name in trained]
-    if len(unmatched) == 1 and len(trained) > 1 and found[unmatched[0]].size == sum(sizes):
-        return lambda returned: _cut_up(subject, _flattened(returned)[unmatched[0]], trained)
+    given = [found[key].size for key in unmatched]
+    is_flat = len(given) != len(sizes) and (len(given) == 1 or set(given) == {1})
+    if is_flat and not keys and sum(given) == sum(sizes):
+        return lambda returned: _cut_up(subject, _flattened(returned), trained)
 
     spare = [name for name in subject.arrays if naming.says_weight(name) and name not in weights]
     options = [
@@ -96,9 +98,11 @@ def _may_be(gradient: np.ndarray, key: str) -> bool:
     return gradient.size > 1 and not re.search(r"[^\W\d]", key)
 
 
-def _cut_up(subject: Subject, vector: np.ndarray, names: list[str]) -> Values:
+def _cut_up(subject: Subject, found: Values, names: list[str]) -> Values:
+    """The gradients, from all their numbers in a row."""
+    vector = np.hstack([value.ravel() for value in found.values()])
     ends = np.cumsum([subject.own[name].size for name in names])
-    parts = zip(names, np.split(vector.ravel(), ends[:-1]), strict=True)
+    parts = zip(names, np.split(vector, ends[:-1]), strict=True)
     return {name: part.reshape(subject.own[name].shape) for name, part in parts}
 
 
