@@ -1,0 +1,294 @@
+"""Finding the loss to judge a training loop by: its own, the user's, or one of the usual ones."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core import primitives as ops
+from .. import naming
+from ..audit import examine, merit
+from ..capture import on_scalars
+from ..discovery import NoWeights, find_weights
+from ..report import AuditReport
+from ..scalars import Scalar
+from .recorder import Record, Recorder
+from .training_loop import Rate, TrainingLoop, cost
+
+MOST_OF_A_KIND = 4
+Term = Callable[..., Any]
+
+
+class Loss(NamedTuple):
+    """The sum of a term over every value that passes some sites."""
+
+    words: str
+    terms: dict[int, Term]
+    is_computed: bool
+    is_certain: bool  # whether it is surely meant as the loss
+
+
+class Judged(NamedTuple):
+    loss: Loss
+    report: AuditReport
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether the loss accounts for some weight's update, as no stray number would."""
+        return any(merit(self.report))
+
+
+def _total(value: Any) -> Any:
+    return value.sum() if getattr(value, "shape", ()) else value
+
+
+def _negated_total(value: Any) -> Any:
+    return -_total(value)
+
+
+def _sides(sides: tuple, output: int) -> tuple:
+    parts = (np.array(side) if isinstance(side, list | tuple) else side for side in sides)
+    return tuple(np.asarray(p) if isinstance(p, np.matrix) else p for p in parts)[:: 1 - 2 * output]
+
+
+def _log(x: Any) -> Any:
+    """Of an array or a Tensor, or of the Scalars that a twin of the code computes with."""
+    is_scalars = isinstance(x, Scalar) or getattr(x, "dtype", None) == "object"
+    return on_scalars(ops.log)(x) if is_scalars else np.log(x)
+
+
+def _squared_error(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return _total((found - target) ** 2) / 2
+
+
+def _absolute_error(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return _total(abs(found - target))
+
+
+def _binary_cross_entropy(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return -_total(_log(found) * target + _log(1 - found) * (1 - target))
+
+
+def _cross_entropy(output: int, sides: tuple) -> Any:
+    found, target = _sides(sides, output)
+    return -_total(_log(found) * target)
+
+
+def _evaluate(
+    recorder: Recorder, body: Any, terms: dict, counts: dict | None, reports: bool
+) -> Any:
+    return _sum_over(recorder.record(body, terms, counts, reports), terms)
+
+
+def _sum_over(record: Record, terms: dict[int, Term]) -> Any:
+    first, *rest = (term(value) for site, term in terms.items() for value in record[site])
+    return sum(rest, first)
+
+
+def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
+    """The loss that best accounts for the update, and the audit against it.
+
+    `kinds` names the usual losses that the program computes, in the loop or not.
+    """
+    judged = _Search(loop, kinds).judge(stated)
+    is_doubtful = loop.rate != Rate() and not any(map(naming.says_rate, loop.rate.slots))
+    if (judged and judged.is_explained) or not is_doubtful:
+        return judged
+    # A factor in the forward pass can stop the weights too.
+    rate, loop.rate = loop.rate, Rate()
+    again = _Search(loop, kinds).judge(stated)
+    if judged is None or (again and again.is_explained):
+        return again
+    loop.rate = rate
+    return judged
+
+
+class _Search:
+    def __init__(self, loop: TrainingLoop, kinds: set[str]) -> None:
+        self.loop, self.kinds = loop, kinds
+        self.sites = loop.replay.recorder.sites
+        # At several sets of weights, without the program's reports and with them.
+        self.records = {False: self._sample(False)}
+        has_reports = loop.with_reports.keys() != loop.everything.keys()
+        self.records[True] = self._sample(True) if has_reports else self.records[False]
+        self._tried: list[np.ndarray] = []
+
+    def _sample(self, reports: bool) -> list[Record]:
+        loop, records = self.loop, []  # type: ignore[var-annotated]
+        wanted = {i for i, site in enumerate(self.sites) if site.kind not in ("value", "number")}
+        rng_state = loop.subject.rng.bit_generator.state
+        for attempt in range(8):
+            # Only values that are positive will do for some, such as Adam's sums of squares.
+            point = {name: loop.subject.draw(name, 0.5, attempt > 3) for name in loop.kept}
+            with contextlib.suppress(Exception):
+                if len(records) < 4:
+                    records.append(loop.replay.record(loop.rate, point, wanted, reports))
+        loop.subject.rng.bit_generator.state = rng_state  # both kinds are to be comparable
+        return records
+
+    def judge(self, stated: bool) -> Judged | None:
+        if stated:
+            return self._best(self._stated())
+        own = list(self._own())
+        # A report that costs far more than the step is on other rows, such as a test set.
+        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.everything)
+        best = self._best(loss for loss in own if is_cheap or not self._needs_reports(loss.terms))
+        # A loss that the code computes stands, unless it is only a score such as the mean error.
+        if best and _is_settled(best, needs_ok=False):
+            return best
+        self._tried.clear()  # as a usual loss, one that follows the update may yet get a tape
+        usual = self._best(self._usual())
+        if best and usual and usual.report.ok and best.loss.is_certain:
+            usual.report.remarks.append(f"The code also computes {best.loss.words}.")
+        options = [judged for judged in (best, usual) if judged]
+        options.sort(key=lambda judged: not (judged.loss.is_certain or judged is usual))
+        return max(options, key=lambda judged: merit(judged.report), default=None)
+
+    def _needs_reports(self, terms: dict[int, Term]) -> bool:
+        return not terms.keys() <= self.loop.everything.keys()
+
+    def _best(self, losses: Iterator[Loss]) -> Judged | None:
+        found = []
+        for loss in itertools.islice(filter(self._is_new, losses), 2 * MOST_OF_A_KIND):
+            with contextlib.suppress(NoWeights):
+                found.append(Judged(loss, self._audit(loss)))
+                if _is_settled(found[-1], needs_ok=True):
+                    return found[-1]
+        return max(found, key=lambda judged: merit(judged.report), default=None)
+
+    def _audit(self, loss: Loss) -> AuditReport:
+        replay, reports = self.loop.replay, self._needs_reports(loss.terms)
+        counts = [{site: len(run[site]) for site in loss.terms} for run in self.records[reports]]
+        can_stop = all(count == counts[0] for count in counts) and not replay.looks_ahead
+        details = loss.terms, counts[0] if can_stop else None, reports
+        function = functools.partial(_evaluate, replay.recorder, replay.body, *details)
+        subject = replay.subject(self.loop.rate, function)
+        subject.accepts_decay = True
+        find_weights(subject, data=self.loop.data)
+        if not subject.updated:
+            raise NoWeights
+        if not subject.follows_rate and self.loop.rate != Rate():  # it is the rate of only some
+            self.loop.rate = Rate()
+            return self._audit(loss)
+        return examine(subject)
+
+    def _values(self, terms: dict[int, Term]) -> np.ndarray | None:
+        """A loss at each set of weights, if it is a number that depends on them."""
+        with contextlib.suppress(Exception):
+            records = self.records[self._needs_reports(terms)]
+            values = np.array([float(_sum_over(record, terms)) for record in records])
+            if np.isfinite(values).all() and np.ptp(values) > 1e-12 * np.abs(values).max():
+                return values
+        return None
+
+    def _is_new(self, loss: Loss) -> bool:
+        """Whether it is a loss at all, and not a multiple of one that has been tried."""
+        values = self._values(loss.terms)
+        if values is None:
+            return False
+        shape = (values - values[0]) / np.ptp(values)
+        is_new = not any(
+            t.shape == shape.shape and np.allclose(shape, t, atol=1e-9) for t in self._tried
+        )
+        self._tried.append(shape)
+        return is_new
+
+    def _round_the_update(self, kind: str) -> tuple[list[int], list[int]]:
+        """The sites of a kind before the first update and after it, the latest first."""
+        order = list(self.loop.with_reports)
+        updates = [site for name, site in self.loop.updates.items() if name in self.loop.weights]
+        first = min(map(order.index, updates), default=len(order))
+        before, after = (
+            [site for site in reversed(part) if self.sites[site].kind == kind]
+            for part in (order[:first], order[first:])
+        )
+        return before, after
+
+    def _stated(self) -> Iterator[Loss]:
+        before, after = self._round_the_update("stated")
+        for site in before + after:
+            yield Loss(self.sites[site].text, {site: _total}, True, True)
+
+    def _own(self) -> Iterator[Loss]:
+        """A total comes after its parts, and so is tried before them."""
+        before, after = self._round_the_update("loss")
+        for index in sorted(before + after, key=lambda site: not self.sites[site].is_named):
+            site, values = self.sites[index], self._values({index: _total})
+            is_number = getattr(self.loop.with_reports[index][0], "size", 1) == 1
+            if (
+                values is None
+                or not (is_number or site.is_named)
+                or values.min() < 0 < values.max()
+            ):
+                continue
+            term = _total if values.max() > 0 else _negated_total  # a log-likelihood is climbed
+            # One that follows the update may well be on other rows.
+            is_certain = site.is_named and index in before
+            yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
+
+    def _usual(self) -> Iterator[Loss]:
+        """The usual losses, of each difference between an output and a constant target."""
+        outputs: dict[tuple, tuple[int, int]] = {}
+        for site in self.loop.everything:
+            if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
+                size = self._values({site: functools.partial(_squared_error, side)})
+                if size is not None:
+                    outputs.setdefault(tuple(np.round(size / size[0], 9)), (site, side))
+        groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
+        if len(outputs) > 1:  # outputs may be written out one by one
+            groups.insert(0, dict(outputs.values()))
+        for group in groups:
+            for name, formula in self._formulas(group):
+                terms = {s: functools.partial(formula, side) for s, side in group.items()}
+                where = " and ".join(
+                    f"{self.sites[s].text} ({self.sites[s].location})" for s in group
+                )
+                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
+
+    def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
+        formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
+        record = self.records[False][0]
+        outputs = np.hstack([np.ravel(v[side]) for s, side in group.items() for v in record[s]])
+        if 0 < outputs.min() <= outputs.max() < 1:
+            if abs(outputs.sum() - round(outputs.sum())) < 1e-6:  # each row adds up to 1
+                formulas.insert(0, ("cross-entropy", _cross_entropy))
+            else:
+                formulas.append(("cross-entropy", _binary_cross_entropy))
+        computed = [formula for formula in formulas if self.kinds == {formula[0]}]
+        return computed or [*formulas, ("absolute error", _absolute_error)]
+
+    def _output(self, site: int) -> int | None:
+        """The side of a difference that depends on the weights, if the other does not."""
+        with contextlib.suppress(Exception):
+            own, left = self.loop.subject.own, self.loop.everything[site][0][0]
+            if any(
+                np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
+            ):
+                return None  # it is an update
+            varies = []
+            for side in (0, 1):
+                runs = [
+                    np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records[False]
+                ]
+                varies.append(bool(np.ptp(np.array(runs, float), axis=0).any()))
+            if varies.count(True) == 1:
+                return varies.index(True)
+        return None
+
+
+def _is_settled(judged: Judged, needs_ok: bool) -> bool:
+    """Whether no other loss could account better for the update."""
+    report = judged.report
+    if report.unexplained or "unused" in report.verdicts.values():
+        return False
+    if "ok" in report.verdicts.values():
+        return True
+    if not judged.loss.is_computed:
+        return False
+    return report.descends is None or not needs_ok
