@@ -166,6 +166,24 @@ def test_backward_keeps_no_large_array_alive_even_through_a_view(key):
     assert watched() is None and loss.node.inputs is None
 
 
+def test_a_list_of_losses_keeps_only_the_latest_batches_alive():
+    w, losses, batches = leaf(np.ones(3), "w"), [], []
+    for _ in range(300):
+        x = tb.Tensor(np.ones(3))
+        batches.append(weakref.ref(x.value))
+        losses.append((w * x).sum())
+        losses[-1].backward()
+    assert [batch() is not None for batch in batches] == [False] * 44 + [True] * 256
+
+
+def test_a_loss_keeps_its_numbers_while_later_ones_come_and_go():
+    loss, weights = neuron()
+    loss.backward()
+    for _ in range(300):
+        weights[0].sum().backward()
+    assert "value" in Picture(tb.draw(loss)).node("add").texts
+
+
 def test_a_large_graph_has_bare_arrows():
     picture = Picture(tb.draw(nn.MLP([4, 6, 3])(np.ones((9, 4))).sum()))
     assert not any(edge.texts for edge in picture.edges)

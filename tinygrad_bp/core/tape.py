@@ -1,6 +1,8 @@
 """The record of what was computed, and the walk back through it."""
 
 import itertools
+import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Container
 from heapq import heappop, heappush
 from typing import Any
@@ -20,6 +22,10 @@ CLOCK = itertools.count()
 # Backward frees every result, but leaves a small graph its inputs, from which a diagram computes
 # the rest again. Each counts for its elements, and for what it takes to hold it.
 _ROOM_FOR_INPUTS, _OVERHEAD = 2048, 16
+# Of the freed roots that are still alive, only the latest keep inputs and origins. Otherwise a list
+# of losses would hold every step's batch and weights.
+_FREED_ROOTS: "OrderedDict[weakref.ref[Node], None]" = OrderedDict()
+_MOST_REMEMBERED = 256
 
 
 class Node:
@@ -171,4 +177,24 @@ def backpropagate(
             node.arrays = None
     if room > 0:
         root.inputs = inputs
+    if free:
+        _FREED_ROOTS[weakref.ref(root, _unlist)] = None
+        if len(_FREED_ROOTS) > _MOST_REMEMBERED:
+            _forget(_FREED_ROOTS.popitem(last=False)[0]())
     return found
+
+
+def _unlist(root: "weakref.ref[Node]") -> None:
+    _FREED_ROOTS.pop(root, None)
+
+
+def _forget(root: Node | None) -> None:
+    """Leave a freed graph nothing but its structure."""
+    if root is None:
+        return
+    root.inputs = None
+    for node in ancestors(root):
+        if node.origins and node.arrays is None:
+            node.origins = None
+        elif node.origin and not node.requires_grad and node.tensor() is None:
+            node.origin = None

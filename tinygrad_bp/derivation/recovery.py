@@ -77,7 +77,10 @@ class Recovery:
         assert node.op is not None
         _require_formula(node.op)
         if node.origins is None and (node.frozen or None in node.parents):
-            raise NotImplementedError(f"derive cannot write out {node.op}, which ran within tb.jit")
+            raise NotImplementedError(
+                f"derive cannot write out {node.op}, which ran within tb.jit, or in an old loss "
+                "whose constants backward() has let go; compute the loss again, eagerly"
+            )
         origins = node.origins or [None] * len(node.parents)
         args = [
             self._tracked(parent) if origin is None else self._fixed(origin, node.scope)  # type: ignore[arg-type]
