@@ -56,6 +56,17 @@ def test_each_use_of_an_argument_has_its_own_derivative():
     assert arrows(Picture(tb.draw(x * x)), "x", "multiply") == [["× x", "3"]] * 2
 
 
+@pytest.mark.parametrize("name", ["a + b", "1", "g", "const"])
+def test_a_name_is_not_taken_for_a_formula(name):
+    picture = Picture(tb.draw(leaf(2.0, "x") * leaf(3.0, name)))
+    assert arrows(picture, "x", "multiply") == [[f"× “{name}”", "3"]]
+
+
+def test_namesakes_are_told_apart():
+    picture = Picture(tb.draw(leaf(2.0, "w") * leaf(3.0, "w")))
+    assert arrows(picture, "w#1", "multiply") == [["× w#2", "3"]]
+
+
 def test_a_step_with_several_results_has_the_general_rule():
     head, tail = np.split(leaf([1.0, 2.0], "x"), 2)
     assert arrows(Picture(tb.draw(head * tail)), "x", "split") == [["g · ∂v1/∂x"]]

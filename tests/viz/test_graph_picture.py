@@ -36,7 +36,8 @@ def test_text_appears_exactly_wherever_it_can_enter(name):
     result = Net()(leaf([1.0], name))
     result.name = name
     picture = see(result)
-    assert picture.texts.count(name) == 4  # input, frame, function, result
+    shown = [text.removesuffix("#1") for text in picture.texts]  # a formula tells namesakes apart
+    assert shown.count(name) == 4  # input, frame, function, result
     assert f"{name}.weight" in picture.texts
     assert see(nn.Linear(1, 1), inputs=[name], outputs=[name]).texts.count(name) == 2
 

@@ -1,4 +1,5 @@
 import graphlib
+import itertools
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from models import attention, ode, recurrent
 from tests.viz.random_networks import random_loss
 from tests.viz.svg import Picture
 from tinygrad_bp import nn
+from tinygrad_bp.core.tape import Node
 from tinygrad_bp.viz.outline import Outline
 from tinygrad_bp.viz.repeats import roll_up, span
+from tinygrad_bp.viz.step_text import seen_by, symbols_for, terms_for
 
 XS = np.random.default_rng(0).normal(size=(40, 5, 3))
 START = np.zeros((5, 8))
@@ -88,7 +91,7 @@ def test_an_rnn_of_linear_layers(depth, is_tracked):
 
 def test_the_body_reads_as_its_formula():
     picture = Picture(tb.draw(loss_of(looped(STEPS["plain"]))))
-    assert picture.node("h").texts == ["h", "tanh(x1 @ U + h @ W + b)", "(5, 8)"]
+    assert picture.node("h").texts == ["h", "tanh(x1 @ U + h[t−1] @ W + b)", "(5, 8)"]
     assert picture.node("W").texts == ["W", "(8, 8)", "shared"]
     assert picture.node("x1").texts == ["x1", "(5, 3)", "one for each turn"]
     assert picture.between("start", "h") and picture.between("h", "h") == loops(picture)
@@ -168,6 +171,74 @@ def test_what_differs_is_not_rolled():
     assert Picture(tb.draw(np.stack([q, k, v]))).titles("parameter") == ["q", "k", "v"]
 
 
+C = weight("c", 6, 6)
+# Each takes the state and the number of the turn, of which there are 7.
+UNEQUAL = {
+    "an axis": (lambda h, i: nn.softmax(h, axis=int(i == 6)), ["×6"]),
+    "a primitive's axis": (lambda h, i: np.cumsum(h, axis=int(i == 0)), ["×6"]),
+    "the first turn's order": (lambda h, i: C - h if i == 0 else h - C, ["×6"]),
+    "a constant's side": (lambda h, i: 2 - h if i > 3 else h - 2, ["×4", "×3"]),
+}
+
+
+@pytest.mark.parametrize("what", UNEQUAL)
+def test_turns_that_differ_in(what):
+    step, expected = UNEQUAL[what]
+    h = weight("x", 6, 6)
+    for i in range(7):
+        h = step(h, i)
+    assert counts(Picture(tb.draw(h))) == expected
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda h, i: nn.softmax(h, axis=int(i == 6)),
+        lambda h, i: h.sin() - C if i else C - h.sin(),
+        lambda h, i, other=weight("d", 6, 6): h * (C if i < 4 else other),  # noqa: B008
+    ],
+)
+def test_a_scan_whose_turns_differ(step):
+    turn = iter(range(7))
+    h, _ = tb.scan(lambda h, _: (step(h, next(turn)), None), weight("x", 6, 6), length=7)
+    assert "×7" not in counts(Picture(tb.draw(h)))
+
+
+def test_a_weight_that_two_turns_take_is_not_one_for_each():
+    points, total = [weight(f"p{i}", 9) for i in range(9)], 0
+    for p, q in itertools.pairwise(points):
+        total = total + ((q - p) ** 2).sum()
+    assert "one for each turn" not in Picture(tb.draw(total)).texts
+
+
+def test_a_formula_says_which_turn_and_which_slice():
+    xs, h, change = weight("xs", 5, 9, 3), weight("h0", 5, 8), weight("c")
+    for t in range(8):
+        before, h = h, np.tanh((xs[:, t + 1] - xs[:, t]) @ U + h @ W)
+        change = change + (h - before).sum()
+    texts = Picture(tb.draw(change * h.sum())).texts
+    assert "tanh((xs[:, t+1] − xs[:, t]) @ U + h1[t−1] @ W)" in texts
+    assert "h2[t−1] + sum(h1 − h1[t−1])" in texts
+
+
+def test_what_follows_a_scan_says_which_turn_it_takes():
+    def step(state, x):
+        return (STEPS["plain"](state[0], x), state[0]), None
+
+    (last, before), _ = tb.scan(step, (START, START), XS)
+    assert "(h − h[t−1]) @ V" in " ".join(Picture(tb.draw(loss_of(last - before))).texts)
+
+
+@pytest.mark.parametrize("is_second", [False, True])
+def test_a_rolled_step_keeps_its_hollow_arrowhead(is_second):
+    h = weight("x", 6, 6)
+    for _ in range(5):
+        h = h - C if is_second else C - h
+    picture = Picture(tb.draw(h))
+    heads = [picture.between(name, "subtract")[0].element.find("{*}polygon") for name in "cx"]
+    assert [head.get("fill") == "none" for head in heads] == [is_second, not is_second]
+
+
 def test_a_constant_that_changes_is_not_shown_as_one_number():
     h = weight("x", 9)
     for factor in range(2, 9):
@@ -191,7 +262,12 @@ def test_a_chain_of_100_000_steps():
 
 @pytest.mark.parametrize(
     ("names", "one"),
-    [(["a.0.w", "a.1.w", "a.11.w"], "a.0…11.w"), (["h", None, "h"], "h"), ("qkv", "q … v")],
+    [
+        (["a.0.w", "a.1.w", "a.11.w"], "a.0…11.w"),
+        (["h", None, "h"], "h"),
+        ("qkv", "q … v"),
+        ("0369", "0,3…9"),
+    ],
 )
 def test_one_name_for_many(names, one):
     assert span(names) == one
@@ -239,6 +315,11 @@ def test_rolling_up_loses_no_step_or_arrow_and_invents_none(seed):
     true = {(home[s.results[0]], home[step.results[0]]) for step in steps for s in step.sources}
     assert {(s, step) for step in rolled for s in (*step.sources, *step.carried)} == true
     graphlib.TopologicalSorter({step: step.sources for step in rolled}).prepare()
+    terms = terms_for(symbols_for(rolled))
     for step in rolled:
         assert len({turn.results[-1].shape for turn in step.originals}) == 1
+        if step.kind == "op":  # two values never go by one name in a formula
+            given = {x for x in step.operands if isinstance(x, Node)}
+            seen = seen_by(step, terms)
+            assert len({seen[node] for node in given}) == len(given) or len(given) > 3
     assert not Picture(tb.draw(root, max_nodes=40)).overlaps()

@@ -115,6 +115,27 @@ def test_a_rolled_block_opens_in_every_turn(visit):
     assert "made up" in page.inner_text("#note")
 
 
+def test_a_loop_tells_this_turn_from_the_last(visit):
+    h = tb.Tensor(np.ones(9), requires_grad=True)
+    for _ in range(5):
+        h = h * 2
+    page = visit(h)
+    page.click("#next")
+    shown = lines(page)
+    assert "32" in shown["h = h[t−1] × 2"] and "16" in shown["h[t−1]"]
+    page.click("#next")
+    assert "∂L/∂h[t−1] = ∂L/∂h × 2" in lines(page)
+
+
+def test_no_formula_hides_what_it_needs(visit):
+    model = nn.Sequential(nn.Conv1d(1, 1, 2), nn.Flatten(), nn.Softmax(dim=1))
+    x, y = tb.Tensor(np.ones((1, 1, 3)), name="x"), tb.Tensor([[0.0, 1.0]], name="y")
+    texts = visit(nn.mse_loss(model(x), y)).evaluate("story.texts")
+    assert "v1 = Conv1d(x, 0.weight, 0.bias)" in texts
+    assert "∂L/∂v3 = ∂L/∂v4 / 2 × 2 × (v3 − y)" in texts
+    assert "∂L/∂v2 = ∂L/∂v3 · ∂v3/∂v2" in texts
+
+
 def test_among_many_modules_opening_one_closes_the_others(visit):
     page = visit(nn.MLP(range(2, 22), "tanh"), input_shape=(9, 2))
     for title in "36 Linear", "34 Linear":
@@ -153,7 +174,7 @@ def test_names_stay_text(visit, name):
 
     page = visit(Net()(tb.Tensor([[1.0]], name=name)))
     page.click("#next")
-    assert name in lines(page)
+    assert f"“{name}”" in lines(page)
     page.click(".module")
     assert page.locator("svg text").all_text_contents().count(name) == 2
     assert page.locator("b, img").count() == 0 and page.locator("script").count() == 2

@@ -1,13 +1,11 @@
 """The local derivative on each arrow of a small graph."""
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
-from ..core.tape import Node
 from .outline import Outline, Step
-from .step_text import PRODUCT, Term, is_elementwise, passed_back, symbols_for, terms_for
+from .step_text import PRODUCT, Terms, is_elementwise, passed_back, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
 
@@ -19,17 +17,20 @@ class ChainRule:
         # For an arrow, by its step and its place among the sources: a formula, and any numbers.
         self.arrows: dict[tuple[Step, int], tuple[str, np.ndarray | None]] = {}
         for step in steps:
-            nodes = [node for part in step.insides() for node in part.nodes]
-            if step.kind != "fold" and all(node.arrays is not None for node in nodes):
+            if step.kind != "fold" and all(node.arrays is not None for node in step.primitives()):
                 for place, source in enumerate(step.sources):
                     if any(node.requires_grad for node in source.results):
-                        self.arrows[step, place] = f"g · ∂{symbols[step]}/∂{symbols[source]}", None
+                        rule = f"g · ∂{quoted(symbols[step])}/∂{quoted(symbols[source])}"
+                        self.arrows[step, place] = rule, None
                 self._work_out(outline, step, terms)
         formulas = " ".join(formula for formula, _ in self.arrows.values())
-        words = set(re.findall("[a-z][a-z0-9]*", formulas))
-        self.symbols = {step: symbol for step, symbol in symbols.items() if symbol in words}
+        self.symbols = {
+            step: symbol
+            for step, symbol in symbols.items()
+            if re.search(f"(?<![a-z]){re.escape(symbol)}(?![a-z0-9])", formulas)
+        }
 
-    def _work_out(self, outline: Outline, step: Step, terms: Mapping[Node, Term]) -> None:
+    def _work_out(self, outline: Outline, step: Step, terms: Terms) -> None:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)

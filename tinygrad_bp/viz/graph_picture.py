@@ -16,6 +16,7 @@ from .diagram import BLUE, GREEN, GREY, INK, WHITE, Diagram, cell, label, table,
 from .numbers import Gradients
 from .outline import Calls, Kind, Outline, Step, called, is_repeat, number
 from .repeats import span
+from .step_text import quoted
 
 Look = dict[str, str]
 
@@ -72,8 +73,7 @@ class GraphPicture:
             for place, source in enumerate(step.sources):
                 look = arrangement.hints(source, step) | self.arrow(source, step)
                 look |= {"class": f"to-{self.ids[step]}"} | self._derivative(step, place)
-                if _is_ordered(step) and source is not step.sources[0]:
-                    look |= {"arrowhead": "empty", "arrowtail": "empty"}
+                look |= _arrowhead(source, step)
                 tail, head = self.ids[source], self.ids[step]
                 if source in arrangement.opposite:
                     tail, head = head, tail
@@ -81,7 +81,7 @@ class GraphPicture:
                 diagram.edge(tail, head, **look)
             for source in step.carried:
                 # It is laid out as a forward arrow, since Graphviz routes those with more care.
-                look = self.arrow(source, step) | _LOOP
+                look = self.arrow(source, step) | _LOOP | _arrowhead(source, step)
                 look["dir"] = "forward" if look.get("dir") == "back" else "back"
                 diagram.edge(self.ids[step], self.ids[source], **look)
             if step.hidden_turns > 1:
@@ -115,12 +115,13 @@ class GraphPicture:
         if step.kind == "fold":
             first, *rest = _summary(step) + weights
             return [text(first, bold=True), *(text(line, 10, faint) for line in rest)]
-        name = step.name or self.symbols.get(step)
+        name = self.symbols.get(step) or step.name
         lines = [text(name, 13, bold=True)] if name else []
         if not (name and step.is_leaf):
             lines.append(_heading(step.module_name, step.title, 12, INK))
         if _is_ordered(step) and any(source.name for source in step.sources):
-            words = (source.name or "·" for source in step.sources)
+            words = (self.symbols.get(source) or source.name for source in step.sources)
+            words = (quoted(word) if word else "·" for word in words)
             lines.append(text(f" {_ORDERED[step.op]} ".join(words), 10))
 
         shapes = [str(node.shape) for node in step.results]
@@ -208,6 +209,16 @@ def _times(count: int) -> str:
 
 def _is_ordered(step: Step) -> bool:
     return step.op in _ORDERED and len(step.sources) == 2 and not step.copies
+
+
+def _arrowhead(source: Step, step: Step) -> Look:
+    """Hollow for what is only ever the second of two arguments whose order matters."""
+    if step.op not in _ORDERED or len({*step.sources, *step.carried}) < 2:
+        return {}
+    given = {node for turn in source.originals for node in turn.results}
+    firsts = (turn.operands[0] for turn in step.originals)
+    is_first = any(isinstance(operand, Node) and operand in given for operand in firsts)
+    return {} if is_first else {"arrowhead": "empty", "arrowtail": "empty"}
 
 
 def _heading(name: str, kind: str, size: int, colour: str) -> str:

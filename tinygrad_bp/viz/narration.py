@@ -11,12 +11,23 @@ from .graph_picture import GraphPicture
 from .numbers import own_gradients
 from .outline import Step, number
 from .scene import Scene
-from .step_text import Term, call, formula, passed_back, symbols_for, terms_for
+from .step_text import (
+    Term,
+    Terms,
+    call,
+    formula,
+    passed_back,
+    quoted,
+    seen_by,
+    symbols_for,
+    terms_for,
+)
 
 Line = tuple[str, str]  # a formula, and its numbers
 
 _LONGEST = 120  # characters of a formula
 _MOST_LINES = 16  # about one step's arguments
+_MOST_ARGUMENTS = 5  # in the call of a Module
 
 
 class Moment(NamedTuple):
@@ -48,7 +59,7 @@ class Narrator:
         terms = terms_for(picture.symbols)
         forward, backward = [], []
         for step in picture.steps:
-            if times := [node.time for part in step.insides() for node in part.nodes]:
+            if times := [node.time for node in step.primitives()]:
                 place = picture.ids[step], min(times), max(times), len(step.copies)
                 there, back = self._lines(step, terms, picture.symbols)
                 forward.append(Moment("Forward", *place, there))
@@ -56,51 +67,60 @@ class Narrator:
         return forward + backward[::-1]
 
     def _lines(
-        self, step: Step, terms: Mapping[Node, Term], symbols: Mapping[Step, str]
+        self, step: Step, terms: Terms, symbols: Mapping[Step, str]
     ) -> tuple[list[Line], list[Line]]:
-        outline, name = self._scene.outline, symbols[step]
-        given = dict(list(_arguments(step, terms, symbols).items())[:_MOST_LINES])
+        """Those of the forward pass, and those of the backward pass."""
+        outline, name = self._scene.outline, quoted(symbols[step])
+        seen = seen_by(step, terms)
+        arguments = _arguments(step, seen, symbols)
+        given = dict(list(arguments.items())[:_MOST_LINES])
         gradient = self._gradients.get(step.results[0])
         worked = None
         if gradient is not None:
             worked = passed_back(outline, step, terms, gradient, f"∂L/∂{name}")
 
-        right = call(step.title or "steps", list(map(Term, given)))
+        right = _as_call(step, list(arguments))
         if not step.parts:
-            right = min(formula(step, terms.__getitem__), right, key=_is_long)
-        elif worked and not _is_long(worked[0]) and "const" not in worked[0].text:
+            right = min(formula(step, terms), right, key=_is_long)
+        elif worked and _is_plain(worked[0]) and "const" not in worked[0].text:
             right = worked[0]
         there = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
         there += [(symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()]
         if gradient is None:
             return there, []
 
-        def chained(symbol: str) -> str:
-            return f"∂L/∂{name} · ∂{name}/∂{symbol}"
-
-        back = []
         here = _uses_by(step.insides())
         elsewhere = {node for node, count in here.items() if count < self._uses[node]}
-        shares = Counter(share.node for share in worked[1]) if worked else Counter()
-        for node, term, value in worked[1] if worked else ():
-            symbol = terms[node].text
-            sign = "+=" if node in elsewhere or shares[node] > 1 else "="
-            rule = chained(symbol) if _is_long(term) else term.text
-            back.append((f"∂L/∂{symbol} {sign} {rule}", _written(value)))
-        for symbol, nodes in () if worked else given.items():
-            if nodes[0] in self._gradients:
-                rest = "" if elsewhere.isdisjoint(nodes) else " + other uses"
-                total = _numbers(nodes, self._gradients.get)
-                back.append((f"∂L/∂{symbol} = {chained(symbol)}{rest}", total))
+        back = []
+        if worked:
+            shares = Counter(share.node for share in worked[1])
+            for node, term, value in worked[1]:
+                symbol = seen[node].text
+                sign = "+=" if node in elsewhere or shares[node] > 1 else "="
+                rule = term.text if _is_plain(term) else _chained(name, symbol)
+                back.append((f"∂L/∂{symbol} {sign} {rule}", _written(value)))
+        else:
+            for symbol, nodes in given.items():
+                if nodes[0] in self._gradients:
+                    rest = "" if elsewhere.isdisjoint(nodes) else " + other uses"
+                    total = _numbers(nodes, self._gradients.get)
+                    back.append((f"∂L/∂{symbol} = {_chained(name, symbol)}{rest}", total))
         return there, [*back, (f"∂L/∂{name}", _numbers(step.results, self._gradients.get))]
 
 
-def _arguments(
-    step: Step, terms: Mapping[Node, Term], symbols: Mapping[Step, str]
-) -> dict[str, list[Node]]:
+def _chained(result: str, argument: str) -> str:
+    return f"∂L/∂{result} · ∂{result}/∂{argument}"
+
+
+def _as_call(step: Step, arguments: list[str]) -> Term:
+    shown = arguments if len(arguments) <= _MOST_ARGUMENTS else [*arguments[:2], "…"]
+    return call(step.title or "steps", list(map(Term, shown)))
+
+
+def _arguments(step: Step, terms: Terms, symbols: Mapping[Step, str]) -> dict[str, list[Node]]:
     """What goes into a step, by symbol. The numbers of a layer or a fold go by that of its box."""
     if step.parts and step.call is None:
-        return {symbols[source]: source.results for source in step.sources}
+        return {quoted(symbols[source]): source.results for source in step.sources}
     parts = step.insides()
     inside = {node for part in parts for node in part.nodes}
     found: dict[str, dict[Node, None]] = {}
@@ -116,6 +136,12 @@ def _uses_by(steps: Sequence[Step]) -> Counter[Node]:
 
 def _is_long(term: Term) -> bool:
     return len(term.text) > _LONGEST
+
+
+def _is_plain(term: Term) -> bool:
+    """Whether a reader could check it. A convolution's or a softmax's insides say too little."""
+    unsaid = term.text.count("const") + term.text.count("transpose(")
+    return not _is_long(term) and unsaid <= 1
 
 
 def _numbers(nodes: Sequence[Node], array_of: Callable[[Node], np.ndarray | None]) -> str:

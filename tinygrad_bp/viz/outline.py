@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -40,6 +40,7 @@ class Step:
     turns: Calls = ()  # those of the scans round it that have not been rolled up
     copies: "Sequence[Step]" = ()  # once it is rolled up, what it stands for in every turn
     carried: "Sequence[Step]" = ()  # and its sources in the turn before
+    lags: dict[Node, int] = field(default_factory=dict)  # for arguments from so many turns back
     hidden_turns: int = 0  # of a scan that is drawn no further than this one box
 
     @property
@@ -53,6 +54,9 @@ class Step:
     def insides(self) -> "list[Step]":
         """The ops and leaves that it stands for, in one turn of any repeat."""
         return [inner for part in self.parts for inner in part.insides()] or [self]
+
+    def primitives(self) -> list[Node]:
+        return [node for part in self.insides() for node in part.nodes]
 
 
 class _Place(NamedTuple):

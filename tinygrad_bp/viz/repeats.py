@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ..core.modes import Scope
 from ..core.tape import Node
-from .outline import Step, number, shared, title_of
+from .outline import Calls, Step, number, shared, title_of
 from .rewiring import rewired
-from .turns import Turns, Users, runs, scans
+from .turns import Turns, Users, fullest_of, runs, scans
 
 
 def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
@@ -27,14 +27,22 @@ def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
 
 
 def span(names: Iterable[str | None]) -> str:
-    """One name for many, such as `blocks.0…5.weight`."""
+    """One name for many, such as `blocks.0…5.weight`, or `0,3…9` if the numbers skip."""
     distinct = list(dict.fromkeys(filter(None, names)))
     if len(distinct) < 2:
         return "".join(distinct)
-    first, last = (re.split(r"(\d+)", name) for name in (distinct[0], distinct[-1]))
-    if first[::2] != last[::2]:
+    first, second, last = (re.split(r"(\d+)", distinct[i]) for i in (0, 1, -1))
+    if not first[::2] == second[::2] == last[::2]:
         return f"{distinct[0]} … {distinct[-1]}"
-    return "".join(a if a == b else f"{a}…{b}" for a, b in zip(first, last, strict=True))
+    return "".join(map(_run_of_numbers, first, second, last))
+
+
+def _run_of_numbers(first: str, second: str, last: str) -> str:
+    if first == last:
+        return first
+    if abs(int(second) - int(first)) <= 1:
+        return f"{first}…{last}"
+    return f"{first},{last}" if second == last else f"{first},{second}…{last}"
 
 
 def _rolled(
@@ -42,40 +50,58 @@ def _rolled(
 ) -> list[Step]:
     home: dict[Step, Step] = {}
     spare: set[Step] = set()  # a turn that lacks some steps would put the others out of order
+    lags: dict[Step, int] = {}  # how many turns before its last a step ran
     for turns in repeats:
         turn_of = {step: i for i, turn in enumerate(turns) for step in turn.values()}
-        body = max(reversed(turns), key=len)
+        body = fullest_of(turns)
         spare |= turn_of.keys() - body.values()
         outer = shared(step.within for step in turn_of)
         frame = (*outer, Scope(range(len(turns)), None, []))
         for place, model in body.items():
             column = [turn[place] for turn in turns if place in turn]
-            whole = _as_one(column, model, (*frame, *model.within[len(outer) :]))
-            whole.sources = [s for s in model.sources if turn_of.get(s) == turn_of[model]]
-            whole.carried = [
-                source
-                for step in column
-                for source in (*step.carried, *step.sources)
-                if source in step.carried or turn_of.get(source, len(turns)) < turn_of[step]
-            ]
+            whole = _as_one(column, model, frame)
+            _wire_inside(whole, column, model, turn_of)
             for row, is_own in _outside_sources(column, turn_of):
                 whole.sources += [s for s in row if is_own or s not in whole.sources]
                 own = [s for s in row if s.is_leaf and s not in home and s.results[0] not in apart]
                 if is_own and len(own) > 1:
-                    within = (*frame, *own[-1].within[len(outer) :])
-                    home.update(dict.fromkeys(own, _as_one(own, own[-1], within)))
+                    home.update(dict.fromkeys(own, _as_one(own, own[-1], frame)))
             home.update(dict.fromkeys(column, whole))
-        # What only the repeat uses goes into its frame, unless it only starts it off.
-        for leaf in dict.fromkeys(s for step in turn_of for s in step.sources if s.is_leaf):
-            used_in = {turn_of.get(user) for user in users[leaf]}
-            if leaf in home or None in used_in:
-                continue
-            if len(used_in) > 1:
-                home[leaf] = replace(leaf, within=shared(home[u].within for u in users[leaf]))
-            elif used_in == {0} and leaf.kind == "input":
-                home[leaf] = replace(leaf, title="start")
+            lags.update((step, lag) for lag, step in enumerate(reversed(column)) if lag)
+        _place_leaves(turn_of, users, home)
+    for step in steps:
+        if step not in home and not lags.keys().isdisjoint(step.sources):
+            earlier = {node: lags[s] for s in step.sources if s in lags for node in s.results}
+            home[step] = replace(step, lags=step.lags | earlier)
     in_order = [step for step in steps if step not in spare]
     return rewired(in_order, home, list(dict.fromkeys(home.values())))
+
+
+def _wire_inside(whole: Step, column: list[Step], model: Step, turn_of: dict[Step, int]) -> None:
+    """Give a rolled step its sources in its own turn, and those in the turns before."""
+
+    def lag(step: Step, source: Step) -> int | None:
+        return turn_of[step] - turn_of[source] if source in turn_of else None
+
+    whole.sources = [source for source in model.sources if lag(model, source) == 0]
+    whole.carried = []
+    for step in column:
+        whole.carried += [*step.carried, *(source for source in step.sources if lag(step, source))]
+    whole.lags = {node: n for s in model.sources if (n := lag(model, s)) for node in s.results}
+    if len({tuple(step.lags.values()) for step in column}) == 1:  # those of a loop in this one
+        whole.lags |= model.lags
+
+
+def _place_leaves(turn_of: dict[Step, int], users: Users, home: dict[Step, Step]) -> None:
+    """What only the repeat uses goes into its frame, unless it only starts it off."""
+    for leaf in dict.fromkeys(s for step in turn_of for s in step.sources if s.is_leaf):
+        used_in = {turn_of.get(user) for user in users[leaf]}
+        if leaf in home or None in used_in:
+            continue
+        if len(used_in) > 1:
+            home[leaf] = replace(leaf, within=shared(home[user].within for user in users[leaf]))
+        elif used_in == {0} and leaf.kind == "input":
+            home[leaf] = replace(leaf, title="start")
 
 
 def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[list[Step], bool]]:
@@ -90,7 +116,8 @@ def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[
     return [(list(row), key[0]) for key, row in rows.items()]
 
 
-def _as_one(column: list[Step], model: Step, within: tuple[Scope, ...]) -> Step:
+def _as_one(column: list[Step], model: Step, frame: Calls) -> Step:
+    within = (*frame, *model.within[len(frame) - 1 :])
     whole = replace(model, within=within, turns=shared(step.turns for step in column))
     whole.copies = [original for step in column for original in step.originals]
     whole.name = span(step.name for step in whole.copies) or None

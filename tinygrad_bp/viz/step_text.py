@@ -6,8 +6,9 @@ that notes each op.
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+import re
+from collections import ChainMap, Counter
+from collections.abc import Container, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..core.modes import GRAD, setting
 from ..core.tape import Node, backpropagate
 from ..core.tensor import lift, wrap
 from ..graph.printing import key_text
-from .outline import Outline, Step, number
+from .outline import Outline, Step, is_repeat, number
 
 # How tightly each form binds.
 _TEST, _SUM, _MATRIX, PRODUCT, _POWER, _ATOM = range(6)
@@ -36,7 +37,9 @@ _INFIX: dict[Op | None, tuple[str, int, int, int]] = {
     ops.greater: (">", _TEST, _SUM, _SUM),
     ops.equal: ("==", _TEST, _SUM, _SUM),
 }
+_LETTERS = {"input": "x", "parameter": "w"}
 _LONGEST = 200  # characters, so that a formula cannot double with each op
+_MOST_LAGS = 3  # a step that takes more turns, as a stack of them does, takes the box as a whole
 _MOST_NODES = 64  # in a step that is run again
 
 
@@ -57,59 +60,102 @@ class Share(NamedTuple):
     value: np.ndarray
 
 
+Terms = MutableMapping[Node, Term]
+
+
 def symbols_for(steps: Sequence[Step], wanted: Container[Step] | None = None) -> dict[Step, str]:
-    """The user's name for each step, or else, if one is wanted, a letter and a number."""
+    """The user's name for each step, or else, if one is wanted, a letter. No two are the same."""
     carried = {source for step in steps for source in step.carried}
-    letters = {
-        step: "h" if step in carried else {"input": "x", "parameter": "w"}.get(step.kind, "v")
-        for step in steps
-        if not step.name and (wanted is None or step in wanted)
+    bearers: dict[str, list[Step]] = {}
+    letters: dict[Step, str] = {}
+    for step in steps:
+        if step.name:
+            bearers.setdefault(step.name, []).append(step)
+        elif wanted is None or step in wanted:
+            letters[step] = "h" if step in carried else _LETTERS.get(step.kind, "v")
+    symbols = {
+        step: name if len(namesakes) == 1 else f"{name}#{i}"
+        for name, namesakes in bearers.items()
+        for i, step in enumerate(namesakes, 1)
     }
-    symbols = {step: step.name for step in steps if step.name}
-    taken = set(symbols.values())
     supplies = {}
     for letter, count in Counter(letters.values()).items():
         numbered = map(f"{letter}{{}}".format, itertools.count(1))
         supply = itertools.chain([letter] if count == 1 else [], numbered)
-        supplies[letter] = (symbol for symbol in supply if symbol not in taken)
+        supplies[letter] = (symbol for symbol in supply if symbol not in bearers)
     return symbols | {step: next(supplies[letter]) for step, letter in letters.items()}
 
 
-def terms_for(symbols: Mapping[Step, str]) -> dict[Node, Term]:
+def quoted(name: str) -> str:
+    """A name that a formula could take for something else, such as `a + b`, `1` or `g`."""
+    is_word = re.fullmatch(r"[\w.,…#']+", name) and re.search(r"[^\d.,#]", name)
+    return name if is_word and name not in ("g", "const") else f"“{name}”"
+
+
+def terms_for(symbols: Mapping[Step, str]) -> Terms:
     """A term for each node that the steps give, and for each leaf that they hide."""
     terms: dict[Node, Term] = {}
     for step, symbol in symbols.items():
+        term = Term(quoted(symbol))
         for part in step.parts:  # of a fold, any turn's result may be used outside
-            terms |= {node: Term(symbol) for turn in part.originals for node in turn.results}
+            terms |= {node: term for turn in part.originals for node in turn.results}
         for part in step.insides():
             if part.is_leaf:
-                terms[part.results[0]] = Term(part.name or part.title)
-        for original in step.originals:
-            for i, node in enumerate(original.results):
-                is_one = len(original.results) == 1
-                terms[node] = Term(symbol if is_one else str(node.name or f"{symbol}[{i}]"))
+                terms[part.results[0]] = Term(quoted(part.name or part.title))
+        for turn in step.originals:
+            for i, node in enumerate(turn.results):
+                own = quoted(str(node.name)) if node.name else f"{term.text}[{i}]"
+                terms[node] = term if len(turn.results) == 1 else Term(own)
     return terms
 
 
-def formula(step: Step, term_of: Callable[[Node], Term]) -> Term:
+def seen_by(step: Step, terms: Terms) -> Terms:
+    """With `h[t−1]` for what the step takes from an earlier turn."""
+    if len(set(step.lags.values())) > _MOST_LAGS:
+        return terms
+    lags = {node: lag for node, lag in step.lags.items() if node in terms}
+    earlier = {node: Term(f"{terms[node].text}[t−{lag}]") for node, lag in lags.items()}
+    return ChainMap(earlier, terms)
+
+
+def formula(step: Step, terms: Terms) -> Term:
     """An op, applied to the terms of its arguments."""
-    args = [term_of(x) if isinstance(x, Node) else _constant(x) for x in step.operands]
+    terms = seen_by(step, terms)
+    args = [terms[x] if isinstance(x, Node) else _constant(x) for x in step.operands]
     kinds = {node.op for node in step.nodes} - {ops.reshape}
+    if kinds == {ops.slice_} and step.title in ("index", "slice") and len(step.nodes) == 1:
+        return Term(f"{args[0].at_least(_ATOM)}[{_moving_key(step)}]")
     if step.op is not None:
         return _written(step.op, args, step.nodes[0].params)
     if step.title == "matmul" and kinds == {ops.matmul} and len(args) == 2:
         return _written(ops.matmul, args, {})
-    if step.title == "index" and kinds == {ops.slice_} and len(args) == len(step.nodes) == 1:
-        moves = any(turn.nodes[0].params != step.nodes[0].params for turn in step.copies)
-        return _written(ops.slice_, args, {} if moves else step.nodes[0].params)
     if step.title in ("T", "transpose") and kinds == {ops.transpose} and len(args) == 1:
         return _written(ops.transpose, args, step.nodes[0].params)
     return call(step.title, args)
 
 
+def _moving_key(step: Step) -> str:
+    """A slice's key, in which `t` counts the turns from 0."""
+    keys = [turn.nodes[0].params["key"] for turn in step.originals]
+    counts = [len(call.owner) for call in step.within if is_repeat(call)]
+    entries = []
+    for items in itertools.zip_longest(*keys):
+        first = items[0]
+        counts_up = type(first) is int and items == tuple(range(first, first + len(items)))
+        if items.count(first) == len(items):
+            entries.append(key_text((first,)))
+        elif counts_up and counts == [len(items)]:
+            entries.append(f"t{first:+}".removesuffix("+0").replace("-", "−"))
+        else:
+            entries.append("const")
+    return ", ".join(entries) or "()"
+
+
 def call(name: str, args: Sequence[Term]) -> Term:
-    texts = list(dict.fromkeys(args)) if len(args) > 3 else args  # such as a stack of every turn
-    return Term(f"{name}({', '.join(arg.text for arg in texts)})")
+    texts = [arg.text for arg in args]
+    if len(texts) > 3 and len(set(texts)) < len(texts):  # such as a stack of every turn
+        texts = [*dict.fromkeys(texts), "…"]
+    return Term(f"{name}({', '.join(texts)})")
 
 
 def _constant(value: Array) -> Term:
@@ -128,8 +174,7 @@ def _written(op: Op, args: Sequence[Term], params: dict) -> Term:
         is_back = first.binding == _ATOM and first.text.endswith("ᵀ")
         return Term(first.text[:-1] if is_back else f"{first.at_least(_ATOM)}ᵀ")
     if op is ops.slice_:
-        key = key_text(params["key"]) if params else "t"  # which differs from turn to turn
-        return Term(f"{first.at_least(_ATOM)}[{key}]")
+        return Term(f"{first.at_least(_ATOM)}[{key_text(params['key'])}]")
     return call(op.name, args)
 
 
@@ -157,6 +202,8 @@ class _Writer(Evaluator):
         is_same = np.squeeze(arrays[0]).shape == out.squeeze().shape
         if op is ops.astype or (is_same and op in (ops.reshape, ops.broadcast_to, ops.reduce_sum)):
             return args[0]
+        if op is ops.divide and args[1].text == "1":
+            return args[0]
         if op is ops.broadcast_to:
             return args[0]._replace(is_spread=True)
         if op is ops.keep:
@@ -176,13 +223,13 @@ class _Writer(Evaluator):
 
 
 def passed_back(
-    outline: Outline, step: Step, terms: Mapping[Node, Term], gradient: Array, name: str
+    outline: Outline, step: Step, terms: Terms, gradient: Array, name: str
 ) -> tuple[Term, list[Share]] | None:
     """The step's formula in primitives, and what each argument gets of a gradient of this name.
 
     None means that the step cannot be run again, or has several results.
     """
-    nodes = [node for part in step.insides() for node in part.nodes]
+    nodes = step.primitives()
     is_bundled = any(isinstance(node.op, Compound) or node.op is pick for node in nodes)
     has_values = all(node.arrays is not None and node.has_values for node in nodes)
     if not 0 < len(nodes) <= _MOST_NODES or len(step.results) > 1 or is_bundled or not has_values:
@@ -192,8 +239,9 @@ def passed_back(
         writer = _Writer()
         try:
             with setting(EVALUATOR, writer), np.errstate(all="ignore"):
-                forward, result, given = _replay(outline, step, nodes, terms, writer)
-                seed = wrap(writer.named(gradient, Term(name)))
+                forward, result, given = _replay(outline, step, seen_by(step, terms), writer)
+                # So that ∂L/∂y is transposed in brackets.
+                seed = wrap(writer.named(gradient, Term(name, _POWER if "/" in name else _ATOM)))
                 with setting(GRAD, opens_rules):
                     found = backpropagate(result.node, seed, lift=lift)
         except Exception:
@@ -204,12 +252,12 @@ def passed_back(
 
 
 def _replay(
-    outline: Outline, step: Step, nodes: list[Node], terms: Mapping[Node, Term], writer: _Writer
+    outline: Outline, step: Step, terms: Terms, writer: _Writer
 ) -> tuple[Term, Tensor, dict[Node, Node]]:
     """The formula, the result, and the argument that each new leaf stands for."""
     made: dict[Node, Tensor] = {}
     given: dict[Node, Node] = {}
-    for node in nodes:
+    for node in step.primitives():
         assert node.op is not None and node.arrays is not None
         args: list[Any] = []
         for i, array in enumerate(node.arrays[1:]):
@@ -219,7 +267,8 @@ def _replay(
             elif parent in made:
                 args.append(made[parent])
             else:
-                leaf = wrap(writer.named(array, terms.get(parent) or _constant(array)))
+                term = terms.get(parent) or _untracked(array, outline, step, terms)
+                leaf = wrap(writer.named(array, term))
                 args.append(leaf.requires_grad_(parent.requires_grad))
                 given[leaf.node] = parent
                 if step.op is None:  # but each arrow of `x * x` has its own share
@@ -234,8 +283,18 @@ def _replay(
     return forward, result, given
 
 
+def _untracked(array: Array, outline: Outline, step: Step, terms: Terms) -> Term:
+    """A function may copy an argument with no gradient, as a loss does its target, off the tape."""
+    for operand in step.operands:
+        if isinstance(operand, Node) and not operand.requires_grad:
+            value = outline.value(operand)
+            if value is not None and np.array_equal(value, array):
+                return terms[operand]
+    return _constant(array)
+
+
 def is_elementwise(step: Step, source: Node) -> bool:
     """Whether the step just multiplies its gradient by a local derivative, for this source."""
     shape = step.results[0].shape
-    kinds = {node.op.kind for part in step.insides() for node in part.nodes if node.op}
+    kinds = {node.op.kind for node in step.primitives() if node.op}
     return math.prod(shape) == 1 or (kinds == {"elementwise"} and source.shape == shape)

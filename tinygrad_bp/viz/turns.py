@@ -4,9 +4,11 @@ import difflib
 import itertools
 from collections import Counter
 from collections.abc import Container, Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from ..core import Shape
 from ..core.modes import Scope
 from ..core.tape import Node
 from .outline import Step, is_repeat, shared
@@ -28,6 +30,16 @@ def _form(step: Step) -> tuple:
     return step.kind, step.op or step.title, step.results[-1].shape, frames
 
 
+def _work(step: Step) -> Counter[tuple]:
+    """Its primitives, with settings such as an axis. A slice may move from turn to turn."""
+
+    def settings(node: Node) -> str:
+        values = (value for name, value in node.params.items() if name != "key")
+        return repr([value for value in values if isinstance(value, int | str | tuple)])
+
+    return Counter((node.op, settings(node)) for node in step.primitives())
+
+
 def scans(ops: list[Step]) -> Iterator[Turns]:
     """The outermost scans whose turns all take the same path."""
     scans: dict[int, dict[Scope, list[Step]]] = {}
@@ -41,14 +53,31 @@ def scans(ops: list[Step]) -> Iterator[Turns]:
         if len(forms) > 1 and all(len(places[form]) == len(form) for form in places):
             pairs = zip(forms, scan.values(), strict=True)
             turns = [dict(zip(places[form], steps, strict=True)) for form, steps in pairs]
-            wires = _inner_wires(max(reversed(turns), key=len))
-            if all(_inner_wires(turn) <= wires for turn in turns):
+            fullest = _insides(fullest_of(turns))
+            if all(_insides(turn) <= fullest for turn in turns) and _are_fed_alike(turns):
                 yield turns
 
 
-def _inner_wires(turn: dict[int, Step]) -> set[tuple[int, int]]:
+def fullest_of(turns: Turns) -> dict[int, Step]:
+    """The turn that is drawn for all."""
+    return max(reversed(turns), key=len)
+
+
+def _insides(turn: dict[int, Step]) -> set[tuple]:
+    """What each step of a turn does, and which of its arguments come from that same turn."""
     places = {step: place for place, step in turn.items()}
-    return {(places[s], places[step]) for step in places for s in step.sources if s in places}
+    facts: set[tuple] = set()
+    for step, place in places.items():
+        facts.update(("does", place, work) for work in _work(step))
+        for source in filter(places.__contains__, step.sources):
+            facts.add(("takes", place, _position(source, step), places[source]))
+    return facts
+
+
+def _position(source: Step, step: Step) -> int | None:
+    """Among a primitive's arguments. A function's may shift, as its first turn gets no state."""
+    positions = (i for i, operand in enumerate(step.operands) if operand is source.results[-1])
+    return next(positions, None) if step.op else None
 
 
 def _places(forms: tuple, body: tuple) -> list[int]:
@@ -71,8 +100,8 @@ def runs(ops: list[Step], users: Users, apart: Container[Node]) -> Iterator[Turn
         while i < len(turns):
             free = itertools.takewhile(is_free.__getitem__, range(i, len(turns)))
             count = _equal_turns(map(turns.__getitem__, free), apart)
-            if count and _are_used_alike(turns[i : i + count], users):
-                found = [dict(enumerate(turn)) for turn in turns[i : i + count]]
+            found = [dict(enumerate(turn)) for turn in turns[i : i + count]]
+            if count and _are_used_alike(turns[i : i + count], users) and _are_fed_alike(found):
                 first = firsts[i]
                 opening = _opening(ops[max(first - period, 0) : first], turns[i], turns[i + 1])
                 if opening and not is_taken[first - len(opening) : first].any():
@@ -92,6 +121,23 @@ def _are_used_alike(turns: list[list[Step]], users: Users) -> bool:
     return all(each == exits[0] for each in exits)
 
 
+def _are_fed_alike(turns: Turns) -> bool:
+    """Whether all that comes from outside is either shared by the turns, or one turn's own."""
+    inside = {step for turn in turns for step in turn.values()}
+    takers: dict[Step, set[tuple[int, int]]] = {}  # the turn and the place of each
+    for i, turn in enumerate(turns):
+        for place, step in turn.items():
+            for source in set(step.sources) - inside:
+                takers.setdefault(source, set()).add((i, place))
+    later_turns = Counter(place for turn in turns[1:] for place in turn)
+    for uses in takers.values():
+        later_uses = Counter(place for i, place in uses if i > 0)
+        is_shared = all(count == later_turns[place] for place, count in later_uses.items())
+        if not is_shared and len({i for i, _ in uses}) > 1:
+            return False
+    return True
+
+
 def _opening(before: list[Step], first: list[Step], second: list[Step]) -> dict[int, Step]:
     """A turn before the first whole one, in which work on the starting state went unrecorded."""
     idle = set(first)
@@ -105,16 +151,26 @@ def _opening(before: list[Step], first: list[Step], second: list[Step]) -> dict[
     later = {step: first[place] for place, step in opening.items()}
     next_of = later | dict(zip(first, second, strict=True))
 
-    def inputs(step: Step, among: Container[Step]) -> list[Step]:
-        return [source for source in step.sources if source in among or source.kind == "parameter"]
-
     def moves_on(step: Step, among: Container[Step], after: Container[Step]) -> bool:
-        return [next_of.get(s, s) for s in inputs(step, among)] == inputs(next_of[step], after)
+        moved = [(position, next_of.get(s, s)) for position, s in _wires(step, among)]
+        return moved == _wires(next_of[step], after)
+
+    def computed_outside(step: Step) -> int:
+        return sum(not source.is_leaf and source not in next_of for source in step.sources)
+
+    def is_alike(step: Step, twin: Step) -> bool:
+        is_same_op = _form(step) == _form(twin) and _work(step) <= _work(twin)
+        return is_same_op and computed_outside(step) == computed_outside(twin)
 
     matched = set(later.values())
-    is_alike = all(_form(step) == _form(twin) for step, twin in later.items())
     is_wired = all(moves_on(step, later, matched) for step in [*later, *first])
-    return opening if is_alike and is_wired else {}
+    return opening if is_wired and all(map(is_alike, later, later.values())) else {}
+
+
+def _wires(step: Step, among: Container[Step]) -> list[tuple[int | None, Step]]:
+    """Its weights and its sources among some steps, each with its position."""
+    sources = (s for s in step.sources if s in among or s.kind == "parameter")
+    return [(_position(source, step), source) for source in sources]
 
 
 def _periodic(ops: list[Step]) -> Iterator[tuple[int, int, int]]:
@@ -143,10 +199,18 @@ def _phase(ops: list[Step], period: int) -> int:
     return min(range(period), key=cost)
 
 
+class _Wiring(NamedTuple):
+    """What must be the same for a step in every turn but the first."""
+
+    # Where each source is from: ("op", turns back, place), ("shared", source) or ("own", ...).
+    wires: list[tuple]
+    constants: list[int]  # their positions among a primitive's arguments
+    weights: list[Shape]  # inside a closed Module
+    work: Counter[tuple]
+
+
 def _equal_turns(turns: Iterator[list[Step]], apart: Container[Node]) -> int:
     """How many turns from the first on are wired alike, or 0 if they are too few to roll up."""
-    # A wire says where an argument is from: an op so many turns back, one source for all turns,
-    # or a source of the turn's own. A closed Module also has one for each of its parts.
     firsts = list(itertools.islice(turns, _FEWEST_TURNS))
     if len(firsts) < _FEWEST_TURNS:
         return 0
@@ -161,31 +225,39 @@ def _equal_turns(turns: Iterator[list[Step]], apart: Container[Node]) -> int:
             return "shared", source
         return "own", source.kind, source.results[-1].shape
 
-    def wiring(turn: int, steps: list[Step]) -> list[list[tuple]]:
-        seen.update((step, (turn, place)) for place, step in enumerate(steps))
-        wires = [[wire(turn, i, s) for s in step.sources] for i, step in enumerate(steps)]
-        for place, step in enumerate(steps):
-            taken.update((place, source) for source in step.sources)
-            wires[place] += [("part", p.op or p.title) for p in step.parts if not p.is_leaf]
-            weights = (part for part in step.parts if part.kind == "parameter")
-            wires[place] += [("weight", part.results[0].shape) for part in weights]
-        return wires
+    def wiring(turn: int, place: int, step: Step) -> _Wiring:
+        wires = [wire(turn, place, source) for source in step.sources]
+        constants = [i for i, operand in enumerate(step.operands) if not isinstance(operand, Node)]
+        weights = [part.results[0].shape for part in step.parts if part.kind == "parameter"]
+        seen[step] = turn, place
+        taken.update((place, source) for source in step.sources)
+        return _Wiring(wires, constants, weights, _work(step))
 
-    wirings = itertools.starmap(wiring, enumerate(itertools.chain(firsts, turns)))
+    wirings = (
+        [wiring(turn, place, step) for place, step in enumerate(steps)]
+        for turn, steps in enumerate(itertools.chain(firsts, turns))
+    )
     opening, usual = next(wirings), next(wirings)
-    if not all(map(_opens, opening, usual)):
+    if not all(map(_opens, firsts[0], opening, usual)):
         return 0
     count = 2 + sum(1 for _ in itertools.takewhile(usual.__eq__, wirings))
-    carries = any(wire[:2] == ("op", 1) for wires in usual for wire in wires)
+    carries = any(_is_carried(wire) for step in usual for wire in step.wires)
     return count if count >= (_FEWEST_TURNS if carries else _FEWEST_ABREAST) else 0
 
 
-def _opens(first: list[tuple], usual: list[tuple]) -> bool:
+def _is_carried(wire: tuple) -> bool:
+    return wire[:2] == ("op", 1)
+
+
+def _opens(step: Step, first: _Wiring, usual: _Wiring) -> bool:
     """The first turn gets from outside what the others carry. Work on that may go unrecorded."""
-    missing, extra = Counter(usual) - Counter(first), Counter(first) - Counter(usual)
-    may_lack = all(wire[:2] == ("op", 1) or wire[0] == "part" for wire in missing)
-    carries = any(wire[:2] == ("op", 1) for wire in missing)
-    may_have = all(
-        wire[:2] == ("own", "input") or (carries and wire[0] in ("own", "shared")) for wire in extra
-    )
-    return may_lack and may_have
+    if first.weights != usual.weights or not first.work <= usual.work:
+        return False
+    if step.kind == "op" and len(first.wires) == len(usual.wires):
+        pairs = zip(first.wires, usual.wires, strict=True)
+        is_in_order = all(a == b or (_is_carried(b) and a[0] != "op") for a, b in pairs)
+        return is_in_order and first.constants == usual.constants
+    missing = Counter(usual.wires) - Counter(first.wires)
+    extra = Counter(first.wires) - Counter(usual.wires)
+    are_starts = (wire[:2] == ("own", "input") or (missing and wire[0] != "op") for wire in extra)
+    return all(map(_is_carried, missing)) and all(are_starts)
