@@ -11,7 +11,8 @@ from tests.viz.svg import Picture
 from tinygrad_bp import nn, optim
 from tinygrad_bp.core import primitives as ops
 from tinygrad_bp.viz.outline import Outline, number
-from tinygrad_bp.viz.step_text import passed_back, symbols_for, terms_for
+from tinygrad_bp.viz.replay import replay
+from tinygrad_bp.viz.step_text import symbols_for, terms_for
 
 rng = np.random.default_rng(0)
 
@@ -129,7 +130,7 @@ def test_a_formula_computes_what_backward_does(function):
     terms = terms_for(symbols_for(outline.steps))
     known = {term.text: outline.value(node) for node, term in terms.items()}
     step, g = outline.steps[-1], rng.normal(size=result.shape)
-    _, shares = passed_back(outline, step, terms, g, "g")
+    _, shares = replay(outline, step, terms, g, "g")
     assert len(shares) == len(step.sources)
     wanted = {share.node for share in shares}
     true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)
@@ -232,6 +233,21 @@ def test_a_small_network_has_each_weight_written_on_its_line(sizes):
         assert shown[f"w{i}_bias_0"] == [number(layer.bias[0].item(), 3)]
     picture.nodes = [node for node in picture.nodes if node.id[0] == "w" or node.id[2] == "_"]
     assert not picture.overlaps()
+
+
+def test_a_tied_weight_is_said_to_sum_its_lines():
+    class Tied(nn.Module):
+        def __init__(self):
+            self.w = nn.Parameter(np.ones((2, 1)))
+
+        def forward(self, x):
+            return (x @ self.w).tanh() @ self.w.T
+
+    for model, is_tied in (Tied(), True), (nn.MLP([2, 1, 2]), False):
+        texts = Picture(tb.draw(model, row=[1, 2], target=[1, 2])).texts
+        assert (
+            "A weight that several layers share gets the sum over its lines." in texts
+        ) == is_tied
 
 
 def test_a_class_and_its_loss():

@@ -204,6 +204,11 @@ def test_a_scan_whose_turns_differ(step):
     assert "×7" not in counts(Picture(tb.draw(h)))
 
 
+def test_closed_blocks_whose_layers_come_in_another_order():
+    blocks = [nn.TransformerEncoderLayer(8, 2, 8, norm_first=i > 2) for i in range(7)]
+    assert counts(Picture(tb.draw(nn.Sequential(*blocks)(weight("x", 2, 4, 8))))) == ["×3", "×4"]
+
+
 def test_a_weight_that_two_turns_take_is_not_one_for_each():
     points, total = [weight(f"p{i}", 9) for i in range(9)], 0
     for p, q in itertools.pairwise(points):

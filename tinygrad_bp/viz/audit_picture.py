@@ -7,6 +7,7 @@ import numpy as np
 
 from ..auditing.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
+from ..core.tape import Node
 from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
 from .graph_picture import GraphPicture, Look
 from .joining import join_chains
@@ -24,10 +25,11 @@ def loss_of(report: AuditReport) -> Tensor:
         return composite(lambda *given: as_tensor(np.stack(given)).sum(), "loss")(*weights)
 
 
-def weights_by_urgency(report: AuditReport, outline: Outline) -> list[Step]:
-    """The steps of the weights: the first fault, the other faults, then the rest."""
-    steps = {step.results[0].name: step for step in outline.steps if step.kind == "parameter"}
-    return [steps[name] for name in _by_urgency(report) if name in steps]
+def weights_by_urgency(report: AuditReport, outline: Outline) -> list[Node]:
+    """The first fault, the other faults, then the rest."""
+    nodes = (step.results[0] for step in outline.steps if step.kind == "parameter")
+    by_name = {node.name: node for node in nodes}
+    return [by_name[name] for name in _by_urgency(report) if name in by_name]
 
 
 def _by_urgency(report: AuditReport) -> list[str]:

@@ -1,11 +1,14 @@
 """The local derivative on each arrow of a small graph."""
 
+import math
 import re
 
 import numpy as np
 
+from ..core.tape import Node
 from .outline import Outline, Step
-from .step_text import PRODUCT, Terms, is_elementwise, passed_back, quoted, symbols_for, terms_for
+from .replay import replay
+from .step_text import PRODUCT, Terms, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
 
@@ -34,9 +37,12 @@ class ChainRule:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
-        slopes, rules = (passed_back(outline, step, terms, ones, seed) for seed in ("1", "g"))
+        slopes = replay(outline, step, terms, ones, "1")
+        rules = replay(outline, step, terms, ones, "g")
+        if slopes is None or rules is None:
+            return
         waiting = dict(enumerate(step.sources))
-        for slope, rule in zip(slopes[1], rules[1], strict=True) if slopes and rules else ():
+        for slope, rule in zip(slopes.shares, rules.shares, strict=True):
             places = [place for place, source in waiting.items() if slope.node in source.results]
             if not places:
                 continue  # a weight inside a closed Module
@@ -44,10 +50,17 @@ class ChainRule:
             if step.op is None:  # its share is that of every use at once
                 for place in places[1:]:
                     self.arrows.pop((step, place), None)
-            if is_elementwise(step, slope.node):
+            if _is_elementwise(step, slope.node):
                 factor = slope.term.at_least(PRODUCT)
                 if len(factor) > _LONGEST:
                     factor = f"∂{terms[result].text}/∂{terms[slope.node].text}"
                 self.arrows[step, places[0]] = f"× {factor}", slope.value
             elif len(rule.term.text) <= _LONGEST:
                 self.arrows[step, places[0]] = rule.term.text, None
+
+
+def _is_elementwise(step: Step, source: Node) -> bool:
+    """Whether the step just multiplies its gradient by a local derivative, for this source."""
+    shape = step.results[0].shape
+    kinds = {node.op.kind for node in step.primitives() if node.op}
+    return math.prod(shape) == 1 or (kinds == {"elementwise"} and source.shape == shape)

@@ -1,6 +1,7 @@
 """Making a graph small enough to read: rolling repeats up, closing Modules, folding long runs."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..core.modes import Scope
@@ -19,31 +20,33 @@ _MOST_CROSSED_PER_STEP = 8
 
 
 def collapse(
-    outline: Outline, depth: int | None, most: int, rolls: bool, keep: Sequence[Step] = ()
+    outline: Outline, depth: int | None, most: int, rolls: bool, keep: Sequence[Node] = ()
 ) -> list[Step]:
     """At most `most` steps. Folding spares as many leaves of `keep` as it can, the first first."""
-    kept = [step.results[0] for step in keep]
 
     def opened_to(level: float) -> list[Step]:
         steps = close_modules(outline, lambda call, at: at < level)
-        return roll_up(steps, set(kept)) if rolls else steps
+        return roll_up(steps, set(keep)) if rolls else steps
 
     steps = opened_to(math.inf if depth is None else depth)
-    places = {step.within for step in outline.steps} if depth is None else set()
-    closed = {
-        level: len({calls[level] for calls in places if len(calls) > level})
-        for level in range(_DEEPEST, -1, -1)
-    }
+    calls_at = _calls_by_level(outline) if depth is None else {}
     if rolls and _has_long_loop(steps):
         steps = _brief(steps, most)
-        for level in filter(closed.get, closed):
+        for level in calls_at:
             if len(steps) > _ON_A_SLIDE and _has_long_loop(fewer := opened_to(level)):
                 steps = min(steps, _brief(fewer, most), key=len)
-    levels = [level for level, count in closed.items() if count >= _FEWEST]
+    levels = [level for level, count in calls_at.items() if count >= _FEWEST]
     for level in levels:
-        if not _fits(steps, most) and (closed[level] <= most or level == levels[-1]):
+        if not _fits(steps, most) and (calls_at[level] <= most or level == levels[-1]):
             steps = opened_to(level)
-    return within_limit(steps, most, kept)
+    return within_limit(steps, most, keep)
+
+
+def _calls_by_level(outline: Outline) -> dict[int, int]:
+    """How many Module calls there are at each level, from the innermost out."""
+    places = {step.within[: _DEEPEST + 1] for step in outline.steps}
+    levels = {call: level for calls in places for level, call in enumerate(calls)}
+    return dict(sorted(Counter(levels.values()).items(), reverse=True))
 
 
 def within_limit(steps: list[Step], most: int, keep: Sequence[Node] = ()) -> list[Step]:

@@ -70,23 +70,7 @@ class GraphPicture:
         diagram.edge_attr.update(color=GREY, arrowsize="0.65")
         self._fill(diagram, self.steps, 0)
         for step in self.steps:
-            for place, source in enumerate(step.sources):
-                look = arrangement.hints(source, step) | self.arrow(source, step)
-                look |= {"class": f"to-{self.ids[step]}"} | self._derivative(step, place)
-                look |= _arrowhead(source, step)
-                tail, head = self.ids[source], self.ids[step]
-                if source in arrangement.opposite:
-                    tail, head = head, tail
-                    look["dir"] = "forward" if look.get("dir") == "back" else "back"
-                diagram.edge(tail, head, **look)
-            for source in step.carried:
-                # It is laid out as a forward arrow, since Graphviz routes those with more care.
-                look = self.arrow(source, step) | _LOOP | _arrowhead(source, step)
-                look["dir"] = "forward" if look.get("dir") == "back" else "back"
-                diagram.edge(self.ids[step], self.ids[source], **look)
-            if step.hidden_turns > 1:
-                count = label(_times(step.hidden_turns))
-                diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
+            self._add_arrows(diagram, step, arrangement)
         # Last, since frames would inherit it.
         notes = [self.caption(), *self._key()]
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
@@ -109,36 +93,43 @@ class GraphPicture:
         return self.values and len(step.results) == 1 and not step.copies and fits(step.results[0])
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
-        count = sum(math.prod(leaf.results[0].shape) for leaf in parameters_in(step))
-        differs = count and step.copies and parameters_in(step.copies[0]) != parameters_in(step)
-        weights = [_counted(count, "weight") + (" each" if differs else "")] if count else []
         if step.kind == "fold":
-            first, *rest = _summary(step) + weights
+            first, *rest = _summary(step) + _weight_count(step)
             return [text(first, bold=True), *(text(line, 10, faint) for line in rest)]
         name = self.symbols.get(step) or step.name
         lines = [text(name, 13, bold=True)] if name else []
         if not (name and step.is_leaf):
             lines.append(_heading(step.module_name, step.title, 12, INK))
-        if _is_ordered(step) and any(source.name for source in step.sources):
-            words = (self.symbols.get(source) or source.name for source in step.sources)
-            words = (quoted(word) if word else "·" for word in words)
+        is_ordered = step.op in _ORDERED and len(step.sources) == 2 and not step.copies
+        if is_ordered and any(source.name for source in step.sources):
+            names = (self.symbols.get(source) or source.name for source in step.sources)
+            words = (quoted(name) if name else "·" for name in names)
             lines.append(text(f" {_ORDERED[step.op]} ".join(words), 10))
-
-        shapes = [str(node.shape) for node in step.results]
-        facts = [", ".join(shapes if len(shapes) <= 3 else [*shapes[:2], "…"])]
-        if len(shapes) > 3 and len(set(shapes)) == 1:
-            facts = [_counted(len(shapes), "number") if shapes[0] == "()" else facts[0]]
-        if step.kind == "parameter" and not step.results[0].requires_grad:
-            facts.append("frozen")
-        if step.is_leaf and any(map(is_repeat, step.within)):
-            facts.append("one for each turn" if step.copies else "shared")
-        lines += [text(fact, 10, faint) for fact in facts + weights if fact != "()"]
+        lines += [text(fact, 10, faint) for fact in _facts(step)]
         if self.shows_numbers(step):
             (node,) = step.results
             arrays = {"value": self.outline.value(node), "grad": self.gradients.get(node)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
                 lines.append(table(*rows, padding=3 if len(node.shape) == 2 else 1))
         return lines
+
+    def _add_arrows(self, diagram: Diagram, step: Step, arrangement: Arrangement) -> None:
+        def join(source: Step, look: Look, is_reversed: bool) -> None:
+            """A reversed arrow is laid out from its head to its tail, and drawn as usual."""
+            look = self.arrow(source, step) | _arrowhead(source, step) | look
+            tail, head = self.ids[source], self.ids[step]
+            if is_reversed:
+                tail, head = head, tail
+                look["dir"] = "forward" if look.get("dir") == "back" else "back"
+            diagram.edge(tail, head, **look)
+
+        for place, source in enumerate(step.sources):
+            look = arrangement.hints(source, step) | self._derivative(step, place)
+            join(source, look | {"class": f"to-{self.ids[step]}"}, source in arrangement.opposite)
+        for source in step.carried:
+            join(source, _LOOP, is_reversed=True)  # Graphviz routes forward arrows with more care
+        if step.hidden_turns > 1:
+            diagram.edge(self.ids[step], self.ids[step], label(_times(step.hidden_turns)), **_LOOP)
 
     def _derivative(self, step: Step, place: int) -> Look:
         if (step, place) not in self._chain_rule.arrows:
@@ -207,8 +198,29 @@ def _times(count: int) -> str:
     return text(f"×{count:,}", 14, GREEN, bold=True)
 
 
-def _is_ordered(step: Step) -> bool:
-    return step.op in _ORDERED and len(step.sources) == 2 and not step.copies
+def _facts(step: Step) -> list[str]:
+    """The small print in a box."""
+    facts = [] if (shapes := _shapes(step.results)) == "()" else [shapes]
+    if step.kind == "parameter" and not step.results[0].requires_grad:
+        facts.append("frozen")
+    if step.is_leaf and any(map(is_repeat, step.within)):
+        facts.append("one for each turn" if step.copies else "shared")
+    return facts + _weight_count(step)
+
+
+def _shapes(results: list[Node]) -> str:
+    shapes = [str(node.shape) for node in results]
+    if len(shapes) <= 3:
+        return ", ".join(shapes)
+    if set(shapes) == {"()"}:
+        return _counted(len(shapes), "number")
+    return ", ".join([*shapes[:2], "…"])
+
+
+def _weight_count(step: Step) -> list[str]:
+    count = sum(math.prod(leaf.results[0].shape) for leaf in parameters_in(step))
+    is_shared = parameters_in(step.originals[0]) == parameters_in(step)
+    return [_counted(count, "weight") + ("" if is_shared else " each")] if count else []
 
 
 def _arrowhead(source: Step, step: Step) -> Look:

@@ -84,6 +84,13 @@ def dense_layers(example: Example) -> list[Layer]:
     return layers
 
 
+def share_weights(layers: list[Layer]) -> bool:
+    """Whether one weight serves in two layers, as in a tied autoencoder."""
+    matrices = (list(layer.product.parents)[1] for layer in layers)
+    origins = [node for matrix in filter(None, matrices) for node in ancestors(matrix)]
+    return len(set(origins)) < len(origins)
+
+
 def name_neurons(layers: list[Layer], output: Node) -> None:
     """Call each layer's sums z and its activations a, as the picture of its neurons does."""
     activations = [*(next(iter(layer.product.parents)) for layer in layers[1:]), output]

@@ -10,18 +10,9 @@ from ..core.tape import Node
 from .graph_picture import GraphPicture
 from .numbers import own_gradients
 from .outline import Step, number
+from .replay import Replay, Share, replay
 from .scene import Scene
-from .step_text import (
-    Term,
-    Terms,
-    call,
-    formula,
-    passed_back,
-    quoted,
-    seen_by,
-    symbols_for,
-    terms_for,
-)
+from .step_text import Term, Terms, call, formula, quoted, seen_by, symbols_for, terms_for
 
 Line = tuple[str, str]  # a formula, and its numbers
 
@@ -77,44 +68,60 @@ class Narrator:
         gradient = self._gradients.get(step.results[0])
         worked = None
         if gradient is not None:
-            worked = passed_back(outline, step, terms, gradient, f"∂L/∂{name}")
+            worked = replay(outline, step, terms, gradient, f"∂L/∂{name}")
 
-        right = _as_call(step, list(arguments))
-        if not step.parts:
-            right = min(formula(step, terms), right, key=_is_long)
-        elif worked and _is_plain(worked[0]) and "const" not in worked[0].text:
-            right = worked[0]
+        right = _right_side(step, terms, list(arguments), worked)
         there = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
         there += [(symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()]
         if gradient is None:
             return there, []
-
-        here = _uses_by(step.insides())
-        elsewhere = {node for node, count in here.items() if count < self._uses[node]}
-        back = []
-        if worked:
-            shares = Counter(share.node for share in worked[1])
-            for node, term, value in worked[1]:
-                symbol = seen[node].text
-                sign = "+=" if node in elsewhere or shares[node] > 1 else "="
-                rule = term.text if _is_plain(term) else _chained(name, symbol)
-                back.append((f"∂L/∂{symbol} {sign} {rule}", _written(value)))
+        if worked is None:
+            back = self._totals(step, name, given)
         else:
-            for symbol, nodes in given.items():
-                if nodes[0] in self._gradients:
-                    rest = "" if elsewhere.isdisjoint(nodes) else " + other uses"
-                    total = _numbers(nodes, self._gradients.get)
-                    back.append((f"∂L/∂{symbol} = {_chained(name, symbol)}{rest}", total))
+            back = self._shares(step, name, worked.shares, seen)
         return there, [*back, (f"∂L/∂{name}", _numbers(step.results, self._gradients.get))]
+
+    def _shares(self, step: Step, name: str, shares: list[Share], terms: Terms) -> list[Line]:
+        """What each argument gets from this step."""
+        elsewhere = self._used_elsewhere(step)
+        counts = Counter(share.node for share in shares)
+        lines = []
+        for node, term, value in shares:
+            symbol = terms[node].text
+            sign = "+=" if node in elsewhere or counts[node] > 1 else "="
+            rule = term.text if _is_plain(term) else _chained(name, symbol)
+            lines.append((f"∂L/∂{symbol} {sign} {rule}", _written(value)))
+        return lines
+
+    def _totals(self, step: Step, name: str, given: dict[str, list[Node]]) -> list[Line]:
+        """Each argument's whole gradient, where this step's share of it is not known."""
+        elsewhere = self._used_elsewhere(step)
+        lines = []
+        for symbol, nodes in given.items():
+            if nodes[0] in self._gradients:
+                rest = "" if elsewhere.isdisjoint(nodes) else " + other uses"
+                total = _numbers(nodes, self._gradients.get)
+                lines.append((f"∂L/∂{symbol} = {_chained(name, symbol)}{rest}", total))
+        return lines
+
+    def _used_elsewhere(self, step: Step) -> set[Node]:
+        here = _uses_by(step.insides())
+        return {node for node, count in here.items() if count < self._uses[node]}
 
 
 def _chained(result: str, argument: str) -> str:
     return f"∂L/∂{result} · ∂{result}/∂{argument}"
 
 
-def _as_call(step: Step, arguments: list[str]) -> Term:
-    shown = arguments if len(arguments) <= _MOST_ARGUMENTS else [*arguments[:2], "…"]
-    return call(step.title or "steps", list(map(Term, shown)))
+def _right_side(step: Step, terms: Terms, arguments: list[str], worked: Replay | None) -> Term:
+    """The step's formula if that is easy to read, or else a call."""
+    if not step.parts and not _is_long(own := formula(step, terms)):
+        return own
+    if step.parts and worked and _is_plain(worked.forward) and "const" not in worked.forward.text:
+        return worked.forward
+    if len(arguments) > _MOST_ARGUMENTS:
+        arguments = [*arguments[:2], "…"]
+    return call(step.title or "steps", list(map(Term, arguments)))
 
 
 def _arguments(step: Step, terms: Terms, symbols: Mapping[Step, str]) -> dict[str, list[Node]]:

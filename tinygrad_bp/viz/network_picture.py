@@ -21,7 +21,7 @@ from .diagram import (
     width_of,
 )
 from .example import Example
-from .layers import Layer
+from .layers import Layer, share_weights
 from .numbers import own_gradients
 from .outline import number
 
@@ -160,6 +160,8 @@ class NetworkPicture:
         if self._example.loss is not None:
             notes[0] = f"Loss L = {number(self._example.loss.item())}. {notes[0]} δ = ∂L/∂z."
             notes.append("A weight's gradient is a at its left end × δ at its right end.")
+            if share_weights(self.layers):
+                notes.append("A weight that several layers share gets the sum over its lines.")
         return [text(note, 11) for note in notes]
 
 

@@ -9,7 +9,8 @@ from ..core.modes import Scope
 from ..core.tape import Node
 from .outline import Calls, Step, number, shared, title_of
 from .rewiring import rewired
-from .turns import Turns, Users, fullest_of, runs, scans
+from .runs import Users, runs
+from .turns import Turns, fullest_of, scans
 
 
 def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:

@@ -42,15 +42,15 @@ class Scene:
         self._values = options.values and not isinstance(subject, AuditReport | Graph)
         self.roots = as_nodes(subject) if isinstance(subject, Graph) else [t.node for t in results]
         self.outline = Outline(self.roots, model)
-        self._weights = (
-            [] if self._report is None else weights_by_urgency(self._report, self.outline)
+        self._kept = (
+            weights_by_urgency(self._report, self.outline) if self._report is not None else []
         )
 
     def diagram(self) -> Diagram:
         depth, most = self.options.depth, self.options.max_nodes
         unrolled = close_modules(self.outline, lambda call, at: depth is None or at < depth)
         steps = self._layers(unrolled) or collapse(
-            self.outline, depth, most, self._rolls(unrolled), self._weights
+            self.outline, depth, most, self._rolls(unrolled), self._kept
         )
         return self._picture(steps).diagram(self.options.direction)
 
@@ -64,9 +64,8 @@ class Scene:
         return layers and self._limited(layers, rolls=False)
 
     def _limited(self, steps: list[Step], rolls: bool) -> list[Step]:
-        kept = [step.results[0] for step in self._weights]
-        steps = roll_up(steps, set(kept)) if rolls else steps
-        return within_limit(steps, self.options.max_nodes, kept)
+        steps = roll_up(steps, set(self._kept)) if rolls else steps
+        return within_limit(steps, self.options.max_nodes, self._kept)
 
     def _rolls(self, steps: list[Step]) -> bool:
         return not self._is_small(steps) if self.options.roll is None else self.options.roll

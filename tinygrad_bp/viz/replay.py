@@ -1,0 +1,145 @@
+"""What a step passes back, as a formula and as numbers.
+
+No derivative is written here. The step is run again with its own gradient rules, under an evaluator
+that notes each op.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import Array, Op, Tensor
+from ..core import primitives as ops
+from ..core.bundles import Compound, pick
+from ..core.evaluator import EVALUATOR, Evaluator
+from ..core.modes import GRAD, setting
+from ..core.tape import Node, backpropagate
+from ..core.tensor import lift, wrap
+from .outline import Outline, Step
+from .step_text import ATOM, POWER, Term, Terms, call, constant, seen_by, written
+
+_LONGEST = 200  # characters, so that a formula cannot double with each op
+_MOST_NODES = 64  # in a step that is run again
+
+
+class Share(NamedTuple):
+    """What a step passes back to one of its arguments."""
+
+    node: Node
+    term: Term
+    value: np.ndarray
+
+
+class Replay(NamedTuple):
+    forward: Term  # the step's formula, in primitives
+    shares: list[Share]
+
+
+class _Writer(Evaluator):
+    """It computes as usual, and keeps a term for each array."""
+
+    def __init__(self) -> None:
+        self._terms: dict[int, tuple[Array, Term]] = {}  # the array keeps its id from being reused
+
+    def named(self, value: Array, term: Term) -> np.ndarray:
+        array = np.asarray(value).view()  # an object of its own, as np.True_ is not
+        self._terms[id(array)] = array, term._replace(text=term.text[:_LONGEST])
+        return array
+
+    def term(self, value: Array) -> Term:
+        return self._terms[id(value)][1] if id(value) in self._terms else constant(value)
+
+    def apply(self, op: Op, arrays: list, params: dict) -> Array:
+        out = op.forward(*arrays, **params)
+        return self.named(out, self._tidy(op, np.asarray(out), arrays, params))
+
+    def _tidy(self, op: Op, out: np.ndarray, arrays: list, params: dict) -> Term:
+        """As one would write it by hand: with no ones, copies, or axes of length 1."""
+        args = list(map(self.term, arrays))
+        is_same = np.squeeze(arrays[0]).shape == out.squeeze().shape
+        if op is ops.astype or (is_same and op in (ops.reshape, ops.broadcast_to, ops.reduce_sum)):
+            return args[0]
+        if op is ops.divide and args[1].text == "1":
+            return args[0]
+        if op is ops.broadcast_to:
+            return args[0]._replace(is_spread=True)
+        if op is ops.keep:
+            op, args, arrays = ops.multiply, args[::-1], arrays[::-1]
+        if op.kind != "elementwise":
+            args = [call("broadcast", [arg]) if arg.is_spread else arg for arg in args]
+        if op is ops.reduce_sum and out.size > 1:
+            axes = params["axis"]
+            args.append(Term(f"axis={axes if len(axes) > 1 else axes[0]}"))
+        is_product = op is ops.multiply or (op is ops.matmul and np.shape(arrays[0])[-1] == 1)
+        others = [arg for arg in args if arg.text != "1"]
+        term = written(ops.where if op is ops.select else op, args, params)
+        if is_product and len(others) < 2:
+            term = (others or args)[0]
+        whole = (np.shape(a) == out.shape and not self.term(a).is_spread for a in arrays)
+        return term._replace(is_spread=op.kind == "elementwise" and not any(whole))
+
+
+def replay(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str) -> Replay | None:
+    """Pass back a gradient of this name, unless the step cannot be run or has several results."""
+    nodes = step.primitives()
+    is_bundled = any(isinstance(node.op, Compound) or node.op is pick for node in nodes)
+    has_values = all(node.arrays is not None and node.has_values for node in nodes)
+    if not 0 < len(nodes) <= _MOST_NODES or len(step.results) > 1 or is_bundled or not has_values:
+        return None
+    # A user's rule shows its formula only if it is given Tensors, but need not work on them.
+    for opens_rules in True, False:
+        writer = _Writer()
+        try:
+            with setting(EVALUATOR, writer), np.errstate(all="ignore"):
+                forward, result, given = _run_forward(outline, step, seen_by(step, terms), writer)
+                # So that ∂L/∂y is transposed in brackets.
+                seed = wrap(writer.named(gradient, Term(name, POWER if "/" in name else ATOM)))
+                with setting(GRAD, opens_rules):
+                    found = backpropagate(result.node, seed, lift=lift)
+        except Exception:
+            continue
+        arrays = [(node, found[leaf].value) for leaf, node in given.items() if leaf in found]
+        return Replay(forward, [Share(node, writer.term(a), np.asarray(a)) for node, a in arrays])
+    return None
+
+
+def _run_forward(
+    outline: Outline, step: Step, terms: Terms, writer: _Writer
+) -> tuple[Term, Tensor, dict[Node, Node]]:
+    """The formula, the result, and the argument that each new leaf stands for."""
+    made: dict[Node, Tensor] = {}
+    given: dict[Node, Node] = {}
+    for node in step.primitives():
+        assert node.op is not None and node.arrays is not None
+        args: list[Any] = []
+        for i, array in enumerate(node.arrays[1:]):
+            parent = step.operands[i] if step.op else outline.original(node.parents[i])
+            if not isinstance(parent, Node):
+                args.append(array)
+            elif parent in made:
+                args.append(made[parent])
+            else:
+                term = terms.get(parent) or _untracked(array, outline, step, terms)
+                leaf = wrap(writer.named(array, term))
+                args.append(leaf.requires_grad_(parent.requires_grad))
+                given[leaf.node] = parent
+                if step.op is None:  # but each arrow of `x * x` has its own share
+                    made[parent] = leaf
+        with setting(GRAD, True):
+            made[node] = Tensor.record(node.op, tuple(args), node.params)
+    result = made[step.results[0]]
+    forward = writer.term(result.value)
+    assert result.node.arrays is not None
+    # Rules that use the result then call it by its name.
+    result.node.arrays[0] = writer.named(result.value, terms[step.results[0]])
+    return forward, result, given
+
+
+def _untracked(array: Array, outline: Outline, step: Step, terms: Terms) -> Term:
+    """A function may copy an argument with no gradient, as a loss does its target, off the tape."""
+    for operand in step.operands:
+        if isinstance(operand, Node) and not operand.requires_grad:
+            value = outline.value(operand)
+            if value is not None and np.array_equal(value, array):
+                return terms[operand]
+    return constant(array)
