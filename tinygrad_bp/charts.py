@@ -29,6 +29,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MOST_POINTS = 1500
+_LARGEST = 1e100  # the margin of a longer axis may overflow
 
 
 class Chart(Figure):
@@ -109,14 +110,20 @@ def _curves(
     axes: Any, lines: Mapping[str, Sequence[float]], name: str, best: int | None = None
 ) -> None:
     """Up to two quantities by epoch, on a log scale if they span decades."""
-    lines = {label: values for label, values in lines.items() if len(values)}
-    for (label, values), colour in zip(lines.items(), (_BLUE, _ORANGE), strict=False):
-        marker = "." if len(values) < 20 else ""
-        axes.plot(np.arange(1, len(values) + 1), values, color=colour, label=label, marker=marker)
+    drawn = {label: np.array(values, float) for label, values in lines.items() if len(values)}
+    for (label, values), colour in zip(drawn.items(), (_BLUE, _ORANGE), strict=False):
+        epochs = np.arange(1, len(values) + 1)
+        is_lost = ~(np.abs(values) <= _LARGEST)
+        values[is_lost] = np.nan
+        axes.plot(epochs, values, color=colour, label=label, marker="." if len(values) < 20 else "")
+        if is_lost.any():  # a gap in the curve would be easy to miss
+            top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+            note = f"{label}: NaN or off the scale"
+            axes.plot(epochs[is_lost], np.ones(is_lost.sum()), "x", color=colour, label=note, **top)
     if best is not None:
         axes.axvline(best + 1, color="grey", linestyle=":", label=f"best epoch: {best + 1}")
-    every = np.concatenate(list(lines.values()))
-    every = every[np.isfinite(every)]
+    every = np.concatenate(list(drawn.values()))
+    every = every[~np.isnan(every)]
     if every.size and every.min() > 0 and every.max() > 30 * every.min():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")

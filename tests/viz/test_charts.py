@@ -105,3 +105,12 @@ def test_a_chart_falls_back_on_an_installed_font(monkeypatch, tmp_path):
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [stix])
     chart("ⓐ", tmp_path / "a.pdf")
     assert b"STIXGeneral" in (tmp_path / "a.pdf").read_bytes()
+
+
+@pytest.mark.parametrize("last", [np.nan, np.inf, 1.7e308])
+def test_epochs_that_cannot_be_drawn_are_marked(last, tmp_path):
+    history = History("eager", loss=[1.0, 1e90, last, last])
+    (axes,) = history.plot(tmp_path / "history.png").axes
+    marks = axes.get_lines()[1]
+    assert "NaN or off the scale" in marks.get_label() and list(marks.get_xdata()) == [3, 4]
+    assert axes.get_xlim()[1] >= 4 and axes.get_ylim()[1] >= 1e90

@@ -1,7 +1,7 @@
 """What makes the turns of a repeat alike, and finding those of a scan."""
 
 import difflib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ..core.modes import Scope
@@ -20,13 +20,14 @@ def form_of(step: Step) -> tuple:
 
 
 def work_of(step: Step) -> list[tuple]:
-    """Its primitives, with settings such as an axis. A slice may move from turn to turn."""
+    """Its primitives, with settings such as an axis."""
+    return [(node.op, _settings(node) if node.params else "") for node in step.primitives()]
 
-    def settings(node: Node) -> str:
-        values = (value for name, value in node.params.items() if name != "key")
-        return repr([value for value in values if isinstance(value, int | str | tuple)])
 
-    return [(node.op, settings(node)) for node in step.primitives()]
+def _settings(node: Node) -> str:
+    """A slice's key is left out, since it may move from turn to turn."""
+    values = (value for name, value in node.params.items() if name != "key")
+    return repr([value for value in values if isinstance(value, int | str | tuple)])
 
 
 def position_of(source: Step, step: Step) -> int | None:
@@ -43,17 +44,17 @@ def fullest_of(turns: Turns) -> dict[int, Step]:
 def are_fed_alike(turns: Turns) -> bool:
     """Whether all that comes from outside is either shared by the turns, or one turn's own."""
     inside = {step for turn in turns for step in turn.values()}
-    takers: dict[Step, set[tuple[int, int]]] = {}  # the turn and the place of each
+    takers: dict[Step, list[tuple[int, int]]] = defaultdict(list)  # the turn and place of each
     for i, turn in enumerate(turns):
         for place, step in turn.items():
             for source in set(step.sources) - inside:
-                takers.setdefault(source, set()).add((i, place))
+                takers[source].append((i, place))
     later_turns = Counter(place for turn in turns[1:] for place in turn)
     for uses in takers.values():
-        later_uses = Counter(place for i, place in uses if i > 0)
-        is_shared = all(count == later_turns[place] for place, count in later_uses.items())
-        if not is_shared and len({i for i, _ in uses}) > 1:
-            return False
+        if len({i for i, _ in uses}) > 1:
+            later_uses = Counter(place for i, place in uses if i > 0)
+            if any(count < later_turns[place] for place, count in later_uses.items()):
+                return False
     return True
 
 
