@@ -11,7 +11,7 @@ from tests.viz.svg import Picture
 from tinygrad_bp import nn, optim
 from tinygrad_bp.core import primitives as ops
 from tinygrad_bp.viz.outline import Outline, number
-from tinygrad_bp.viz.replay import replay
+from tinygrad_bp.viz.rerun import rerun
 from tinygrad_bp.viz.step_text import symbols_for, terms_for
 
 rng = np.random.default_rng(0)
@@ -73,6 +73,13 @@ def test_a_step_with_several_results_has_the_general_rule():
     assert arrows(Picture(tb.draw(head * tail)), "x", "split") == [["g · ∂v1/∂x"]]
 
 
+def test_results_are_counted_as_they_were_made_not_as_they_are_used():
+    a, b, c = np.split(leaf([1.0, 2.0, 3.0], "x"), 3)
+    outline = Outline([(b.exp() * a + c).node])
+    terms = terms_for(symbols_for(outline.steps))
+    assert [terms[piece.node].text for piece in (a, b, c)] == ["v1[0]", "v1[1]", "v1[2]"]
+
+
 def test_a_leaf_is_drawn_after_its_own_backward():
     x = leaf(3.0, "x")
     x.backward()
@@ -130,7 +137,7 @@ def test_a_formula_computes_what_backward_does(function):
     terms = terms_for(symbols_for(outline.steps))
     known = {term.text: outline.value(node) for node, term in terms.items()}
     step, g = outline.steps[-1], rng.normal(size=result.shape)
-    _, shares = replay(outline, step, terms, g, "g")
+    _, shares = rerun(outline, step, terms, g, "g")
     assert len(shares) == len(step.sources)
     wanted = {share.node for share in shares}
     true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.tape import Node
 from .outline import Outline, Step
-from .replay import replay
+from .rerun import rerun
 from .step_text import PRODUCT, Terms, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
@@ -37,8 +37,8 @@ class ChainRule:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
-        slopes = replay(outline, step, terms, ones, "1")
-        rules = replay(outline, step, terms, ones, "g")
+        slopes = rerun(outline, step, terms, ones, "1")
+        rules = rerun(outline, step, terms, ones, "g")
         if slopes is None or rules is None:
             return
         waiting = dict(enumerate(step.sources))

@@ -10,7 +10,7 @@ from ..core.tape import Node
 from .graph_picture import GraphPicture
 from .numbers import own_gradients
 from .outline import Step, number
-from .replay import Replay, Share, replay
+from .rerun import Rerun, Share, rerun
 from .scene import Scene
 from .step_text import Term, Terms, call, formula, quoted, seen_by, symbols_for, terms_for
 
@@ -68,7 +68,7 @@ class Narrator:
         gradient = self._gradients.get(step.results[0])
         worked = None
         if gradient is not None:
-            worked = replay(outline, step, terms, gradient, f"∂L/∂{name}")
+            worked = rerun(outline, step, terms, gradient, f"∂L/∂{name}")
 
         right = _right_side(step, terms, list(arguments), worked)
         there = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
@@ -113,7 +113,7 @@ def _chained(result: str, argument: str) -> str:
     return f"∂L/∂{result} · ∂{result}/∂{argument}"
 
 
-def _right_side(step: Step, terms: Terms, arguments: list[str], worked: Replay | None) -> Term:
+def _right_side(step: Step, terms: Terms, arguments: list[str], worked: Rerun | None) -> Term:
     """The step's formula if that is easy to read, or else a call."""
     if not step.parts and not _is_long(own := formula(step, terms)):
         return own

@@ -1,5 +1,6 @@
 """From the tape's primitives to the steps that the user wrote, under the names they gave."""
 
+import bisect
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -199,7 +200,7 @@ class Outline:
             self._home[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
-            step.results.insert(-1, node)
+            bisect.insort(step.results, node, key=lambda result: result.time)
             step.name = ", ".join(filter(None, map(self.name_of, step.results)))
         return step
 

@@ -30,7 +30,7 @@ class Share(NamedTuple):
     value: np.ndarray
 
 
-class Replay(NamedTuple):
+class Rerun(NamedTuple):
     forward: Term  # the step's formula, in primitives
     shares: list[Share]
 
@@ -79,7 +79,7 @@ class _Writer(Evaluator):
         return term._replace(is_spread=op.kind == "elementwise" and not any(whole))
 
 
-def replay(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str) -> Replay | None:
+def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str) -> Rerun | None:
     """Pass back a gradient of this name, unless the step cannot be run or has several results."""
     nodes = step.primitives()
     is_bundled = any(isinstance(node.op, Compound) or node.op is pick for node in nodes)
@@ -99,7 +99,7 @@ def replay(outline: Outline, step: Step, terms: Terms, gradient: Array, name: st
         except Exception:
             continue
         arrays = [(node, found[leaf].value) for leaf, node in given.items() if leaf in found]
-        return Replay(forward, [Share(node, writer.term(a), np.asarray(a)) for node, a in arrays])
+        return Rerun(forward, [Share(node, writer.term(a), np.asarray(a)) for node, a in arrays])
     return None
 
 
