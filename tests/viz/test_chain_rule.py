@@ -11,7 +11,8 @@ from tests.viz.svg import Picture
 from tinygrad_bp import nn, optim
 from tinygrad_bp.core import primitives as ops
 from tinygrad_bp.viz.outline import Outline, number
-from tinygrad_bp.viz.step_text import passed_back, symbols_for, terms_for
+from tinygrad_bp.viz.rerun import rerun
+from tinygrad_bp.viz.step_text import symbols_for, terms_for
 
 rng = np.random.default_rng(0)
 
@@ -56,9 +57,27 @@ def test_each_use_of_an_argument_has_its_own_derivative():
     assert arrows(Picture(tb.draw(x * x)), "x", "multiply") == [["× x", "3"]] * 2
 
 
+@pytest.mark.parametrize("name", ["a + b", "1", "g", "const"])
+def test_a_name_is_not_taken_for_a_formula(name):
+    picture = Picture(tb.draw(leaf(2.0, "x") * leaf(3.0, name)))
+    assert arrows(picture, "x", "multiply") == [[f"× “{name}”", "3"]]
+
+
+def test_namesakes_are_told_apart():
+    picture = Picture(tb.draw(leaf(2.0, "w") * leaf(3.0, "w")))
+    assert arrows(picture, "w#1", "multiply") == [["× w#2", "3"]]
+
+
 def test_a_step_with_several_results_has_the_general_rule():
     head, tail = np.split(leaf([1.0, 2.0], "x"), 2)
     assert arrows(Picture(tb.draw(head * tail)), "x", "split") == [["g · ∂v1/∂x"]]
+
+
+def test_results_are_counted_as_they_were_made_not_as_they_are_used():
+    a, b, c = np.split(leaf([1.0, 2.0, 3.0], "x"), 3)
+    outline = Outline([(b.exp() * a + c).node])
+    terms = terms_for(symbols_for(outline.steps))
+    assert [terms[piece.node].text for piece in (a, b, c)] == ["v1[0]", "v1[1]", "v1[2]"]
 
 
 def test_a_leaf_is_drawn_after_its_own_backward():
@@ -118,7 +137,7 @@ def test_a_formula_computes_what_backward_does(function):
     terms = terms_for(symbols_for(outline.steps))
     known = {term.text: outline.value(node) for node, term in terms.items()}
     step, g = outline.steps[-1], rng.normal(size=result.shape)
-    _, shares = passed_back(outline, step, terms, g, "g")
+    _, shares = rerun(outline, step, terms, g, "g")
     assert len(shares) == len(step.sources)
     wanted = {share.node for share in shares}
     true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)
@@ -166,6 +185,24 @@ def test_backward_keeps_no_large_array_alive_even_through_a_view(key):
     assert watched() is None and loss.node.inputs is None
 
 
+def test_a_list_of_losses_keeps_only_the_latest_batches_alive():
+    w, losses, batches = leaf(np.ones(3), "w"), [], []
+    for _ in range(300):
+        x = tb.Tensor(np.ones(3))
+        batches.append(weakref.ref(x.value))
+        losses.append((w * x).sum())
+        losses[-1].backward()
+    assert [batch() is not None for batch in batches] == [False] * 44 + [True] * 256
+
+
+def test_a_loss_keeps_its_numbers_while_later_ones_come_and_go():
+    loss, weights = neuron()
+    loss.backward()
+    for _ in range(300):
+        weights[0].sum().backward()
+    assert "value" in Picture(tb.draw(loss)).node("add").texts
+
+
 def test_a_large_graph_has_bare_arrows():
     picture = Picture(tb.draw(nn.MLP([4, 6, 3])(np.ones((9, 4))).sum()))
     assert not any(edge.texts for edge in picture.edges)
@@ -203,6 +240,21 @@ def test_a_small_network_has_each_weight_written_on_its_line(sizes):
         assert shown[f"w{i}_bias_0"] == [number(layer.bias[0].item(), 3)]
     picture.nodes = [node for node in picture.nodes if node.id[0] == "w" or node.id[2] == "_"]
     assert not picture.overlaps()
+
+
+def test_a_tied_weight_is_said_to_sum_its_lines():
+    class Tied(nn.Module):
+        def __init__(self):
+            self.w = nn.Parameter(np.ones((2, 1)))
+
+        def forward(self, x):
+            return (x @ self.w).tanh() @ self.w.T
+
+    for model, is_tied in (Tied(), True), (nn.MLP([2, 1, 2]), False):
+        texts = Picture(tb.draw(model, row=[1, 2], target=[1, 2])).texts
+        assert (
+            "A weight that several layers share gets the sum over its lines." in texts
+        ) == is_tied
 
 
 def test_a_class_and_its_loss():

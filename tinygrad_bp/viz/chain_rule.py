@@ -1,13 +1,14 @@
 """The local derivative on each arrow of a small graph."""
 
+import math
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
 from ..core.tape import Node
 from .outline import Outline, Step
-from .step_text import PRODUCT, Term, is_elementwise, passed_back, symbols_for, terms_for
+from .rerun import rerun
+from .step_text import PRODUCT, Terms, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
 
@@ -19,23 +20,29 @@ class ChainRule:
         # For an arrow, by its step and its place among the sources: a formula, and any numbers.
         self.arrows: dict[tuple[Step, int], tuple[str, np.ndarray | None]] = {}
         for step in steps:
-            nodes = [node for part in step.insides() for node in part.nodes]
-            if step.kind != "fold" and all(node.arrays is not None for node in nodes):
+            if step.kind != "fold" and all(node.arrays is not None for node in step.primitives()):
                 for place, source in enumerate(step.sources):
                     if any(node.requires_grad for node in source.results):
-                        self.arrows[step, place] = f"g · ∂{symbols[step]}/∂{symbols[source]}", None
+                        rule = f"g · ∂{quoted(symbols[step])}/∂{quoted(symbols[source])}"
+                        self.arrows[step, place] = rule, None
                 self._work_out(outline, step, terms)
         formulas = " ".join(formula for formula, _ in self.arrows.values())
-        words = set(re.findall("[a-z][a-z0-9]*", formulas))
-        self.symbols = {step: symbol for step, symbol in symbols.items() if symbol in words}
+        self.symbols = {
+            step: symbol
+            for step, symbol in symbols.items()
+            if re.search(f"(?<![a-z]){re.escape(symbol)}(?![a-z0-9])", formulas)
+        }
 
-    def _work_out(self, outline: Outline, step: Step, terms: Mapping[Node, Term]) -> None:
+    def _work_out(self, outline: Outline, step: Step, terms: Terms) -> None:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
-        slopes, rules = (passed_back(outline, step, terms, ones, seed) for seed in ("1", "g"))
+        slopes = rerun(outline, step, terms, ones, "1")
+        rules = rerun(outline, step, terms, ones, "g")
+        if slopes is None or rules is None:
+            return
         waiting = dict(enumerate(step.sources))
-        for slope, rule in zip(slopes[1], rules[1], strict=True) if slopes and rules else ():
+        for slope, rule in zip(slopes.shares, rules.shares, strict=True):
             places = [place for place, source in waiting.items() if slope.node in source.results]
             if not places:
                 continue  # a weight inside a closed Module
@@ -43,10 +50,17 @@ class ChainRule:
             if step.op is None:  # its share is that of every use at once
                 for place in places[1:]:
                     self.arrows.pop((step, place), None)
-            if is_elementwise(step, slope.node):
+            if _is_elementwise(step, slope.node):
                 factor = slope.term.at_least(PRODUCT)
                 if len(factor) > _LONGEST:
                     factor = f"∂{terms[result].text}/∂{terms[slope.node].text}"
                 self.arrows[step, places[0]] = f"× {factor}", slope.value
             elif len(rule.term.text) <= _LONGEST:
                 self.arrows[step, places[0]] = rule.term.text, None
+
+
+def _is_elementwise(step: Step, source: Node) -> bool:
+    """Whether the step just multiplies its gradient by a local derivative, for this source."""
+    shape = step.results[0].shape
+    kinds = {node.op.kind for node in step.primitives() if node.op}
+    return math.prod(shape) == 1 or (kinds == {"elementwise"} and source.shape == shape)
