@@ -16,7 +16,7 @@ PACKAGE = Path(tinygrad_bp.__file__).parent
 # A part may import from itself and from the rows above it.
 ROWS = ["files", "fonts", "charts"]
 ROWS += ["core", "functions", "purity", "graph", "transforms", "native", "staging"]
-ROWS += ["random", "nn", "optim", "training", "check", "auditing", "viz", "derivation"]
+ROWS += ["random", "nn", "optim", "training", "check", "derivation", "auditing", "viz"]
 ROWS += ["tables", "estimators", "cli"]
 TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
 # Each folder whose parts are in layers, with its rows.

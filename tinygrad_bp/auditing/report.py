@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..core import Tensor
+from ..derivation.derive import derive
 
 
 class Comparison(NamedTuple):
@@ -41,6 +42,18 @@ class AuditReport:
     def first_fault(self) -> str | None:
         return next(iter(self.faults), None)
 
+    @property
+    def formulas(self) -> list[str]:
+        """The right lines for the first fault: its delta and its gradient, if they are short."""
+        if self.loss is None or self.first_fault not in self.weights:
+            return []
+        try:
+            derivation = derive(self.loss)
+            lines = derivation.explain(self.first_fault)
+        except (NotImplementedError, ValueError, KeyError):  # it cannot be written out
+            return []
+        return lines
+
     def __bool__(self) -> bool:
         return self.ok
 
@@ -57,7 +70,10 @@ class AuditReport:
             groups.setdefault(self.reasons[name], []).append(labels[name])
         notes = [f"{', '.join(names)}: {reason}" for reason, names in groups.items() if reason]
         notes = notes or ["Every weight follows the true gradient."]
-        lines = [*table, "", *map(_wrapped, notes), *self._numbers(), *map(_wrapped, self.remarks)]
+        lines = [*table, "", *map(_wrapped, notes), *self._numbers()]
+        if formulas := self.formulas:
+            lines += ["The true gradient:", *(f"  {_escaped(line)}" for line in formulas), ""]
+        lines += map(_wrapped, self.remarks)
         return "\n".join(lines).rstrip()
 
     def _numbers(self) -> list[str]:

@@ -27,6 +27,15 @@ class Scope:
         self.operands = operands
 
 
+def scopes_of(scope: Scope | None) -> tuple[Scope, ...]:
+    """A call and those round it, outermost first."""
+    chain = []
+    while scope is not None:
+        chain.append(scope)
+        scope = scope.parent
+    return tuple(reversed(chain))
+
+
 GRAD: ContextVar[bool] = ContextVar("grad", default=True)
 SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
 

@@ -178,14 +178,11 @@ def backpropagate(
     if room > 0:
         root.inputs = inputs
     if free:
-        _FREED_ROOTS[weakref.ref(root, _unlist)] = None
+        # The callback is in C, where it cannot swallow Ctrl-C.
+        _FREED_ROOTS[weakref.ref(root, _FREED_ROOTS.pop)] = None
         if len(_FREED_ROOTS) > _MOST_REMEMBERED:
             _forget(_FREED_ROOTS.popitem(last=False)[0]())
     return found
-
-
-def _unlist(root: "weakref.ref[Node]") -> None:
-    _FREED_ROOTS.pop(root, None)
 
 
 def _forget(root: Node | None) -> None:

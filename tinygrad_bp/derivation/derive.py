@@ -11,7 +11,7 @@ from ..core.tape import ancestors
 from ..graph.printing import MOST_ELEMENTS, as_keyword_function, is_plain_numpy, is_regular, literal
 from ..graph.var import Var, needed
 from ..nn import Module
-from ..viz.outline import Outline
+from ..nn.tape_names import TapeNames
 from .leaf_names import name_leaves
 from .notation import Notation
 from .passes import Landmarks
@@ -52,7 +52,7 @@ def derive(loss: Tensor, *, model: Module | None = None) -> "Derivation":
             f"this loss took {len(nodes):,} steps, and derive writes out at most {MOST_STEPS:,}; "
             "use a shorter sequence or fewer layers"
         )
-    return Derivation(Recovery(nodes, Outline([loss.node], model).name_of))
+    return Derivation(Recovery(nodes, TapeNames(nodes, model).of))
 
 
 class Line(NamedTuple):

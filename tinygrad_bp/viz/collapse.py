@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..core.modes import Scope
+from ..core.modes import Scope, scopes_of
 from ..core.tape import Node
 from .joining import join_trees
-from .outline import Outline, Step, called, is_repeat, scopes_of, shared
+from .outline import Outline, Step, called, is_repeat, shared
 from .repeats import roll_up
 from .rewiring import substitute
 

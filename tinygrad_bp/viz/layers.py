@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..core import primitives as ops
-from ..core.modes import Scope
+from ..core.modes import Scope, scopes_of
 from ..core.tape import Node, ancestors
 from .example import Example
-from .outline import is_repeat, op_name, scopes_of
+from .outline import is_repeat, op_name
 
 
 @dataclass

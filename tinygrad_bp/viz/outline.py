@@ -12,10 +12,11 @@ import numpy as np
 from .. import nn
 from ..core import Op, Shape
 from ..core import primitives as ops
-from ..core.modes import Scope
+from ..core.modes import Scope, scopes_of
 from ..core.tape import Node, ancestors
 from ..graph.blocks import loop
 from ..nn import Linear, Module, Parameter, Sequential
+from ..nn.tape_names import TapeNames
 
 Kind = Literal["input", "parameter", "op", "module", "fold"]
 Calls = tuple[Scope, ...]
@@ -74,18 +75,9 @@ class Outline:
 
     def __init__(self, roots: Sequence[Node], model: Module | None = None) -> None:
         nodes = ancestors(*roots)
-        chains = {scope: scopes_of(scope) for scope in dict.fromkeys(n.scope for n in nodes)}
-        self._places = {scope: _place(calls) for scope, calls in chains.items()}
-        self._module_names: dict[int, str] = {}
-        self._tensor_names: dict[Node, str] = {}
-        # Outer Modules come first, so that each part gets its full name.
-        owners = [call.owner for calls in chains.values() for call in calls]
-        for module in [model, *owners]:
-            if isinstance(module, Module) and id(module) not in self._module_names:
-                for name, part in module.named_modules():
-                    self._module_names.setdefault(id(part), name)
-                for name, tensor in module.named_tensors().items():
-                    self._tensor_names.setdefault(tensor.node, name)
+        scopes = dict.fromkeys(node.scope for node in nodes)
+        self._places = {scope: _place(scopes_of(scope)) for scope in scopes}
+        self.names = TapeNames(nodes, model)
 
         self._copied: dict[Node | None, Node] = {}
         for node in filter(self._is_copy, nodes):
@@ -110,7 +102,7 @@ class Outline:
     def module_name(self, calls: Calls) -> str:
         """The name that the last of these Modules has in the one round it."""
         modules = [call.owner for call in calls if not is_repeat(call)]
-        *outer, name = (self._module_names[id(module)] for module in modules[-2:])
+        *outer, name = (self.names.modules[id(module)] for module in modules[-2:])
         return name.removeprefix(f"{outer[0]}.") if outer else name
 
     def original(self, node: Any) -> Any:
@@ -146,7 +138,7 @@ class Outline:
         for node in members if op is None else ():
             length = node.params["length"] if node.op is loop else None
             hidden_turns = max(hidden_turns, self._places[node.scope].hidden_turns, length or 0)
-        step = Step("op", title, [last], sources, within, self.name_of(last), op=op)
+        step = Step("op", title, [last], sources, within, self.names.of(last), op=op)
         step.nodes, step.operands = members, operands
         step.turns, step.hidden_turns = turns, hidden_turns
         self._home.update(dict.fromkeys(members, step))
@@ -186,7 +178,7 @@ class Outline:
             for parent in map(self.original, node.parents):
                 if parent is not None and parent not in seen:
                     seen.add(parent)
-                    if takes_list or parent.requires_grad or self.name_of(parent) is not None:
+                    if takes_list or parent.requires_grad or self.names.of(parent) is not None:
                         given.append(parent)
         return given
 
@@ -194,23 +186,20 @@ class Outline:
         step = self._home.get(node)
         if step is None:
             # Beside a model's Parameters, another Tensor that requires grad is an input.
-            trained = node.requires_grad and not self._tensor_names
+            trained = node.requires_grad and not self.names.tensors
             kind: Kind = "parameter" if trained or isinstance(node.tensor(), Parameter) else "input"
-            step = Step(kind, kind, [node], [], name=self.name_of(node))
+            step = Step(kind, kind, [node], [], name=self.names.of(node))
             self._home[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
             bisect.insort(step.results, node, key=lambda result: result.time)
-            step.name = ", ".join(filter(None, map(self.name_of, step.results)))
+            step.name = ", ".join(filter(None, map(self.names.of, step.results)))
         return step
 
     def _parameters_of(self, module: Module) -> list[Node]:
         if id(module) not in self._parameters:  # a cell may be called many thousand times
             self._parameters[id(module)] = [parameter.node for parameter in module.parameters()]
         return self._parameters[id(module)]
-
-    def name_of(self, node: Node) -> str | None:
-        return self._tensor_names.get(node) if node.name is None else str(node.name)
 
     def _move_leaves_into_modules(self) -> None:
         """Put each parameter, buffer and constant in the innermost Module that holds its uses."""
@@ -222,22 +211,13 @@ class Outline:
         inputs = [leaf for leaf in uses if leaf.kind == "input"]
         for leaf, places in uses.items():
             node = leaf.results[0]
-            if leaf.kind == "parameter" or node in self._tensor_names:
+            if leaf.kind == "parameter" or node in self.names.tensors:
                 leaf.within = shared(places)
             elif leaf is not inputs[0] and leaf.name is None and node.tensor() is None:
                 leaf.within = shared(places)
                 if leaf.within and _is_layer(leaf.within[-1].owner):  # then it was an argument
                     leaf.within = leaf.within[:-1]
                 leaf.title = "array" if leaf.within else "input"
-
-
-def scopes_of(scope: Scope | None) -> Calls:
-    """A call and those round it, outermost first."""
-    chain = []
-    while scope is not None:
-        chain.append(scope)
-        scope = scope.parent
-    return tuple(reversed(chain))
 
 
 def is_repeat(scope: Scope) -> bool:

@@ -11,13 +11,12 @@ from collections import Counter
 from collections.abc import Iterator
 from importlib import resources
 
-from ..core.modes import Scope
+from ..core.modes import Scope, scopes_of
 from ..files import replacing
 from .diagram import Diagram
 from .graph_picture import GraphPicture
 from .narration import Moment, Narrator
 from .network_picture import NetworkPicture
-from .outline import scopes_of
 from .scene import Scene
 
 Opened = frozenset[Scope]
