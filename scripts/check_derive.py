@@ -46,6 +46,7 @@ class Trial(NamedTuple):
     inputs: Arrays
     loss: np.ndarray
     gradients: Arrays
+    unnamed: set[str]  # the inputs that the module asks for, besides the leaves
 
 
 def trial(title: str, loss_of: Callable[[], tb.Tensor], leaves: dict, fresh: Arrays) -> Trial:
@@ -55,9 +56,13 @@ def trial(title: str, loss_of: Callable[[], tb.Tensor], leaves: dict, fresh: Arr
         leaves[name].assign(value)
         leaves[name].grad = None
     inputs = {name: leaf.numpy() for name, leaf in leaves.items() if name in derivation.shapes}
-    (loss := loss_of()).backward()
+    loss = loss_of()
+    if unnamed := derivation.shapes.keys() - inputs.keys():
+        known = tb.derive(loss).values
+        inputs |= {name: known[name] for name in unnamed & known.keys()}
+    loss.backward()
     found = {name: leaf.grad.numpy() for name, leaf in leaves.items() if leaf.grad is not None}
-    return Trial(title, derivation.source, inputs, loss.numpy(), found)
+    return Trial(title, derivation.source, inputs, loss.numpy(), found, unnamed)
 
 
 def errors(trials: Iterable[Trial]) -> dict[str, float | str]:
@@ -105,9 +110,10 @@ def random_loss(seed: int, dtype: Any = np.float64) -> tuple[Callable, dict, Arr
         for i, y in enumerate(outputs)
     ]
     inputs = list(leaves.values())
+    values: dict = {}  # which live on, in case the module asks for one
 
     def loss_of() -> Any:
-        values = program.run(inputs)
+        values.update(program.run(inputs))
         return sum(np.sum(values[id(y)] * w) for y, w in zip(outputs, weights, strict=True))
 
     # Whole numbers meet at kinks and ties, and others do not.
@@ -134,12 +140,15 @@ def random_trials(first: int, dtype: Any = np.float64) -> Iterator[Trial]:
 @click.option("--first", default=0, help="The first seed.")
 @click.option("--count", default=1000, help="How many programs to check.")
 def main(first: int, count: int) -> None:
-    found = errors(itertools.islice(random_trials(first), count))
+    trials = list(itertools.islice(random_trials(first), count))
+    found = errors(trials)
     failed = {title: e for title, e in found.items() if isinstance(e, str) or e > TOLERANCE}
     for title, error in failed.items():
         click.echo(f"{title}: {error}")
     largest = max((e for e in found.values() if not isinstance(e, str)), default=0)
     click.echo(f"{count} programs, {len(failed)} failed; the largest error is {largest:.1e}")
+    asking = sum(bool(each.unnamed) for each in trials)
+    click.echo(f"{asking} asked for a value that was computed off the tape")
     raise SystemExit(bool(failed))
 
 

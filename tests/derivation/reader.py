@@ -160,14 +160,18 @@ class Reader:
         return np.asarray(function(*args, **options), float)
 
 
-def evaluated(derivation, inputs):
-    """The value of each line, by what is on its left. Each must have the shape that is noted."""
+def evaluated(derivation, inputs, nudges=None):
+    """The value of each line, by what is on its left. Each must have the shape that is noted.
+
+    `nudges` are added to some lines, by their names.
+    """
     values = {name: np.asarray(value, float) for name, value in inputs.items()}
     for name, code in re.findall(r"(?m)^  (c\d+) .*?  (np\..*)", str(derivation)):
         values[name] = np.asarray(eval(code), float)
     for line in derivation.lines:
         name, _, text = line.text.partition(" = ")
         reader = Reader(text, values, line.shape)
-        values[name] = np.asarray(reader.either())
+        assert name not in values, line.text
+        values[name] = np.asarray(reader.either() + (nudges or {}).get(name, 0))
         assert not reader.peek() and values[name].shape == line.shape, line.text
     return values

@@ -56,6 +56,61 @@ def test_so_is_that_of_random_programs():
     assert judged > 50
 
 
+def with_repeats(seed, leaves):
+    """A smooth loss in which values are computed again: alike, in another order, or as a copy."""
+    draw = np.random.default_rng(seed)
+    x, w, b = leaves.data("x", 3, 3), leaves.weight("W", 3, 3), leaves.weight("b", 3)
+    twins = [
+        (lambda h: h @ w + b, lambda h: b + h @ w),
+        (lambda h: h @ w, lambda h: (w.T @ h.T).T),
+        (lambda h: np.tanh(h) * b, lambda h: b * np.tanh(h)),
+        (nn.sigmoid, lambda h: 1 / (1 + np.exp(-h))),
+        (nn.softmax, lambda h: np.exp(h) / np.exp(h).sum(1, keepdims=True)),
+        (nn.softmax, nn.log_softmax),
+        (nn.relu, lambda h: nn.relu(h * 1)),
+        (lambda h: h * 1, lambda h: h + 0),
+        (lambda h: np.exp(h / 4), lambda h: h / h.sum(1, keepdims=True).exp()),
+    ]
+    values = [np.tanh(x @ w)]
+    for _ in range(4):
+        h, pair = np.tanh(values[draw.integers(len(values))]), twins[draw.integers(len(twins))]
+        values += [pair[choice](h) for choice in draw.integers(2, size=2)]
+    for number in np.flatnonzero(draw.random(len(values)) < 0.3):
+        values[number].name = f"k{number}"
+    parts = (h @ w if draw.random() < 0.6 else h for h in values)
+    return sum(np.sin(number * part).sum() for number, part in enumerate(parts, 1))
+
+
+def assert_labels_true(derivation, inputs):
+    """What is called ∂L/∂z is the slope of the printed L, when the printed z is nudged."""
+    text, values = str(derivation), evaluated(derivation, inputs)
+    claims = re.findall(r"(?m)^  (δ\w+) = .*  ∂L/∂(\w+)$", text)
+    claims += [(name, name[4:]) for name in values if name.startswith("∂L/∂")]
+    for slope, name in claims:
+        step = 1e-6 * rng.normal(size=values[name].shape)
+        if name in inputs:
+            ends = [evaluated(derivation, inputs | {name: inputs[name] + x}) for x in (step, -step)]
+        else:
+            ends = [evaluated(derivation, inputs, {name: x}) for x in (step, -step)]
+        change = (ends[0]["L"] - ends[1]["L"]) / 2
+        assert change == pytest.approx(np.sum(values[slope] * step), 1e-4, 1e-11), f"{name}\n{text}"
+    return len(claims)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_labels_are_true_when_a_value_is_computed_twice(seed):
+    leaves = Leaves()
+    derivation = tb.derive(with_repeats(seed, leaves))
+    assert assert_labels_true(derivation, {name: x.numpy() for name, x in leaves.items()}) > 2
+    assert_true(lambda: with_repeats(seed, leaves), leaves, leaves.fresh())
+
+
+def test_a_model_that_runs_twice_is_written_once():
+    model, (x, y) = nn.MLP([2, 3, 2], "tanh", seed=0), rng.random((2, 5, 2))
+    lines = lines_of(nn.mse_loss(model(x), y) + 0.1 * abs(model(x)).sum())
+    assert "δ2 = 0.1 sign(z2) + (z2 − y) / 5" in lines and "∂L/∂W2 = δ2ᵀ a1" in lines
+
+
 def test_the_score_network():
     model = ScoreNetwork()
     derivation = tb.derive(model.loss(model(rng.random((12, 5))), rng.random((12, 1))))

@@ -33,11 +33,13 @@ def trial_of(title, network, leaves):
 
 
 def test_random_programs():
-    assert failures(itertools.islice(random_trials(0), 150)) == {}
+    trials = list(itertools.islice(random_trials(0), 150))
+    assert failures(trials) == {} and not any(each.unnamed for each in trials)
 
 
 def test_networks():
-    assert failures(trial_of(name, f, Leaves()) for name, f in NETWORKS.items()) == {}
+    trials = [trial_of(name, f, Leaves()) for name, f in NETWORKS.items()]
+    assert failures(trials) == {} and not any(each.unnamed for each in trials)
 
 
 def test_the_comparison_notices_a_fault():
@@ -113,7 +115,15 @@ def test_the_gallery(monkeypatch):
         return trial(title, loss_of, leaves | floats, leaves.fresh() | fresh)
 
     nn.manual_seed(0)
-    assert failures(model_trial(title, *case) for title, case in gallery().items()) == {}
+    trials = [model_trial(title, *case) for title, case in gallery().items()]
+    assert failures(trials) == {}
+    # Their draws, and the arrays that they make with NumPy.
+    assert {each.title for each in trials if each.unnamed} == {
+        "cnn",
+        "vae",
+        "recurrent",
+        "gaussian_process",
+    }
 
 
 @pytest.mark.parametrize("network", [ScoreNetwork, GradeNetwork, XorNetwork, IrisNetwork])
@@ -183,7 +193,7 @@ def test_float32_stays_float32():
     x = rng.normal(size=(5, 3)).astype(np.float32)
     derivation = tb.derive(loss := nn.cross_entropy(model(x), np.array([0, 1, 1, 0, 1])))
     loss.backward()
-    gradients = function_of(derivation)(**model.state_dict())[1]
+    gradients = function_of(derivation)(**derivation.values)[1]
     for name, weight in model.named_parameters():
         np.testing.assert_allclose(gradients[name], weight.grad.numpy(), 0, 1e-6, strict=True)
 
@@ -193,7 +203,7 @@ def test_other_shapes_and_misspelt_names_are_refused():
     gradients = function_of(tb.derive(model(rng.random((4, 3))).mean()))
     with pytest.raises(ValueError, match=r"x \(4, 3\)"):
         gradients(x=np.ones((5, 3)), **model.state_dict())
-    with pytest.raises(TypeError, match="'X'"):
+    with pytest.raises(TypeError, match="'x'"):
         gradients(X=np.ones((4, 3)), **model.state_dict())
 
 

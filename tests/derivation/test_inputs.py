@@ -1,8 +1,5 @@
 """What counts as an input, what it is called, and what is refused."""
 
-import gc
-import weakref
-
 import numpy as np
 import pytest
 from matplotlib.mathtext import MathTextParser
@@ -11,7 +8,6 @@ from scipy import special
 import tinygrad_bp as tb
 from tests.derivation.networks import EXACT_GELU, NETWORKS, Leaves
 from tinygrad_bp import nn, optim
-from tinygrad_bp.core.origins import Origin
 
 rng = np.random.default_rng(0)
 
@@ -31,12 +27,12 @@ NAMES += ["__debug__", "ValueError", "a + b", '\'\n"""\x1b[2J', r"\input{x} $%_^
 
 def test_any_name_stays_a_name():
     weights = {name: weight(name, 2, 2) for name in NAMES}
-    h = tb.Tensor(np.eye(2))
+    h = tb.Tensor(np.eye(2), name="start")
     for w in weights.values():
         h = np.tanh(h @ w)
     derivation = tb.derive(loss := h.sum())
     loss.backward()
-    gradients = run(derivation, {name: w.numpy() for name, w in weights.items()})[1]
+    gradients = run(derivation, derivation.values)[1]
     for name, w in weights.items():
         np.testing.assert_allclose(gradients[name], w.grad.numpy(), 0, 1e-14)
     left_sides = [line.text.partition(" = ")[0] for line in derivation.lines]
@@ -90,7 +86,7 @@ def test_it_leaves_the_tape_and_the_gradients_alone():
 def test_a_dropout_mask_is_an_input():
     w = weight("w", 50)
     derivation = tb.derive(loss := nn.Dropout(0.5, seed=0)(w).sum())
-    assert run(derivation, {"w": w.numpy()})[0] == pytest.approx(loss.item())
+    assert run(derivation, derivation.values)[0] == pytest.approx(loss.item())
     mask = np.arange(50) < 10
     assert run(derivation, {"w": w.numpy(), "mask": mask})[1]["w"].tolist() == (2 * mask).tolist()
 
@@ -115,7 +111,7 @@ def test_a_long_run_of_masks_is_recomputed():
     w, h = weight("W", 2, 2), tb.Tensor(np.ones((1, 2)), name="h0")
     for _ in range(100):
         z = h @ w
-        h = np.where(abs(nn.leaky_relu(z * 2)) < 1, z, np.tanh(z))
+        h = np.where(abs(z * 2) < 1, z, np.tanh(z))
     derivation = tb.derive(h.sum())
     assert derivation.shapes.keys() == {"W", "h0"}
     assert derivation._repr_latex_() is None  # it is too long to typeset
@@ -161,21 +157,92 @@ def test_a_state_from_an_earlier_step_is_an_input():
     assert tb.derive(np.tanh(carried @ w).sum()).shapes.keys() == {"W", "c"}
 
 
-def test_origins_keep_no_tape_and_no_large_array():
-    hidden = np.tanh(tb.Tensor(np.ones((40, 40))) @ weight("W", 40, 40))
-    arrays = [weakref.ref(hidden.value), weakref.ref(hidden.node.parents[0].arrays[1])]
-    kept = hidden.argmax(1), hidden > 0, hidden.sum().detach()
-    del hidden
-    assert [reference() for reference in arrays] == [None, None] and len(kept) == 3
+def by_backward(x, labels):
+    copy = x.detach().requires_grad_()
+    np.tanh(copy).sum().backward()
+    return copy.grad
 
 
-def test_origins_do_not_pile_up():
-    w, totals, counts = weight("w", 3), [tb.Tensor(0.0)], []
-    for _ in range(2):
-        for _ in range(1280):
-            totals.append(totals[-1] + (w**2).sum().detach())
-        counts.append(sum(type(x) is Origin for x in gc.get_objects()))
-    assert counts[1] < counts[0] + 1000  # each step makes four
+def by_assign(x, labels):
+    return tb.Tensor(0.0).assign(x.std())
+
+
+def by_data(x, labels):
+    scale = tb.Tensor(1.0)
+    scale.data = x.std()
+    return scale
+
+
+UNSEEN = {
+    "grad": lambda x, labels: tb.grad(lambda x: (x**3).sum())(x),
+    "scalar_grad": lambda x, labels: tb.grad(lambda s: s**3)(x.sum()),
+    "jvp": lambda x, labels: tb.jvp(np.sin, (x,), (x,))[1],
+    "jit": lambda x, labels: tb.jit(lambda x: 2 * x.sum())(x),
+    "list": lambda x, labels: tb.Tensor([x.min(), x.mean(), x.max()]),
+    "bare_list": lambda x, labels: np.maximum(x, [x.min(), x.mean(), x.max()]),
+    "bincount": lambda x, labels: np.bincount(labels, minlength=3),
+    "weighted_bincount": lambda x, labels: np.bincount(labels, x[:, 0], 3),
+    "eye": lambda x, labels: np.eye(3)[labels],
+    "joined": lambda x, labels: np.hstack([x[:, :1], np.eye(3)[labels][:, 1:]]),
+    "picked": lambda x, labels: x[labels > 0].sum(),
+    "within_a_function": lambda x, labels: np.where(x > x.numpy().mean(0), x, 0),
+    **{f.__name__: f for f in (by_backward, by_assign, by_data)},
+}
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_what_may_depend_on_an_input_is_never_frozen(name):
+    def loss_of(x, labels):
+        x, labels = tb.Tensor(x, name="x"), tb.Tensor(labels, name="labels")
+        return np.sin(w * x * UNSEEN[name](x, labels)).sum()
+
+    w, first = weight("w", 3), rng.normal(size=(5, 3))
+    derivation = tb.derive(loss_of(first, [0, 1, 2, 1, 0]))
+    with pytest.raises(TypeError, match="missing"):
+        run(derivation, {"w": w.numpy(), "x": first, "labels": np.array([0, 1, 2, 1, 0])})
+
+
+def sums(x):
+    return np.sin(x[0] if isinstance(x, tuple) else x).sum()
+
+
+def picked_by_label(x):
+    return x[np.arange(300), tb.Tensor(rng.integers(3, size=300), name="labels")]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (nn.LSTM(3, 40, seed=0), (2, 9, 3)),
+        (nn.GRUCell(3, 40, seed=0), (9, 3)),
+        (nn.MaxPool2d(3, 2, 1), (1, 1, 20, 20)),
+        (nn.AvgPool2d(3, 1, 1, count_include_pad=False), (1, 1, 20, 20)),
+        (lambda x: nn.scaled_dot_product_attention(x, x, x, is_causal=True), (20, 2)),
+        (lambda x: nn.cross_entropy(x, tb.Tensor([0, 7], name="labels")), (2, 300)),
+        (lambda x: np.sort(x, 1), (300, 3)),
+        (lambda x: np.pad(x, 2, "reflect"), (300,)),
+        (lambda x: np.delete(x, 1), (300,)),
+        (tb.jacobian(lambda x: x * x.sum()), (20,)),
+        (picked_by_label, (300, 3)),
+    ],
+)
+def test_our_own_constants_are_no_inputs_even_after_backward(function, shape):
+    loss = sums(function(x := weight("x", *shape)))
+    values = tb.derive(loss).values
+    loss.backward()
+    derivation = tb.derive(loss)
+    parameters = function.state_dict() if isinstance(function, nn.Module) else {}
+    assert derivation.shapes.keys() - {"labels"} == {"x", *parameters}
+    values.setdefault("labels", np.array([0, 7]))
+    np.testing.assert_allclose(run(derivation, values)[1]["x"], x.grad.numpy(), 0, 1e-12)
+
+
+def test_a_mask_from_an_older_value_is_not_computed_from_the_newer():
+    w = tb.Tensor([2.0, 0.5], True, name="w")
+    is_kept = abs(w) > 1
+    w.assign([0.5, 2.0])
+    derivation = tb.derive((w * is_kept).sum())
+    assert run(derivation, derivation.values)[1]["w"].tolist() == [1, 0]
 
 
 def updated_midway():

@@ -1,141 +1,214 @@
 """Where the values that have no gradient came from: masks, labels, constants and detached values.
 
-Backward needs only their numbers, but a formula needs to say `z > 0`. An Origin never keeps a tape
-or a large array alive, and remembers only so far back. One that no step of the tape has taken up
-is soon forgotten, so neither a long loop nor a list of results piles them up.
+Backward needs only their numbers, but a formula needs to say `z > 0`. Every eager op pays for this,
+so an origin is quick to note, and holds no node, no large array and no long history.
 """
 
+import functools
 import math
-import weakref
-from collections import deque
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
+from numpy import generic, ndarray
 
-from .evaluator import EVALUATOR
-from .modes import GRAD, SCOPE
-from .op import Array, Op
-from .operands import NUMBERS
+from .modes import SCOPE, Scope
+from .op import Array, Op, Recordable, Shape
+from .primitives import threefry
 
 if TYPE_CHECKING:
     from .tape import Node
 
-SMALL = 256  # elements, up to which an array that was given is kept
-_DEEPEST = 64  # ops with no gradient, in a row
-_MOST_COPIED = 32  # nodes of the tape, which may be gone by the time that they are asked for
+_SMALL = 256  # elements, up to which an array that was given is kept
+_DEEPEST = 3  # steps of the tape, before the one that an op was given
+_LONGEST = 128  # values in one history, each counted as often as it is used
 
 
 class Origin:
-    """One value. With no `args` it was given, unless it `is_lost` or is a step of the tape."""
+    """One value with no gradient. With no `call`, it was given, unless it `is_lost`."""
 
-    op: Op | None = None
-    params: dict
-    args: "list[Any] | tuple[()]" = ()  # Origins and Python numbers
-    depth = 0
-    is_lost = False  # it was computed, but how is not known
-    time: int | None = None  # that of its node, if it is a step of the tape
-    name: str | None = None
-    node: Any = None  # a weak reference, unless it was a bare array
+    __slots__ = (
+        "call",
+        "dtype",
+        "is_constant",
+        "is_lost",
+        "kept",
+        "length",
+        "name",
+        "node",
+        "shape",
+        "token",
+    )
 
-    def __init__(self, value: Array, is_kept: bool = False) -> None:
+    def __init__(self, value: Array) -> None:
         self.shape, self.dtype = value.shape, value.dtype
-        self._value = weakref.ref(value) if type(value) is np.ndarray and not is_kept else value
+        self.token = ref(value) if type(value) is ndarray else token_of(value)
+        self.node: ref[Node] | None = None
+        self.name: str | None = None
+        # The op (None for a copy), its options, and its arguments: Origins, Steps and numbers.
+        self.call: tuple[Op | None, dict, list] | None = None
+        self.length = 1  # of its history
+        self.is_lost = False  # it was computed, but how is not known
+        self.is_constant = False  # it is a mere number, or we made it from shapes alone
+        self.kept: Array | Callable[[], Array] = None  # the array, or what makes it again
 
     @property
     def value(self) -> Array:
         """The array, or None if it has been freed."""
-        return self._value() if type(self._value) is weakref.ref else self._value
+        held = self.token if self.kept is None else self.kept
+        return held() if callable(held) else held
 
-    def follow(self, op: Op | None, params: dict, args: list) -> None:
-        """Note the op that made the value. With None, it is a copy of its argument."""
-        depth = max([getattr(arg, "depth", 0) for arg in args]) + (self.time is None)
-        if depth > _DEEPEST:
-            self.is_lost = True
+
+class Step:
+    """A node of the tape, known by its time. With a `call`, it can be written out without it."""
+
+    __slots__ = ("call", "dtype", "length", "shape", "time")
+    time: int
+    call: tuple[Op | None, dict, list] | None
+    length: int
+    shape: Shape
+    dtype: np.dtype
+
+
+def token_of(value: Array) -> Any:
+    """What tells a leaf's values apart when they are gone. An array has one weak reference."""
+    if type(value) is ndarray:
+        return ref(value)
+    return value if isinstance(value, generic) else None
+
+
+UNKNOWN = Origin(np.empty(0))  # of what was computed while nothing was noted; it fits no value
+UNKNOWN.is_lost = True
+
+
+def computed(value: Array, op: Op | None, params: dict, args: Sequence, arrays: Sequence) -> Origin:
+    """The origin of an op's result. `arrays` has what the op was given for each argument."""
+    sources, length = [], 1
+    for position, arg in enumerate(args):
+        array = arrays[position]
+        if array is arg:  # a number
+            sources.append(arg)
+            continue
+        if not isinstance(arg, Recordable):
+            source: Origin | Step = given(array, _is_ours(arg))
+        elif (node := arg.node).op is None:
+            source = _of_leaf(node, array)
         else:
-            self.op, self.params, self.args, self.depth = op, params, args, depth
-
-
-# A node refers only weakly to how its value was computed. This keeps that until it is used.
-_RECENT: deque[Origin] = deque(maxlen=2048)
-
-
-def _forgotten() -> None:
-    return None
-
-
-def note_origin(
-    node: "Node", value: Array, op: Op | None, params: dict, parents: list, arrays: list
-) -> None:
-    """Remember how a value with no gradient was computed."""
-    if not (GRAD.get() and EVALUATOR.get().has_arrays):
-        node.origin = _forgotten
-        return
-    args = [
-        _copy_of_tape(parent, array)
-        if parent is not None and parent.op is not None
-        else origin_of(parent, array, node)
-        for parent, array in zip(parents, arrays, strict=True)
-    ]
+            source = _of_step(node)
+        sources.append(source)
+        length += source.length
     origin = Origin(value)
-    origin.follow(op, params, args)
-    origin.node, node.origin = weakref.ref(node), weakref.ref(origin)
-    _RECENT.append(origin)
+    if op is threefry:  # a generator's past is no part of a draw
+        origin.call = op, params, []
+    elif length > _LONGEST:
+        origin.is_lost = True
+    else:
+        origin.call, origin.length = (op, params, sources), length
+    return origin
 
 
-def fixed_arguments(node: "Node", arrays: list) -> list:
-    """For a step of the tape, the origin of each argument that has no gradient, or else None."""
-    return [
-        None if parent is not None and parent.requires_grad else origin_of(parent, array, node)
-        for parent, array in zip(node.parents, arrays, strict=True)
-    ]
+def fixed_arguments(args: Sequence, arrays: Sequence) -> list:
+    """For a step of the tape: a number or an origin for each argument that has no gradient."""
+    fixed = []
+    for position, arg in enumerate(args):
+        array = arrays[position]
+        if not isinstance(arg, Recordable):
+            fixed.append(arg if array is arg else given(array, _is_ours(arg)))
+        elif not arg.node.requires_grad:
+            fixed.append(_of_leaf(arg.node, array))
+    return fixed
 
 
-def origin_of(leaf: "Node | None", value: Array, user: "Node") -> Any:
+def given(array: ndarray, is_constant: bool = False) -> Origin:
+    """The origin of an array that no op has computed."""
+    origin = Origin(array)
+    origin.is_constant = is_constant or not origin.shape
+    if array.size <= _SMALL:
+        origin.kept = array
+    elif is_constant or array.dtype.kind == "i":
+        origin.kept = _maker(array)
+    return origin
+
+
+def remade(array: ndarray, make: Callable[[], Array]) -> Origin:
+    """The origin of a constant of any size, which `make` gives again."""
+    origin = Origin(array)
+    origin.is_constant, origin.kept = True, make
+    return origin
+
+
+def _of_leaf(leaf: "Node", value: Array) -> Origin:
     """A leaf has a new origin whenever it has been given a new value."""
-    if type(value) in NUMBERS:
-        return value
-    if leaf is None:
-        return Origin(value, value.size <= SMALL or value.ndim < len(user.shape))
-    origin = earlier = leaf.origin and leaf.origin()
-    if origin is None or origin.value is not value:
-        is_kept = math.prod(leaf.shape) <= SMALL and not leaf.requires_grad
-        origin = Origin(value, is_kept)
-        if leaf.origin is not None:  # what has been computed is never taken for a constant
-            origin.is_lost = earlier is None or earlier.is_lost or bool(earlier.args)
-        origin.node, leaf.origin = weakref.ref(leaf), lambda: origin
-    origin.name = leaf.name
+    origin = earlier = leaf.origin
+    if origin is None or origin.token is not (ref(value) if type(value) is ndarray else value):
+        leaf.origin = origin = Origin(value)
+        origin.is_lost = earlier is not None and (earlier.is_lost or earlier.call is not None)
+    origin.node, origin.name = ref(leaf), leaf.name
     return origin
 
 
-def _copy_of_tape(last: "Node", value: Array) -> Origin:
-    """The latest steps that led to a node. In `abs(z) < 1`, nothing else remembers the abs."""
-    scope = SCOPE.get()
-    # Functions such as softmax go on to use their arguments, which therefore stay on the tape.
-    staying = scope.operands if scope is not None and type(scope.owner) is str else ()
-    copies: dict[Node | None, Origin] = {last: _step(last, value)}
-    queue = [last]
-    opened: list[Node] = []
-    for node in queue:
-        if node.arrays is not None and node not in staying and len(opened) < _MOST_COPIED:
-            opened.append(node)
-            for parent, array in zip(node.parents, node.arrays[1:], strict=True):
-                if parent is not None and parent.op is not None and parent not in copies:
-                    copies[parent] = _step(parent, array)
-                    queue.append(parent)
-    for node in sorted(opened, key=lambda node: node.time):
-        assert node.arrays is not None
-        origins = node.origins or [None] * len(node.parents)
-        args = [
-            copies.get(parent) or origin_of(parent, array, node) if origin is None else origin
-            for parent, array, origin in zip(node.parents, node.arrays[1:], origins, strict=True)
-        ]
-        # Masks lead back to earlier masks. Where a step used one, that chain can end unmissed.
-        if max(getattr(origin, "depth", 0) for origin in origins) < _DEEPEST // 2:
-            copies[node].follow(node.op, node.params, args)
-    return copies[last]
+def _of_step(node: "Node", depth: int = _DEEPEST) -> Step:
+    """With its call, since in `abs(z) < 1` the abs is about to be freed.
+
+    To be quick, it goes further back only through an op of one argument, as in `abs(z - y)`, or
+    within a function of ours, where users could not supply what is missing.
+    """
+    step = Step()
+    step.time, step.call, step.length = node.time, None, 1
+    if node.arrays is None:
+        return step
+    sources, length, fixed = [], 1, iter(node.fixed)
+    for position, parent in enumerate(node.parents, 1):
+        if parent is None or parent in node.frozen:
+            source: Any = next(fixed, None)
+            length += getattr(source, "length", 0)
+        elif parent.op is None:
+            source = _of_leaf(parent, node.arrays[position])
+            length += source.length
+        elif depth and (len(node.parents) == 1 or _is_within_function(parent.scope)):
+            source = _of_step(parent, depth - 1)
+            length += source.length
+        else:
+            source = Step()
+            source.time, source.call = parent.time, None
+        sources.append(source)
+    if length < _LONGEST // 4:  # masks lead back to earlier masks
+        step.call, step.length = (node.op, node.params, sources), length
+        step.shape, step.dtype = node.shape, node.dtype
+    return step
 
 
-def _step(node: "Node", value: Array) -> Origin:
-    origin = Origin(value)
-    origin.time, origin.name = node.time, node.name
-    return origin
+def _is_within_function(scope: Scope | None) -> bool:
+    return scope is not None and isinstance(scope.owner, str) and SCOPE.get() is not None
+
+
+def _is_ours(arg: Any) -> bool:
+    """Whether a function or a layer of ours made an op's argument, and so was not handed it."""
+    scope, outermost = SCOPE.get(), None
+    while scope is not None:
+        owner = scope.owner
+        if isinstance(owner, str) or type(owner).__module__.startswith("tinygrad_bp."):
+            outermost = scope
+        elif type(owner) is not range:  # a turn of a scan belongs to whoever called it
+            break
+        scope = scope.parent
+    return outermost is not None and type(arg) is ndarray and arg.shape not in outermost.operands
+
+
+def _maker(array: ndarray) -> Callable[[], Array] | None:
+    """What makes a large array again, if it is zeros, a range or a causal mask."""
+    shape, dtype, last = array.shape, array.dtype, array.item(-1)
+    if not last and not array.any():
+        return functools.partial(np.zeros, shape, dtype)
+    if dtype.kind == "i" and last == array.size - 1:
+        maker: Callable[[], Array] = functools.partial(_range, shape, dtype)
+    elif dtype.kind == "b" and array.ndim == 2:
+        maker = functools.partial(np.tri, *shape, dtype=bool)
+    else:
+        return None
+    return maker if maker().tobytes() == array.tobytes() else None
+
+
+def _range(shape: Shape, dtype: np.dtype) -> ndarray:
+    return np.arange(math.prod(shape), dtype=dtype).reshape(shape)

@@ -35,8 +35,8 @@ class Node:
     parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
     frozen: "tuple[Node, ...]" = ()  # the parents that did not require grad at the time
     arrays: list | None = None  # [output, *arguments], until backward frees them
-    origin: Callable[[], Origin | None] | None = None  # of a leaf's value; it may be weak
-    origins: list | None = None  # of the arguments that have no gradient
+    origin: Origin | None = None  # of a leaf's latest value
+    fixed: list | tuple = ()  # the arguments that have no gradient, as numbers and Origins
     scope: Scope | None = None
     name: str | None = None
     inputs: list | None = None  # of a freed root: each leaf or constant, in the order of the walk

@@ -1,5 +1,6 @@
 """Tensor: an array that remembers how it was computed."""
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from .modes import GRAD, SCOPE, setting
 from .op import Array, Op, Recordable, Shape
 from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
-from .origins import fixed_arguments, note_origin
+from .origins import UNKNOWN, computed, fixed_arguments, given, remade
 from .sharing import Links, base_of, root_of, unlink, update
 from .tape import Node, backpropagate
 
@@ -44,6 +45,7 @@ class Tensor(Operators, Recordable):
             _fill_from(self, data if dtype is None else data.detach().astype(dtype))
         else:
             _fill(self, copy_in(data, dtype), False)
+            self.node.origin = given(self.value)
         self.node.name, self.node.is_array = name, True
         self.requires_grad = requires_grad
 
@@ -51,14 +53,16 @@ class Tensor(Operators, Recordable):
     def record(op: Op, args: tuple, params: dict) -> "Tensor":
         """Run a primitive, and note it on the tape if a gradient may have to pass through it."""
         evaluator = EVALUATOR.get()
+        is_eager = evaluator is EAGER  # whose hooks do nothing, and so are not called
         arrays: list = []
         parents: list[Node | None] = []
         frozen: tuple[Node, ...] = ()
-        tracked = has_scalar = False
+        numbers: tuple = ()
+        tracked = has_scalar = has_bare = False
         for arg in args:
             if isinstance(arg, Tensor):
                 node = arg.node
-                arrays.append(evaluator.read(arg))
+                arrays.append(arg.value if is_eager else evaluator.read(arg))
                 if node.requires_grad:
                     tracked = True
                 else:
@@ -66,8 +70,10 @@ class Tensor(Operators, Recordable):
                 parents.append(node)
                 has_scalar = has_scalar or not node.shape
             else:
-                if type(arg) not in NUMBERS:
-                    arg = copy_in(arg)
+                if type(arg) in NUMBERS:
+                    numbers += (arg,)
+                else:
+                    arg, has_bare = copy_in(arg), True
                     has_scalar = has_scalar or not arg.shape
                 arrays.append(arg)
                 parents.append(None)
@@ -75,24 +81,32 @@ class Tensor(Operators, Recordable):
             return Tensor.record(op, matched, params)
 
         try:
-            out = evaluator.apply(op, arrays, params)
+            out = op.forward(*arrays, **params) if is_eager else evaluator.apply(op, arrays, params)
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
             shapes = " and ".join(str(getattr(array, "shape", ())) for array in arrays)
             raise ValueError(f"{op.name} failed on shapes {shapes}: {error}") from error
 
-        if tracked and op.rules and out.dtype.kind == "f" and GRAD.get():
-            result = _fill(_new(Tensor), out, True)
-            node = result.node
+        result = _new(Tensor)  # as _fill would make it, which is too slow for every op
+        result.value, result.links = out, None
+        result.node = node = Node(out, False)
+        node.tensor = weakref.ref(result)
+        if not GRAD.get():
+            node.origin = UNKNOWN
+        elif tracked and op.rules and node.dtype.kind == "f":
+            node.requires_grad = True
             node.op, node.params, node.parents, node.frozen = op, params, parents, frozen
             node.arrays, node.scope = [out, *arrays], SCOPE.get()
-            if (frozen or None in parents) and evaluator.has_arrays:
-                node.origins = fixed_arguments(node, arrays)
+            if not (frozen or has_bare):
+                node.fixed = numbers
+            elif evaluator.has_arrays:
+                node.fixed = fixed_arguments(args, arrays)
+        elif evaluator.has_arrays:
+            node.origin = computed(out, op, params, args, arrays)
         else:
-            result = _fill(_new(Tensor), out, False)
-            note_origin(result.node, out, op, params, parents, arrays)
-        if evaluator is not EAGER:
+            node.origin = UNKNOWN
+        if not is_eager:
             evaluator.note_result(op, result, arrays)
         return result
 
@@ -365,6 +379,7 @@ class Data(Tensor):
 
 
 _new: Callable[[type], Any] = object.__new__
+_NO_PARAMS: dict = {}
 
 
 def _fill(tensor: Any, value: Array, requires_grad: bool) -> Any:
@@ -384,7 +399,10 @@ def _fill_from(tensor: Any, source: Tensor) -> Any:
 
 
 def _note_copy(tensor: Tensor, source: Tensor) -> None:
-    note_origin(tensor.node, tensor.value, None, {}, [source.node], [source.value])
+    if GRAD.get() and EVALUATOR.get().has_arrays:
+        tensor.node.origin = computed(tensor.value, None, _NO_PARAMS, (source,), (source.value,))
+    else:
+        tensor.node.origin = UNKNOWN
 
 
 def grad_of(node: Node) -> Tensor | None:
@@ -407,7 +425,19 @@ def wrap(value: Array) -> Tensor:
 
 
 def as_tensor(data: Any) -> Tensor:
-    return data if isinstance(data, Tensor) else wrap(copy_in(data))
+    if isinstance(data, Tensor):
+        return data
+    tensor = wrap(copy_in(data))
+    tensor.node.origin = given(tensor.value)
+    return tensor
+
+
+def as_constant(make: Callable[..., Array], *options: Any) -> Tensor:
+    """`make(*options)`, which follows from shapes alone, as a zero state does. It is no input."""
+    tensor = wrap(make(*options))
+    tensor.node.is_array = True
+    tensor.node.origin = remade(tensor.value, functools.partial(make, *options))
+    return tensor
 
 
 def passed_by_value(tensor: Tensor) -> Tensor:

@@ -93,6 +93,10 @@ class Algebra:
         self.sums.pop(var, None)
         return atom(var)
 
+    def prefer(self, lines: dict[Var, Var]) -> None:
+        """From now on, whatever comes to one of these values gets its line."""
+        self._made = {key: lines.get(var, var) for key, var in self._made.items()}
+
     def length(self, term: Term) -> int:
         """How many symbols it takes to write."""
         parts = (self.sums.get(factor) for factor in term.factors)

@@ -4,11 +4,12 @@ import functools
 from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from ..core import Shape, Tensor
 from ..core.evaluator import EVALUATOR
-from ..core.origins import SMALL
 from ..core.tape import ancestors
-from ..graph.printing import MOST_ELEMENTS, as_keyword_function, is_plain_numpy, is_regular, literal
+from ..graph.printing import as_keyword_function, is_plain_numpy, literal
 from ..graph.var import Var, needed
 from ..nn import Module
 from ..viz.outline import Outline
@@ -90,6 +91,13 @@ class Derivation:
         """The shape of each argument of the generated function, by its name."""
         return {self._keys[var]: var.shape for var in self._forward.leaves}
 
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """The array that each argument had, unless that has been freed, as by `backward()`."""
+        leaves = self._forward.leaves
+        known = (var for var in leaves if leaves[var].value is not None)
+        return {self._keys[var]: np.array(leaves[var].value) for var in known}
+
     def explain(self, name: str) -> list[str]:
         """The lines that give one leaf's gradient: its deltas first, and the gradient last."""
         working = self._working
@@ -118,23 +126,8 @@ class Derivation:
         for var, name in working.symbols.items():
             var.name = name.code
         inputs = {self._keys[leaf]: var for leaf, var in working.inputs.items()}
-        defaults = {
-            var: self._forward.leaves[leaf].value
-            for leaf, var in working.inputs.items()
-            if self._has_default(leaf)
-        }
         results = {self._keys[weight]: line for weight, line in working.gradients.items()}
-        return as_keyword_function("gradients", inputs, defaults, steps, (working.loss, results))
-
-    def _has_default(self, var: Var) -> bool:
-        leaf = self._forward.leaves[var]
-        if var.name is not None or leaf.is_trained or leaf.value is None:
-            return False
-        # If x must be passed, so must y, or old targets would meet new rows.
-        data = [x for x in self._forward.leaves if x.name is None and self._keys[x][0] in "xy"]
-        if var in data:
-            return all(x.size <= SMALL for x in data)
-        return var.size <= MOST_ELEMENTS or is_regular(leaf.value)
+        return as_keyword_function("gradients", inputs, steps, (working.loss, results))
 
     # The formulas
 

@@ -106,7 +106,7 @@ class Passes:
             for var in everything:
                 tidier.tidy(var, is_shared=uses[var] > 1, is_forward=var in earlier)
                 if var in named or var in deltas:
-                    tidier.set_apart(var, is_copy=var not in named)
+                    tidier.set_apart(var, is_forward=var in named)
             self.values = {var: tidier.whole(value) for var, value in values.items()}
             self.gradients = {var: tidier.whole(slope) for var, slope in slopes.items()}
         self.assumed = tidier.assumed

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .. import nn
 from ..core import Array, Op
 from ..core import primitives as ops
 from ..core.bundles import Compound, pick
-from ..core.modes import Scope
 from ..core.operands import NUMBERS
-from ..core.origins import Origin
+from ..core.origins import UNKNOWN, Origin, Step, token_of
 from ..core.tape import Node
-from ..graph.printing import MOST_ELEMENTS, is_range
+from ..graph.graph import frozen
+from ..graph.printing import is_range
 from ..graph.var import Var, constant, needed, stop_gradient
 
 DRAWN, LOST = "random", "computed off the tape"
@@ -28,22 +27,22 @@ class Leaf:
 
 
 class Recovery:
-    """`steps` has the forward pass in the order in which it ran, and `leaves` its inputs."""
+    """`steps` has the forward pass in the order in which it ran, and `leaves` its inputs.
+
+    What was computed twice is there once, so that its gradient takes in both uses.
+    """
 
     def __init__(self, nodes: list[Node], name_of: Callable[[Node], str | None]) -> None:
         self._name_of = name_of
         self.leaves: dict[Var, Leaf] = {}
         self.varying: set[Var] = set()  # the values that a gradient passes through
-        self._vars: dict[Any, Var] = {}  # by a node's time, an Origin, or a bare array's contents
+        self._vars: dict[Any, Var] = {}  # by a node's time, an Origin, or what they consist of
         self._weights: dict[Node, Var] = {}
         calls = [node for node in nodes if node.op is not None]
         for node in calls:
             self._note_weights(node)
-        for step in sorted([*calls, *_side_branches(nodes)], key=lambda step: step.time):
-            if isinstance(step, Node):
-                self._vars[step.time] = self._step(step)
-            else:
-                self._follow(step, None)
+        for node in calls:
+            self._vars[node.time] = self._replayed(node)
         self.loss = self._tracked(nodes[-1])
         used = set(needed([self.loss]))
         in_order = needed([self._tracked(node) for node in calls] + [self.loss])
@@ -66,46 +65,52 @@ class Recovery:
     def _tracked(self, node: Node) -> Var:
         if node.op is not None:
             return self._vars[node.time]
-        if origin := _differentiated_copy(node):
-            return self._fixed(origin, None)
+        if node.is_spent and node.origin not in (None, UNKNOWN):  # the argument of a tb.grad
+            return self._fixed(node.origin)
         if node not in self._weights:
             leaf = Leaf(is_trained=node.requires_grad and not node.is_spent)
             self._weights[node] = self._input(node, self._name_of(node), leaf)
         return self._weights[node]
 
-    def _step(self, node: Node) -> Var:
+    def _replayed(self, node: Node) -> Var:
         assert node.op is not None
         _require_formula(node.op)
-        if node.origins is None and (node.frozen or None in node.parents):
-            raise NotImplementedError(f"derive cannot write out {node.op}, which ran within tb.jit")
-        origins = node.origins or [None] * len(node.parents)
-        args = [
-            self._tracked(parent) if origin is None else self._fixed(origin, node.scope)  # type: ignore[arg-type]
-            for parent, origin in zip(node.parents, origins, strict=True)
-        ]
-        if node.op is ops.gather and len(args) == 3 and self._counts_rows(args[1]):
-            args[1] = constant(self.leaves[args[1]].value)
-        return self._call(node, args, self._name_of(node))
+        if not node.fixed and (node.frozen or None in node.parents):
+            raise NotImplementedError(
+                f"derive cannot write out {node.op}, whose constants are not known, as after "
+                "tb.jit; compute the loss again, eagerly"
+            )
+        fixed, args = iter(node.fixed), []
+        for parent in node.parents:
+            is_fixed = parent is None or parent in node.frozen
+            args.append(self._fixed(next(fixed)) if is_fixed else self._tracked(parent))  # type: ignore[arg-type]
+        return self._call(node, node.op, node.params, args, self._name_of(node))
+
+    def _call(
+        self, made: Node | Origin | Step, op: Op | None, params: dict, args: list, name: str | None
+    ) -> Var:
+        first = args[0]
+        if op is None or (op is ops.astype and made.dtype == first.dtype):
+            if name is None or name == first.name:
+                return first
+            op, params = ops.astype, {"dtype": first.dtype}
+        _require_formula(op)
+        if op is ops.gather and len(args) == 3 and self._counts_rows(args[1]):
+            args[1] = self._constant(self.leaves[args[1]].value)
+        var = Var(made.shape, made.dtype, op, tuple(args), params, name=name)
+        var = self._vars.setdefault((op, *args, frozen(params), name), var)
+        if op.rules and var.dtype.kind == "f" and not self.varying.isdisjoint(args):
+            self.varying.add(var)
+        return var
 
     def _counts_rows(self, var: Var) -> bool:
         """Whether this is the arange of `p[np.arange(n), labels]`."""
-        value = self.leaves[var].value if var in self.leaves else None
-        return var.name is None and value is not None and is_range(value)
+        leaf = self.leaves.get(var, Leaf())
+        is_plain = var.name is None and not leaf.remark
+        return is_plain and leaf.value is not None and is_range(leaf.value)
 
-    def _call(self, made: Node | Origin, args: list[Var], name: str | None) -> Var:
-        first = args[0]
-        if made.op is None or (made.op is ops.astype and made.dtype == first.dtype):
-            if name is None or name == first.name:
-                return first
-            var = Var(first.shape, first.dtype, ops.astype, (first,), {"dtype": first.dtype})
-        else:
-            _require_formula(made.op)
-            var = Var(made.shape, made.dtype, made.op, tuple(args), made.params)
-        var.name = name
-        has_gradient = made.op is None or bool(made.op.rules)
-        if has_gradient and var.dtype.kind == "f" and not self.varying.isdisjoint(args):
-            self.varying.add(var)
-        return var
+    def _constant(self, value: Array) -> Var:
+        return self._vars.setdefault((type(value), frozen(value), repr(value)), constant(value))
 
     def _input(self, form: Node | Origin, name: str | None, leaf: Leaf) -> Var:
         var = Var(form.shape, form.dtype, name=name)
@@ -116,73 +121,103 @@ class Recovery:
 
     # Values that have no gradient
 
-    def _fixed(self, origin: Any, scope: Scope | None) -> Var:
-        var = self._follow(origin, scope) or self._input(origin, None, Leaf(remark=LOST))
-        return Var(var.shape, var.dtype, stop_gradient, (var,)) if var in self.varying else var
+    def _fixed(self, origin: Any) -> Var:
+        var = self._follow(origin)
+        if var is None and origin.is_constant:
+            raise ValueError(
+                f"derive needs a constant of shape {origin.shape} that one of our functions made "
+                "and backward has freed; call derive before backward"
+            )
+        var = var or self._once(origin, None, Leaf(origin.value, remark=LOST))
+        if var not in self.varying:
+            return var
+        stopped = Var(var.shape, var.dtype, stop_gradient, (var,))
+        return self._vars.setdefault((stop_gradient, var), stopped)
 
-    def _follow(self, origin: Any, scope: Scope | None) -> Var | None:
-        """None stands for a step of some other tape, or a weight, that is no longer known."""
-        if type(origin) in NUMBERS:
-            return constant(origin)
-        key = origin if origin.time is None else origin.time
+    def _follow(self, source: Any) -> Var | None:
+        """None stands for a step of some other tape, a weight or a constant that is now unknown."""
+        if source is None:
+            return None
+        if type(source) in NUMBERS:
+            return self._constant(source)
+        key = source.time if isinstance(source, Step) else source
         if key not in self._vars:
-            # How a weight got its first value is no part of the loss.
-            is_given = not origin.args or _node_of(origin) in self._weights
-            var = self._given(origin, scope) if is_given else self._computed(origin, scope)
+            if isinstance(source, Step):
+                var = self._beside_tape(source)
+            elif _node_of(source) in self._weights:
+                var = self._weight(source)
+            else:
+                var = self._computed(source) if source.call else self._given(source)
             if var is None:
                 return None
             self._vars[key] = var
         return self._vars[key]
 
-    def _computed(self, origin: Origin, scope: Scope | None) -> Var | None:
+    def _beside_tape(self, step: Step) -> Var | None:
+        """A step that only a mask or a detached value has used."""
+        if step.call is None:
+            return None
+        op, params, sources = step.call
+        args = list(map(self._follow, sources))
+        return None if None in args else self._call(step, op, params, args, None)
+
+    def _weight(self, origin: Origin) -> Var | None:
+        """The weight, unless this is one of its other values."""
+        node: Any = _node_of(origin)
+        weight = self._weights[node]
+        now = self.leaves[weight].value
+        if now is None:
+            now = getattr(node.tensor(), "value", None)
+        return weight if origin.token is token_of(now) else None
+
+    def _computed(self, origin: Origin) -> Var:
+        assert origin.call is not None
+        op, params, sources = origin.call
         name, value = self._name(origin), origin.value
-        if origin.op is ops.threefry:
+        if op is ops.threefry:
             return self._input(origin, None, Leaf(value, remark=DRAWN))
-        if name is not None and origin.time is None and not self._follows_from_others(origin):
-            return self._input(origin, name, Leaf(value))
-        args: list = [self._follow(arg, scope) for arg in origin.args]
+        if name is not None and not self._follows_from_others(origin):
+            return self._once(origin, name, Leaf(value))
+        args: list = list(map(self._follow, sources))
         if None in args:
-            is_step = origin.time is not None
-            return None if is_step else self._input(origin, name, Leaf(remark=LOST))
+            return self._once(origin, name, Leaf(value, remark=LOST))
         arrays = [arg for arg in args if arg.value is None]
         if arrays and all(self.leaves.get(arg, Leaf()).remark == DRAWN for arg in arrays):
             return self._input(origin, name, Leaf(value, remark=DRAWN))
-        return self._call(origin, args, name)
+        return self._call(origin, op, params, args, name)
 
     def _follows_from_others(self, origin: Origin) -> bool:
         """Whether a named value, such as a mask, comes from a weight or from another name."""
         if origin.name is None:  # a Module's buffer
             return False
-        seen, stack = set(), [origin]
+        stack: list = [origin]
         while stack:
-            for arg in stack.pop().args:
-                if isinstance(arg, Origin) and arg not in seen:
-                    is_tracked = arg.time is not None or _node_of(arg) in self._weights
-                    if is_tracked or self._name(arg) not in (None, origin.name):
-                        return True
-                    seen.add(arg)
-                    stack.append(arg)
+            arg = stack.pop()
+            if isinstance(arg, Step):
+                return True
+            if isinstance(arg, Origin):
+                if _node_of(arg) in self._weights or self._name(arg) not in (None, origin.name):
+                    return True
+                stack += arg.call[2] if arg.call else []
         return False
 
-    def _given(self, origin: Origin, scope: Scope | None) -> Var | None:
-        name, value, node = self._name(origin), origin.value, _node_of(origin)
-        if origin.time is not None:
-            return None
-        if node is not None and node in self._weights:
-            weight, tensor = self._weights[node], node.tensor()
-            now = self.leaves[weight].value
-            now = getattr(tensor, "value", value) if now is None else now
-            return weight if value is not None and value is now else None
+    def _given(self, origin: Origin) -> Var | None:
+        name, value = self._name(origin), origin.value
         if name is not None:
-            return self._input(origin, name, Leaf(value))
-        if origin.is_lost or value is None:
-            return self._input(origin, None, Leaf(remark=LOST if origin.is_lost else ""))
-        is_ours = origin.node is None and _is_made_within(scope, origin)
-        if not origin.shape or (is_ours and (value.size <= MOST_ELEMENTS or is_range(value))):
-            return constant(value)
+            return self._once(origin, name, Leaf(value))
+        if origin.is_lost:
+            return self._once(origin, None, Leaf(value, remark=LOST))
+        if origin.is_constant:
+            return None if value is None else self._constant(value)
+        if value is None:
+            return self._once(origin, None, Leaf(value))
         # An array is copied each time that it is used.
-        key = origin.shape, origin.dtype, value.tobytes()
-        return self._vars.setdefault(key, self._input(origin, None, Leaf(value)))
+        return self._vars.setdefault(frozen(value), self._input(origin, None, Leaf(value)))
+
+    def _once(self, origin: Origin, name: str | None, leaf: Leaf) -> Var:
+        """One input for one value of a Tensor, however many origins it has had."""
+        key = id(origin.node), id(origin.token)
+        return self._vars.setdefault(key, self._input(origin, name, leaf))
 
     def _name(self, origin: Origin) -> str | None:
         node = _node_of(origin)
@@ -190,35 +225,8 @@ class Recovery:
         return None if name is None else str(name)
 
 
-def _differentiated_copy(leaf: Node) -> Origin | None:
-    """Where the argument of a tb.grad within the loss came from, if this is one."""
-    return leaf.origin() if leaf.is_spent and leaf.origin else None
-
-
-def _side_branches(nodes: list[Node]) -> list[Any]:
-    """The steps that only a mask or a detached value has used, as far as they were copied."""
-    on_tape = {node.time for node in nodes}
-    stack = [origin for node in nodes for origin in node.origins or [_differentiated_copy(node)]]
-    seen: dict[Origin, None] = {}
-    while stack:
-        origin = stack.pop()
-        if isinstance(origin, Origin) and origin not in seen and origin.time not in on_tape:
-            seen[origin] = None
-            stack += origin.args
-    return [origin for origin in seen if origin.time is not None and origin.args]
-
-
 def _node_of(origin: Origin) -> Node | None:
     return origin.node and origin.node()
-
-
-def _is_made_within(scope: Scope | None, array: Origin) -> bool:
-    """Whether a function made the array for its own use, as attention does its causal mask."""
-    while scope is not None and type(scope.owner) is range:  # a turn of a scan is no function
-        scope = scope.parent
-    if scope is None or array.shape in scope.operands:
-        return False
-    return not isinstance(scope.owner, nn.Module) or scope.owner.__module__.startswith(nn.__name__)
 
 
 def _require_formula(op: Op) -> None:

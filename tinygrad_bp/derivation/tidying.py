@@ -18,6 +18,7 @@ _LONGEST = 12  # symbols, beyond which a value is not opened up again
 _LONGEST_SHARED = {False: 2, True: 5}  # by whether it has a divisor, which may yet cancel
 _HUGE = 1e20  # a scale that could leave float32's range if it met another
 _LINEAR_MOVES = (ops.slice_, ops.unslice, ops.gather, ops.scatter_add)
+_KNOWN_BY_OP = (words.softmax, ops.relu)
 _OPPOSITES = {ops.less: ops.greater_equal, ops.greater: ops.less_equal, ops.equal: ops.not_equal}
 _OPPOSITES |= {opposite: test for test, opposite in _OPPOSITES.items()}
 
@@ -29,6 +30,7 @@ class Tidier(Rearranger):
         super().__init__(is_exact)
         self.assumed: dict[Var, Shape] = {}  # inputs that sum to 1 along these axes
         self._data = data
+        self._lines: dict[Var, Var] = {}  # for backward to use, where it computes the same again
         self._rules: dict[Op | None, Callable[[Var], Term | None]] = {
             **dict.fromkeys([stop_gradient, ops.check_index, ops.broadcast_to], self._unchanged),
             **dict.fromkeys([ops.add, ops.subtract], self._add),
@@ -46,6 +48,9 @@ class Tidier(Rearranger):
 
     def tidy(self, var: Var, is_shared: bool, is_forward: bool) -> None:
         """Take one Var, after its arguments."""
+        if not is_forward and self._lines:
+            self.prefer(self._lines)
+            self._lines = {}
         if var.op is None:
             self.terms[var] = self._leaf(var)
             return
@@ -59,10 +64,19 @@ class Tidier(Rearranger):
         elif self.length(term) > (_LONGEST_SHARED[has_divisor] if is_shared else _LONGEST):
             self.terms[var] = self.seal(self.build(term))
 
-    def set_apart(self, var: Var, is_copy: bool) -> None:
-        """Give a value a line. As a copy, it is not mistaken for another that looks the same."""
+    def set_apart(self, var: Var, is_forward: bool) -> None:
+        """Give a value a line that no other shares, since only its own uses are in its gradient."""
+        if var.op is None:
+            return
         x = self.whole(var)
-        self.terms[var] = self.seal(words.line_for(x) if is_copy else x)
+        is_known_by_op = x.op in _KNOWN_BY_OP and x not in self._sealed
+        if is_forward and is_known_by_op:
+            line = Var(x.shape, x.dtype, x.op, x.args, x.params)
+        else:
+            line = words.line_for(x)
+        self.terms[var] = self.seal(line)
+        if is_forward:
+            self._lines.setdefault(x, line)
 
     def _leaf(self, var: Var) -> Term:
         if var.value is None:

@@ -34,14 +34,10 @@ def as_numpy_code(name: str, arguments: Any, results: Any) -> str:
 
 
 def as_keyword_function(
-    name: str,
-    inputs: Mapping[str, Var],
-    defaults: Mapping[Var, np.ndarray],
-    steps: Sequence[Var],
-    results: Any,
+    name: str, inputs: Mapping[str, Var], steps: Sequence[Var], results: Any
 ) -> str:
     """A function that takes its inputs by name, with a line for each step and the rest nested."""
-    return _Printer(steps).keyword_module(name, inputs, defaults, results)
+    return _Printer(steps).keyword_module(name, inputs, results)
 
 
 def template_of(var: Var) -> str | None:
@@ -90,34 +86,23 @@ class _Printer:
         header = f"def {title}({', '.join(parameters)}):  # {forms}".removesuffix("  # ")
         return self._text(header, body)
 
-    def keyword_module(
-        self, name: str, inputs: Mapping[str, Var], defaults: Mapping[Var, np.ndarray], results: Any
-    ) -> str:
-        self._taken = {"np", "leaves", "unknown", "TypeError", "ValueError"}
-        required, optional, body = [], [], []
+    def keyword_module(self, name: str, inputs: Mapping[str, Var], results: Any) -> str:
+        self._taken = {"np", "leaves", "ValueError"}
+        required, body = [], []
         # Those that are identifiers go first, so that no other takes their names.
         for key, var in sorted(inputs.items(), key=lambda item: _as_word(item[0]) != item[0]):
             local = self._names[var] = self._new_name(var.name, "x")
-            if var in defaults:
-                default = self._new_name(f"given_{local}", "given")
-                self._constants.append(f"{default} = {literal(defaults[var])}")
-                optional.append(f"{local}={default}")
-            elif local == key:
+            if local == key:
                 required.append(local)
             else:
                 body.append(f"{local} = leaves.pop({key!a})")
-        if optional:  # a misspelt name would leave a default in force
-            body.append('if unknown := [name for name in leaves if "." not in name]:')
-            body.append('    raise TypeError(f"unknown inputs: {unknown}")')
         names = [self._names[var] for var in inputs.values()]
         shapes = [var.shape for var in inputs.values()]
         forms = ", ".join(f"{local} {shape}" for local, shape in zip(names, shapes, strict=True))
         body.append(f"if [np.shape(array) for array in [{', '.join(names)}]] != {shapes}:")
         body.append(f'    raise ValueError("the shapes must be {forms}")')
         body += self._statements(list(inputs.values()), results)
-        return (
-            self._text(f"def {name}({', '.join([*required, *optional, '**leaves'])}):", body) + "\n"
-        )
+        return self._text(f"def {name}({', '.join([*required, '**leaves'])}):", body) + "\n"
 
     def _text(self, header: str, body: list[str]) -> str:
         parts = [

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import primitives as ops
 from ..core.modes import GRAD, enable_grad, no_grad
 from ..core.tape import CLOCK, Node, ancestors
-from ..core.tensor import Tensor, as_tensor, gradients, passed_by_value
+from ..core.tensor import Tensor, as_constant, as_tensor, gradients, passed_by_value
 from ..core.trees import leaves, matching_leaves, tree_map
 from .bodies import map_present, present, refill
 
@@ -80,7 +80,7 @@ class Linearization:
             walk = {"within": self.between | joints, "wanted": wanted, "masks": masks}
             found = gradients(root, seed, create_graph, **walk)
         return [
-            found[x.node] if x.node in found else Tensor(np.zeros(x.shape, x.dtype))
+            found[x.node] if x.node in found else as_constant(np.zeros, x.shape, x.dtype)
             for x in self.inputs
         ]
 
@@ -153,7 +153,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
             raise TypeError(
                 f"grad needs a scalar result, not shape {shape}; sum it, or use jacobian"
             )
-        gradient = refill(run.primal, run.pull_back([np.ones(run.result.shape)]))
+        gradient = refill(run.primal, run.pull_back([as_constant(np.ones, run.result.shape)]))
         return ((run.result, run.aux) if has_aux else run.result), gradient
 
     return both
