@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, implements
+from ..core import Array, Tensor, as_constant, implements
 from ..core import primitives as ops
 from .basics import broadcast_to, stack
 from .common import cast, floating, promote
@@ -70,7 +70,7 @@ def eye(
     device: Any = None,
 ) -> Tensor:
     _require_defaults(order, device)
-    return Tensor(np.eye(N, M, k, dtype))
+    return as_constant(np.eye, N, M, k, dtype)
 
 
 @implements(np.arange)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..core import Array, Tensor, as_tensor, implements
+from ..core import Array, Tensor, as_constant, as_tensor, implements
 from ..core import primitives as ops
 from ..core.primitives import keep, select
 from .common import cast, floating, kinked_power, promote, safe_scale
@@ -100,7 +100,7 @@ def sinc(x: Tensor) -> Tensor:
     angle = math.pi * floating(x)
     is_small = abs(angle) < 2
     small, large = keep(is_small, angle), select(is_small, 1, angle)
-    series = polyval(np.array(_SINC_SERIES, angle.dtype), small * small)
+    series = polyval(as_constant(np.array, _SINC_SERIES, angle.dtype), small * small)
     return select(is_small, series, ops.sin(large) / large)
 
 

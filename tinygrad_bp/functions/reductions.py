@@ -152,4 +152,4 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Tensor:
         raise ValueError(f"weights of shape {weights.shape} do not fit shape {np.shape(bins)}")
     if not weights.size:  # NumPy then gives integers
         return Tensor(counts)
-    return ops.scatter_add(weights, np.asarray(bins, np.intp), shape=counts.shape)
+    return ops.scatter_add(weights, Tensor(bins, dtype=np.intp), shape=counts.shape)

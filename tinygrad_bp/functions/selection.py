@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Op, Tensor, as_tensor, implements
+from ..core import Array, Op, Tensor, as_constant, as_tensor, implements
 from ..core import primitives as ops
 from .common import at, one_axis, resized
 from .logic import truth
@@ -37,13 +37,20 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Tensor
         raise IndexError(f"take_along_axis needs integer indices, not {index.dtype}")
     if index.ndim != arr.ndim:
         raise ValueError(f"indices of shape {index.shape} need as many axes as {arr.shape}")
-    grid = np.indices(arr.shape, sparse=True)
-    return arr[(*grid[:axis], index, *grid[axis + 1 :])]
+    key = (index if i == axis else as_constant(_places, arr.shape, i) for i in range(arr.ndim))
+    return arr[tuple(key)]
+
+
+def _places(shape: tuple, axis: int) -> np.ndarray:
+    return np.arange(shape[axis]).reshape(resized((1,) * len(shape), axis, shape[axis]))
 
 
 @implements(np.delete)
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Tensor:
     arr, axis = one_axis(arr, axis)
+    places = range(arr.shape[axis])
+    if isinstance(obj, int | slice) and places:
+        return arr[at(axis, as_constant(np.delete, places, obj))]
     gone = obj.numpy() if isinstance(obj, Tensor) else obj
     return arr[at(axis, np.delete(np.arange(arr.shape[axis]), gone))]
 

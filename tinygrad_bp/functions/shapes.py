@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core import Array, Tensor, as_tensor, implements
+from ..core import Array, Tensor, as_constant, as_tensor, implements
 from ..core import primitives as ops
 from ..core.evaluator import EVALUATOR
 from .basics import Axis, as_shape, axes_of, broadcast_to, concatenate
@@ -282,7 +282,8 @@ def pad(
         raise ValueError(f"pad takes no constant_values with mode={mode!r}")
     for axis, pair in enumerate(widths):
         if any(pair):
-            array = array[at(axis, np.pad(np.arange(array.shape[axis]), pair, mode))]
+            sources = as_constant(np.pad, range(array.shape[axis]), pair, mode)
+            array = array[at(axis, sources)]
     return array.copy()
 
 

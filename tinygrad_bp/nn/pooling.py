@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core import Array, Shape, Tensor, as_tensor
+from ..core import Array, Shape, Tensor, as_constant, as_tensor
 from ..core.primitives import select
 from ..functions.common import floating
 from .module import require_positive
@@ -50,12 +50,16 @@ class _Pool(Window):
         return [x[key] for key in itertools.product([slice(None)], *slices)]
 
 
+def _inside(space: Shape, margins: Margins) -> np.ndarray:
+    return zero_padded(np.ones((1, *space, 1), bool), margins)
+
+
 class _MaxPool(_Pool):
     def _compute(self, x: Tensor) -> Tensor:
         space = x.shape[1:-1]
         margins = self._margins(space)
         if any(map(any, margins)):
-            inside = zero_padded(np.ones((1, *space, 1), bool), margins)
+            inside = as_constant(_inside, space, margins)
             x = select(inside, zero_padded(x, margins), -np.inf)
         best, *others = self._taps(x)
         for other in others:
@@ -83,18 +87,18 @@ class _AvgPool(_Pool):
         totals = self._totals(x, self._margins(space))
         if self.divisor_override is not None:
             return totals / int(self.divisor_override)
-        return totals / self._counts(space).astype(x.dtype)
+        return totals / as_constant(self._counts, space, x.dtype)
 
     def _totals(self, x: Array, margins: Margins) -> Array:
         return functools.reduce(operator.add, self._taps(zero_padded(x, margins)))
 
-    def _counts(self, space: Shape) -> np.ndarray:
+    def _counts(self, space: Shape, dtype: np.dtype) -> np.ndarray:
         """The number of values in each window. What ceil_mode adds is never counted."""
         margins = self._margins(space)
         if self.count_include_pad:
             space = tuple(size + 2 * n for size, n in zip(space, self.padding, strict=True))
             margins = [(0, after - before) for before, after in margins]
-        return self._totals(np.ones((1, *space, 1)), margins)
+        return self._totals(np.ones((1, *space, 1)), margins).astype(dtype)
 
 
 class _AdaptiveAvgPool(Spatial):

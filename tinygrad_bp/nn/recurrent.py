@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Shape, Tensor, as_tensor
+from ..core import Array, Shape, Tensor, as_constant, as_tensor
 from ..transforms import scan
 from .dense import linear, uniform_parameter
 from .module import Module, require_positive
@@ -154,7 +154,7 @@ class _Recurrent(Module):
         starts = []
         for (name, size), part in zip(sizes.items(), given, strict=False):
             shape = (sweeps, *x.shape[1:-1], size)
-            start = as_tensor(np.zeros(shape, x.dtype) if part is None else part)
+            start = as_constant(np.zeros, shape, x.dtype) if part is None else as_tensor(part)
             if start.shape != shape:
                 raise ValueError(
                     f"this {type(self).__name__}'s {name} state must have shape {shape}, not "

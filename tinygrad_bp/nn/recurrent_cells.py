@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, as_tensor
+from ..core import Array, Tensor, as_constant, as_tensor
 from .activations import relu, tanh
 from .dense import linear, uniform_parameter
 from .module import Module, require_positive
@@ -70,7 +70,8 @@ class _Cell(Module):
 
     def _state(self, x: Tensor, given: Array | None) -> Tensor:
         shape = (*x.shape[:-1], self.hidden_size)
-        state = as_tensor(np.zeros(shape, self.weight_hh.dtype) if given is None else given)
+        dtype = self.weight_hh.dtype
+        state = as_constant(np.zeros, shape, dtype) if given is None else as_tensor(given)
         if x.ndim not in (1, 2) or x.shape[-1] != self.input_size or state.shape != shape:
             raise ValueError(
                 f"this {type(self).__name__} takes one step of shape (rows, {self.input_size}) "

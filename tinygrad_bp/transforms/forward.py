@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Op, Tensor, as_tensor
+from ..core import Array, Op, Tensor, as_constant, as_tensor
 from ..core import primitives as ops
 from ..core.bundles import Compound
 from ..core.custom import CustomOp
@@ -61,7 +61,7 @@ def push_forward(run: Linearization, directions: Sequence, is_basis: bool = Fals
                 tangents[node] = _through(node, given, on_arrays)
         found = [tangents.get(y.node) for y in run.outputs]
         return [
-            Tensor(np.zeros(y.shape, y.dtype if y.dtype.kind == "f" else float))
+            as_constant(np.zeros, y.shape, y.dtype if y.dtype.kind == "f" else float)
             if tangent is None
             else (wrap(tangent.value) if on_arrays else tangent.value.copy())
             for y, tangent in zip(run.outputs, found, strict=True)

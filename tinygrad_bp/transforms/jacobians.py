@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..core import Tensor
+from ..core import Tensor, as_constant
 from ..core.custom import CustomOp
 from ..functions.shapes import moveaxis
 from .batching import Batched, apply_batched
@@ -118,21 +118,25 @@ def _only(vector: Any, chosen: Tensor, tensors: list[Tensor]) -> list:
     return [vector if i == place else None for i in range(len(tensors))]
 
 
+def _basis(shape: tuple, dtype: np.dtype, first: int, count: int) -> np.ndarray:
+    return np.eye(count, math.prod(shape), first, dtype).reshape(count, *shape)
+
+
 def _on_basis(run: Linearization, space: Tensor, linear: Callable[[Any], list]) -> list[Any]:
     """A linear map's results for each basis vector of a Tensor's shape, stacked."""
 
-    def basis(first: int, count: int) -> np.ndarray:
-        count = min(count, space.size - first)
-        return np.eye(count, space.size, first, space.dtype).reshape(count, *space.shape)
+    def basis(first: int, count: int) -> Tensor:
+        return as_constant(_basis, space.shape, space.dtype, first, min(count, space.size - first))
 
     if not space.size:
         return [y[None][:0] for y in linear(np.zeros(space.shape, space.dtype))]
     # A custom rule may do anything with its seed, so it gets them one by one.
     if space.size < _FEWEST_STACKED or any(isinstance(n.op, CustomOp) for n in run.between):
-        results = [linear(basis(i, 1)[0]) for i in range(space.size)]
+        results = [linear(basis(i, 1).reshape(space.shape)) for i in range(space.size)]
         return [np.stack(column) for column in zip(*results, strict=True)]
 
-    body = trace_body(linear, [Example(space.shape, space.dtype, lambda: basis(0, 1)[0], False)])
+    form = space.shape, space.dtype
+    body = trace_body(linear, [Example(*form, lambda: _basis(*form, 0, 1)[0], False)])
     graph = body.graph(body.results)
     stacked = set(body.arguments)
     for var in graph.nodes:
@@ -143,7 +147,7 @@ def _on_basis(run: Linearization, space: Tensor, linear: Callable[[Any], list]) 
     captured = [Batched(tensor, False) for tensor in body.captured]
     blocks = []
     for first in range(0, space.size, count):
-        vectors = Tensor(basis(first, count))
+        vectors = basis(first, count)
         outputs = apply_batched(graph, [*captured, Batched(vectors, True)])
         blocks.append([output.stack(len(vectors)) for output in outputs])
     return [np.concatenate(column) for column in zip(*blocks, strict=True)]
