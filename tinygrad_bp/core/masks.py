@@ -70,4 +70,6 @@ def as_numbers(live: Array) -> Array:
 
 
 def _any(live: Array, axis: int) -> Array:
+    if type(live) is np.ndarray:
+        return np.logical_or.reduce(live, axis, keepdims=True)
     return ops.reduce_sum(as_numbers(live), axis=(axis,), keepdims=True) > 0

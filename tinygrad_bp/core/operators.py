@@ -196,8 +196,8 @@ class Operators(PyTorchNames):
         return view_of(self, ops.transpose(self, axes=(*range(last - 1), last, last - 1)))
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def ndim(self: Any) -> int:
+        return len(self.node.shape)
 
     @property
     def size(self) -> int:

@@ -115,7 +115,7 @@ arctanh = _ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
 
 def _check_index(index: Array, *, low: int, high: int, what: str) -> Array:
     """`what` names an index. For truth values, it is the whole message."""
-    if index.size and not low <= index.min() <= index.max() < high:
+    if index.size and not low <= index.item(index.argmin()) <= index.item(index.argmax()) < high:
         if index.dtype == bool:
             raise BadValue(what)
         culprit = index.min() if index.min() < low else index.max()
@@ -212,7 +212,10 @@ def restore_axes(reduced: Array, x: Array, axis: Shape) -> Array:
     """Put back, with length 1, the axes of x that a reduction took out."""
     if reduced.ndim in (0, x.ndim):
         return reduced
-    return reshape(reduced, shape=tuple(1 if i in axis else n for i, n in enumerate(x.shape)))
+    shape = list(x.shape)
+    for i in axis:
+        shape[i] = 1
+    return reshape(reduced, shape=tuple(shape))
 
 
 def _sum_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -311,6 +314,11 @@ def _given_form(x: Any, *indices: Any, shape: Shape, **params: Any) -> tuple[Sha
     return shape, x.dtype
 
 
+@functools.lru_cache(256)
+def _inverse(axes: Shape) -> Shape:
+    return tuple(map(axes.index, range(len(axes))))
+
+
 def _reshape_batch(mapped: Sequence[bool], x: Array, shape: Shape) -> Array:
     each = hollow(x.shape[1:], x.dtype).reshape(shape)  # -1 would be ambiguous in an empty stack
     return reshape(x, shape=(len(x), *each.shape))
@@ -330,7 +338,7 @@ reshape: Op = _structural(
 transpose: Op = _structural(
     "transpose",
     lambda x, axes: x.transpose(axes),
-    lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    lambda g, out, x, axes: transpose(g, axes=_inverse(axes)),
     batch=lambda mapped, x, axes: transpose(x, axes=(0, *_after_first(axes))),
     source="np.transpose({0}, {axes})",
 )

@@ -21,6 +21,8 @@ _MOST_PARTS = 64  # of one op, since the gradient rule of each part is handed th
 
 def axes_of(x: Array, axis: Axis) -> Shape:
     """NumPy's `axis` argument as a tuple of non-negative axes."""
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)  # type: ignore[arg-type]
 
 
