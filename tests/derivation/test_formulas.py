@@ -67,7 +67,7 @@ def with_repeats(seed, leaves):
         (nn.sigmoid, lambda h: 1 / (1 + np.exp(-h))),
         (nn.softmax, lambda h: np.exp(h) / np.exp(h).sum(1, keepdims=True)),
         (nn.softmax, nn.log_softmax),
-        (nn.relu, lambda h: nn.relu(h * 1)),
+        (lambda h: nn.relu(h - 0.1), lambda h: nn.relu(-0.1 + h)),
         (lambda h: h * 1, lambda h: h + 0),
         (lambda h: np.exp(h / 4), lambda h: h / h.sum(1, keepdims=True).exp()),
     ]

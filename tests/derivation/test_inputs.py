@@ -237,6 +237,12 @@ def test_our_own_constants_are_no_inputs_even_after_backward(function, shape):
     np.testing.assert_allclose(run(derivation, values)[1]["x"], x.grad.numpy(), 0, 1e-12)
 
 
+def test_a_named_value_with_no_gradient_is_an_input():
+    x = tb.Tensor(np.arange(3.0), name="raw") / 2
+    x.name = "x"
+    assert tb.derive((weight("w", 3) * x).sum()).shapes.keys() == {"w", "x"}
+
+
 def test_a_mask_from_an_older_value_is_not_computed_from_the_newer():
     w = tb.Tensor([2.0, 0.5], True, name="w")
     is_kept = abs(w) > 1

@@ -92,7 +92,7 @@ def computed(value: Array, op: Op | None, params: dict, args: Sequence, arrays: 
             continue
         if not isinstance(arg, Recordable):
             source: Origin | Step = given(array, _is_ours(arg))
-        elif (node := arg.node).op is None:
+        elif (node := arg.node).op is None:  # type: ignore[attr-defined]
             source = _of_leaf(node, array)
         else:
             source = _of_step(node)
@@ -115,8 +115,8 @@ def fixed_arguments(args: Sequence, arrays: Sequence) -> list:
         array = arrays[position]
         if not isinstance(arg, Recordable):
             fixed.append(arg if array is arg else given(array, _is_ours(arg)))
-        elif not arg.node.requires_grad:
-            fixed.append(_of_leaf(arg.node, array))
+        elif not (node := arg.node).requires_grad:  # type: ignore[attr-defined]
+            fixed.append(_of_leaf(node, array))
     return fixed
 
 

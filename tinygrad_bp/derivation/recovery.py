@@ -146,6 +146,8 @@ class Recovery:
                 var = self._beside_tape(source)
             elif _node_of(source) in self._weights:
                 var = self._weight(source)
+            elif (name := self._name(source)) is not None:
+                var = self._once(source, name, Leaf(source.value))
             else:
                 var = self._computed(source) if source.call else self._given(source)
             if var is None:
@@ -173,38 +175,19 @@ class Recovery:
     def _computed(self, origin: Origin) -> Var:
         assert origin.call is not None
         op, params, sources = origin.call
-        name, value = self._name(origin), origin.value
+        value = origin.value
         if op is ops.threefry:
             return self._input(origin, None, Leaf(value, remark=DRAWN))
-        if name is not None and not self._follows_from_others(origin):
-            return self._once(origin, name, Leaf(value))
         args: list = list(map(self._follow, sources))
         if None in args:
-            return self._once(origin, name, Leaf(value, remark=LOST))
+            return self._once(origin, None, Leaf(value, remark=LOST))
         arrays = [arg for arg in args if arg.value is None]
         if arrays and all(self.leaves.get(arg, Leaf()).remark == DRAWN for arg in arrays):
-            return self._input(origin, name, Leaf(value, remark=DRAWN))
-        return self._call(origin, op, params, args, name)
-
-    def _follows_from_others(self, origin: Origin) -> bool:
-        """Whether a named value, such as a mask, comes from a weight or from another name."""
-        if origin.name is None:  # a Module's buffer
-            return False
-        stack: list = [origin]
-        while stack:
-            arg = stack.pop()
-            if isinstance(arg, Step):
-                return True
-            if isinstance(arg, Origin):
-                if _node_of(arg) in self._weights or self._name(arg) not in (None, origin.name):
-                    return True
-                stack += arg.call[2] if arg.call else []
-        return False
+            return self._input(origin, None, Leaf(value, remark=DRAWN))
+        return self._call(origin, op, params, args, None)
 
     def _given(self, origin: Origin) -> Var | None:
-        name, value = self._name(origin), origin.value
-        if name is not None:
-            return self._once(origin, name, Leaf(value))
+        value = origin.value
         if origin.is_lost:
             return self._once(origin, None, Leaf(value, remark=LOST))
         if origin.is_constant:
@@ -226,7 +209,7 @@ class Recovery:
 
 
 def _node_of(origin: Origin) -> Node | None:
-    return origin.node and origin.node()
+    return None if origin.node is None else origin.node()
 
 
 def _require_formula(op: Op) -> None:
