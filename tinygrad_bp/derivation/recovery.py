@@ -77,8 +77,8 @@ class Recovery:
         _require_formula(node.op)
         if not node.fixed and (node.frozen or None in node.parents):
             raise NotImplementedError(
-                f"derive cannot write out {node.op}, whose constants are not known, as after "
-                "tb.jit; compute the loss again, eagerly"
+                f"derive cannot write out {node.op}, which ran within tb.jit, or in an old loss "
+                "whose constants backward() has let go; compute the loss again, eagerly"
             )
         fixed, args = iter(node.fixed), []
         for parent in node.parents:
