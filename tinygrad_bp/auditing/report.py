@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..core import Tensor
+from ..core.tape import ancestors
 from ..derivation.derive import derive
+
+_MOST_STEPS, _MOST_LINES = 1000, 16  # of a loss and of its formulas, which are then worth reading
 
 
 class Comparison(NamedTuple):
@@ -44,15 +47,16 @@ class AuditReport:
 
     @property
     def formulas(self) -> list[str]:
-        """The right lines for the first fault: its delta and its gradient, if they are short."""
-        if self.loss is None or self.first_fault not in self.weights:
+        """The right lines for the first fault, with those that define their symbols if few."""
+        name = self.first_fault
+        if self.loss is None or name is None or len(ancestors(self.loss.node)) > _MOST_STEPS:
             return []
         try:
             derivation = derive(self.loss)
-            lines = derivation.explain(self.first_fault)
-        except (NotImplementedError, ValueError, KeyError):  # it cannot be written out
+            choices = derivation.explain(name, whole=True), derivation.explain(name)
+        except (NotImplementedError, ValueError, KeyError):  # it cannot be written, or is unused
             return []
-        return lines
+        return next((lines for lines in choices if len(lines) <= _MOST_LINES), [])
 
     def __bool__(self) -> bool:
         return self.ok

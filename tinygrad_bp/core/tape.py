@@ -41,8 +41,8 @@ class Node:
     parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
     frozen: "tuple[Node, ...]" = ()  # the parents that did not require grad at the time
     arrays: list | None = None  # [output, *arguments], until backward frees them
-    origin: Callable[[], Origin | None] | None = None  # of a leaf's value; it may be weak
-    origins: list | None = None  # of the arguments that have no gradient
+    origin: Origin | None = None  # of a leaf's latest value
+    fixed: list | tuple = ()  # the arguments that have no gradient, as numbers and Origins
     scope: Scope | None = None
     name: str | None = None
     inputs: list | None = None  # of a freed root: each leaf or constant, in the order of the walk
@@ -191,7 +191,7 @@ def _forget(root: Node | None) -> None:
         return
     root.inputs = None
     for node in ancestors(root):
-        if node.origins and node.arrays is None:
-            node.origins = None
+        if node.fixed and node.arrays is None:
+            node.fixed = ()
         elif node.origin and not node.requires_grad and node.tensor() is None:
             node.origin = None
