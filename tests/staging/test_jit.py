@@ -389,7 +389,7 @@ def doubled(x):
 def test_jitted_functions_and_what_they_keep_can_be_copied():
     kept = nn.Module()
 
-    @tb.jit
+    @tb.jit(backend="native")
     def f(x):
         kept.activation = x * 2
 

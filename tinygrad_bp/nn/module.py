@@ -15,6 +15,7 @@ from ..core.modes import SCOPE, call_in_scope
 from ..core.sharing import root_of
 from ..core.tensor import retype
 from ..core.trees import leaves
+from ..purity.profiling import at_full_speed
 from ..random import Generator
 
 
@@ -236,7 +237,8 @@ def _is_being_called() -> bool:
     scope = SCOPE.get()
     while scope is not None and not isinstance(scope.owner, Module):
         scope = scope.parent
-    return scope is not None or sys._getframe(2).f_code.co_name == "forward"
+    # A watch would distrust this look at the stack.
+    return scope is not None or at_full_speed(sys._getframe, 3).f_code.co_name == "forward"
 
 
 def _is_setting(values: list) -> bool:

@@ -38,6 +38,8 @@ class Guard:
             return f"v{id(value)}"
 
         tests = [place.quick_test(name) for place in self.places]
-        is_identical = eval(f"lambda: {' and '.join(tests) or True}", variables)
+        # Compiled first, or CPython would exit as killed after any Ctrl-C that struck the eval.
+        source = f"lambda: {' and '.join(tests) or True}"
+        is_identical = eval(compile(source, "<guard>", "eval"), variables)
         # Another thread may have changed a place meanwhile.
         return is_identical if self.first_change() is None else lambda: False
