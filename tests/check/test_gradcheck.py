@@ -197,3 +197,20 @@ def test_pytest_prints_the_whole_reason(f):
     with pytest.raises(AssertionError) as caught:
         assert tb.gradcheck(f, x)
     assert str(tb.gradcheck(f, x)) in str(caught.value)
+
+
+def test_rounding_elsewhere_hides_no_plain_mistake():
+    cube = tb.primitive(lambda x: x**3, lambda g, out, x: g * 2 * x**2)
+    result = tb.gradcheck(lambda x: np.concatenate([cube(x[:1]), np.exp(x[1:])]), [1.0, 40.0])
+    assert (result.ok, result.index, result.analytic) == (False, (0,), 2)
+    x = np.random.default_rng(0).random(20_000)
+    assert not tb.gradcheck(lambda x: cube(x.astype(np.float32)).sum(), x)
+    assert tb.gradcheck(lambda x: (x.astype(np.float32) ** 3).sum(), x)
+
+
+def test_a_rule_that_drops_the_sign_fails_on_a_single_number():
+    assert not tb.gradcheck(tb.primitive(lambda x: 2 * x, lambda g, out, x: 2 * abs(g)), 1.5)
+
+
+def test_a_fast_wave_is_not_accused():
+    assert tb.gradcheck(lambda x: np.sin(1e4 * x), np.random.default_rng(0).random(50))

@@ -91,7 +91,7 @@ class Probe:
 
         step = size * (self._noise / (abs(self.loss) or 1) + EPSILON) ** 0.25
         slope = measure(change, step, self._noise)
-        is_precise = slope.error + abs(slope.jump) <= 1e-6 * abs(slope.value) + 5 * slope.rounding
+        is_precise = slope.doubt <= 1e-6 * abs(slope.value) + 5 * slope.rounding
         if not is_precise:
             slope = measure_carefully(change, size, self._noise)
         return slope
@@ -106,7 +106,7 @@ class Probe:
         same_loss = abs(tape.loss.value - self.loss) <= 100 * self._noise
         return bool(same_loss) and all(
             abs(way @ tape.true[name].ravel() - slope.value)
-            <= 1e-6 * abs(slope.value) + 3 * (slope.error + abs(slope.jump))
+            <= 1e-6 * abs(slope.value) + 3 * slope.doubt
             for name, (way, slope) in self._checks.items()
         )
 
@@ -115,7 +115,7 @@ class Probe:
             largest = max(norm(self.exact.true[other]) for other in self.point)
             return Reading(self.along(name, self.exact.true[name]), 1e-13 * float(largest))
         slopes = [self._slope(name, direction) for direction in self.directions[name]]
-        noise = norm([slope.error + abs(slope.jump) for slope in slopes])
+        noise = norm([slope.doubt for slope in slopes])
         return Reading(np.array([slope.value for slope in slopes]), float(noise))
 
     def true_element(self, name: str, index: tuple) -> float:

@@ -16,6 +16,15 @@ class Slope(NamedTuple):
     def is_kink(self) -> bool:
         return abs(self.jump) > max(self.error, 1e-4 * abs(self.value))
 
+    @property
+    def doubt(self) -> float:
+        """All by which the value may be off."""
+        return self.error + abs(self.jump)
+
+    def is_sure_of(self, gap: float) -> bool:
+        """Whether a gap from this slope is far more than a better step could close."""
+        return gap > 10 * self.doubt
+
 
 @np.errstate(all="ignore")
 def measure(change: Callable[[float], Any], step: float, noise: float) -> Slope:
@@ -36,6 +45,9 @@ def measure(change: Callable[[float], Any], step: float, noise: float) -> Slope:
 def measure_carefully(change: Callable[[float], Any], at: float, noise: float) -> Slope:
     """Try steps of every size, for a point near a kink, a pole or the edge of the domain."""
     sizes = {max(abs(at), 1.0), abs(at) or 1.0}
-    steps = [size * 8.0**-power for size in sizes for power in range(2, 14)]
+    steps = sorted(size * 8.0**-power for size in sizes for power in range(2, 14))
     slopes = [measure(change, step, noise) for step in steps]
-    return min(slopes, key=lambda slope: np.nan_to_num(slope.error + abs(slope.jump), nan=np.inf))
+    # A step that spans whole periods of a wave looks precise, so a clear shorter one overrules it.
+    clear = [slope.value for slope in slopes if slope.doubt < 1e-3 * abs(slope.value)]
+    slopes = [s for s in slopes if not clear or abs(s.value - clear[0]) < abs(clear[0]) / 2]
+    return min(slopes, key=lambda slope: np.nan_to_num(slope.doubt, nan=np.inf))

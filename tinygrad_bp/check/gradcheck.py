@@ -20,6 +20,8 @@ from .outside import name_of, read_from_outside, standing_for
 
 MOST_ELEMENTS = {1: 3000, 2: 100}  # that are checked one by one, at each order
 MOST_KINKS = 8  # in one array, before the search for a wrong rule among them ends
+STEP = 2.0**-12
+PLAIN_GAP = 0.01  # of a slope; rounding excuses more only after a second look
 Function = Callable[..., list[Tensor]]
 
 
@@ -147,11 +149,13 @@ class _Check:
         self.shapes = [y.shape for y in outputs]
         self.output: Any = np.concatenate([y.astype(np.float64).ravel() for y in outputs])
         self.weights = _random(self.output.shape)
+        self.weights[:1] = -abs(self.weights[:1])  # or a rule that drops the sign could pass
         self.value = self.evaluate(point)
         if not np.array_equal(self.evaluate(point), self.value, equal_nan=True):
             raise ValueError("f gives two results for one input; fix its seed, or call eval()")
-        self.noise = self._rounding_noise()
+        self.noise = self._rounding_noise(self.weights)
         self.gradients = self.analytic(self.weights)
+        self.has_failed = False
 
     def evaluate(self, point: list[np.ndarray]) -> np.ndarray:
         return _joined(self.function(*map(Tensor, point)))
@@ -162,11 +166,11 @@ class _Check:
             found[x.node].numpy() if x.node in found else np.zeros(x.shape) for x in self.inputs
         ]
 
-    def _rounding_noise(self) -> float:
+    def _rounding_noise(self, weights: np.ndarray) -> float:
         """Each step's rounding error, carried to the output. It allows for float32 inside f."""
         values = {node: node.arrays[0] for node in ancestors(self.output.node) if node.arrays}
         values |= {x.node: x.value for x in self.inputs}
-        found = gradients(self.output, self.weights, False, wanted=values)
+        found = gradients(self.output, weights, False, wanted=values)
         with np.errstate(all="ignore"):
             effects = [
                 np.finfo(node.dtype).eps * np.ravel(found[node].value * value)
@@ -193,15 +197,26 @@ class _Check:
         self, which: int, direction: np.ndarray, weights: np.ndarray, careful: bool
     ) -> Slope:
         def change(step: float) -> float:
-            moved = list(self.point)
-            moved[which] = np.asarray(moved[which] + step * direction)
-            with np.errstate(all="ignore"):
-                return (self.evaluate(moved) - self.value) @ weights
+            return self._changes(which, step * direction) @ weights
 
         at = float(np.abs(self.point[which][direction != 0]).max())
+        noise = self.noise if weights is self.weights else self._rounding_noise(weights)
         if careful:
-            return measure_carefully(change, at, self.noise)
-        return measure(change, 2.0**-12 * max(at, 1), self.noise)
+            return measure_carefully(change, at, noise)
+        return measure(change, STEP * max(at, 1), noise)
+
+    @np.errstate(all="ignore")
+    def _changes(self, which: int, move: np.ndarray) -> np.ndarray:
+        moved = list(self.point)
+        moved[which] = np.asarray(moved[which] + move)
+        return self.evaluate(moved) - self.value
+
+    def _hidden_gap(self, which: int, direction: np.ndarray, forward: bool) -> bool:
+        """Look again, at the best step and without the rounding of outputs that do not move."""
+        weights = self.weights * (self._changes(which, STEP * direction) != 0)
+        slope = self.numeric(which, direction, weights, careful=True)
+        gap = abs(self.along(which, direction, weights, forward) - slope.value)
+        return gap > 2 * slope.doubt + PLAIN_GAP * abs(slope.value)
 
     def _direction(self, which: int, elements: np.ndarray) -> np.ndarray:
         direction = np.zeros(self.point[which].shape)
@@ -214,16 +229,26 @@ class _Check:
         """Check some elements together. If they disagree, halve them until one is left."""
         direction = self._direction(which, elements)
         analytic = self.along(which, direction, self.weights, forward)
+        is_hidden = False
         for careful in (False, True):
             slope = self.numeric(which, direction, self.weights, careful)
             gap, allowed = abs(analytic - slope.value), rtol * abs(slope.value) + slope.rounding
             if np.isfinite(allowed) and gap <= allowed:
-                return
-        if len(elements) == 1:
-            yield _Mismatch(not slope.is_kink, np.nan_to_num(gap, nan=np.inf), which, elements[0])
-            return
-        for half in np.array_split(elements, 2):
-            yield from self._mismatches(which, half, rtol, forward)
+                is_plain = gap > max(PLAIN_GAP, rtol) * abs(slope.value) and not self.has_failed
+                is_hidden = is_plain and self._hidden_gap(which, direction, forward)
+                if not is_hidden:
+                    return
+                break
+            if len(elements) > 1 and slope.is_sure_of(gap):  # its halves will tell
+                break
+        if len(elements) > 1:
+            for half in np.array_split(elements, 2):
+                yield from self._mismatches(which, half, rtol, forward)
+        if len(elements) == 1 or is_hidden:  # rounding may hide in each half what shows in both
+            steepest = elements[np.abs(self.gradients[which].flat[elements]).argmax()]
+            is_smooth = is_hidden or not slope.is_kink
+            self.has_failed |= is_smooth
+            yield _Mismatch(is_smooth, np.nan_to_num(gap, nan=np.inf), which, steepest)
 
     def failure(self, rtol: float, forward: bool = False) -> GradCheck | None:
         one_by_one = not forward and sum(x.size for x in self.point) <= MOST_ELEMENTS[self.order]
@@ -244,8 +269,10 @@ class _Check:
         def gap(part: np.ndarray) -> float:
             weights = np.zeros_like(self.weights)
             weights[part] = self.weights[part]
-            slope = self.numeric(which, direction, weights, careful=True)
             analytic = self.along(which, direction, weights, forward)
+            slope = self.numeric(which, direction, weights, careful=False)
+            if slope.value != analytic and not slope.is_sure_of(abs(analytic - slope.value)):
+                slope = self.numeric(which, direction, weights, careful=True)
             return np.nan_to_num(abs(analytic - slope.value), nan=9e99)
 
         suspects = np.arange(self.value.size)
