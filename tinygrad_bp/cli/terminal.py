@@ -18,15 +18,18 @@ def say(text: str = "", err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
 
-def say_table(rows: Sequence[Sequence[str]]) -> None:
-    """Print a header and rows in columns, the first flush left and the others flush right."""
+def say_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
+    """Print a header and rows in columns, the first few flush left and the rest flush right."""
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        flush_right = [pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True)]
-        say("  ".join([row[0] + pads[0], *flush_right]))
+        cells = [
+            cell + pad if column < text_columns else pad + cell
+            for column, (pad, cell) in enumerate(zip(pads, row, strict=True))
+        ]
+        say("  ".join(cells).rstrip())
 
 
 def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
