@@ -60,10 +60,11 @@ def test_a_program_that_hangs_is_stopped(tmp_path):
 
 
 def test_plots_open_no_window_and_the_programs_output_is_not_mixed_in(tmp_path):
-    plots = "import matplotlib\nassert matplotlib.get_backend().lower() == 'agg'\nprint('{')\n"
+    plots = "import matplotlib as m\nm.use('TkAgg')\n"
+    plots += "assert m.get_backend().lower() == 'agg'\nprint('{')\n"
     (tmp_path / "plots.py").write_text(plots + PROGRAMS["uphill.py"])
     found = json.loads(run(tmp_path / "plots.py", "--json").output)
-    assert (found["ok"], found["first_fault"], found["line"]) == (False, "w", 7)
+    assert (found["ok"], found["first_fault"], found["line"]) == (False, "w", 8)
     assert found["verdicts"] == {"w": "sign"} and "uphill" in found["reasons"]["w"]
     assert found["loss"].startswith("squared error") and found["rate"] == "0.1"
 
@@ -75,6 +76,7 @@ def test_one_bad_file_does_not_stop_a_folder(folder):
     rows = [" ".join(line.split()) for line in result.output.splitlines()]
     assert result.exit_code == 1 and len(rows) == 1 + len(PROGRAMS)
     assert {"right.py right", "uphill.py fault w sign 4", "crashes.py failed 2"} <= set(rows)
+    assert "right.py       right" in result.output  # flush left
 
 
 def test_a_folder_as_json(tmp_path):
@@ -97,3 +99,27 @@ def test_bad_input_is_refused_before_anything_runs(folder, tmp_path_factory):
 
 def test_the_help_says_that_the_program_is_run():
     assert "RUN, with your rights" in run("--help").output
+
+
+def test_prompts_get_the_answers_and_then_enter(tmp_path):
+    (tmp_path / "asks.py").write_text("assert int(input()) == 4\ninput('Enter')\n" + RIGHT)
+    assert run(tmp_path / "asks.py", "--input", 4).exit_code == 0
+    result = run(tmp_path / "asks.py")
+    assert result.exit_code == 3 and "--input" in result.output
+
+
+def test_processes_that_a_program_started_end_with_it(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    (tmp_path / "forks.py").write_text(
+        "import fcntl, os, time\nheld = open('lock', 'w')\nfcntl.flock(held, fcntl.LOCK_EX)\n"
+        "if os.fork():\n    os._exit(0)\ntime.sleep(20)\nopen('survived', 'w')\n"
+    )
+    assert run(tmp_path / "forks.py").exit_code == 3
+    with (tmp_path / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # which waits for the forked process to end
+    assert not (tmp_path / "survived").exists()
+
+
+def test_an_error_cannot_add_lines_to_the_report(tmp_path):
+    (tmp_path / "says.py").write_text("raise ValueError('\\nsays.py: right')")
+    assert "says.py: right" not in run(tmp_path / "says.py").output.splitlines()

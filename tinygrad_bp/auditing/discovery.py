@@ -71,8 +71,8 @@ def _may_be_weight(subject: Subject, name: str) -> bool:
     """Whole numbers are mostly sizes and labels, but a bias may start as 0 or 1."""
     value = subject.own[name]
     is_blank = not value.any()
-    is_bias = naming.says_weight(name) and np.abs(value).max() <= 1
-    return name not in subject.rates and (name in subject.floats or is_blank or is_bias)
+    is_bias = naming.says_weight(name) and (value.ndim > 0 or abs(value) <= 1)
+    return name not in subject.rates and bool(name in subject.floats or is_blank or is_bias)
 
 
 def _explore(subject: Subject, arrays: list[str]) -> tuple[set[str], list[_Sample]]:

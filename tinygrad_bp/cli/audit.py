@@ -26,6 +26,13 @@ _NOT_JUDGED = 3
     "computes, or else the usual one that it descends]",
 )
 @click.option(
+    "--input",
+    "answers",
+    multiple=True,
+    metavar="TEXT",
+    help="A line for the program to read; give one for each prompt. [default: just Enter]",
+)
+@click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
     default=30,
@@ -36,7 +43,12 @@ _NOT_JUDGED = 3
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def audit(
-    context: click.Context, path: Path, loss: str | None, timeout: float, as_json: bool
+    context: click.Context,
+    path: Path,
+    loss: str | None,
+    answers: tuple[str, ...],
+    timeout: float,
+    as_json: bool,
 ) -> None:
     """Check backprop written by hand in a .py or .ipynb FILE, or in each one under FOLDER.
 
@@ -51,13 +63,13 @@ def audit(
     if loss is not None:
         require_expression(loss)
     if path.is_dir():
-        outcomes = {file: audit_program(file, loss, timeout) for file in programs_in(path)}
+        outcomes = {file: audit_program(file, loss, timeout, answers) for file in programs_in(path)}
         if not outcomes:
             raise ValueError(f"{path} holds no .py or .ipynb file")
         context.exit(_say_folder(path, outcomes, as_json))
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{path} is not a .py or .ipynb file, or a folder")
-    outcome = audit_program(path, loss, timeout)
+    outcome = audit_program(path, loss, timeout, answers)
     if as_json:
         click.echo(json.dumps(_summary(path, outcome)))
     elif outcome.status == "bad input":
@@ -85,6 +97,6 @@ def _say_folder(folder: Path, outcomes: "dict[Path, Outcome]", as_json: bool) ->
             line = f"{line} of cell {outcome.cell}" if line and outcome.cell else line
             row = [path.relative_to(folder), outcome.status, fault, outcome.verdicts.get(fault, "")]
             rows.append([as_text(cell) for cell in [*row, line]])
-        say_table(rows)
+        say_table(rows, text_columns=len(rows[0]))
     statuses = {outcome.status for outcome in outcomes.values()}
     return 1 if "fault" in statuses else 0 if statuses == {"right"} else _NOT_JUDGED

@@ -8,7 +8,8 @@ Each loop gets a copy of its body as a function that shares its variables:
             BODY
     with __audit__.loop(3, __body__) as __turn3__:
         for epoch in range(1000):
-            __turn3__()
+            if __turn3__.ends(): break
+            if __turn3__.skips: continue
             BODY
 """
 
@@ -213,6 +214,12 @@ class _Values(ast.NodeTransformer):
         node.args = [self._seen(arg, label) for arg in node.args]
         return node
 
+    def visit_For(self, node: ast.For) -> ast.AST:
+        site = self._site("items", node.iter)
+        self.generic_visit(node)
+        node.iter = ast.copy_location(_hook("items", site, node.iter), node.iter)
+        return node
+
     def visit_If(self, node: ast.If) -> ast.AST:
         """The loss may be computed only for a report, every so many turns."""
         is_periodic = any(_applies(part, ast.Mod) for part in ast.walk(node.test))
@@ -299,15 +306,16 @@ class _Loops(ast.NodeTransformer):
         outside = [name for name in writes if name not in self._locals]
         scopes = {"nonlocal": self._locals, "global": outside}
         declarations = "; ".join(f"{k} {', '.join(names)}" for k, names in scopes.items() if names)
-        function, watch, turn = template = ast.parse(
+        function, watch, *turn = template = ast.parse(
             f"def __body__():\n {declarations}\n for __once__ in [0]: pass\n"
             f"with {HOOK}.loop({index}, __body__) as __turn{index}__: pass\n"
-            f"__turn{index}__()"
+            f"if __turn{index}__.ends(): break\n"
+            f"if __turn{index}__.skips: continue"
         ).body
         for part in (part for statement in template for part in ast.walk(statement)):
             ast.copy_location(part, node)
         function.body[-1].body = self._with_stated_loss(_Plain(self._locals).visit(body).body, node)  # type: ignore[attr-defined]
-        node.body.insert(0, turn)
+        node.body[:0] = turn
         watch.body = [node]  # type: ignore[attr-defined]
         return [function, watch]
 

@@ -8,16 +8,19 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 from .outcome import Outcome
 from .source import SUFFIXES
 
 # As a module of its own name, since the program is to be `__main__`.
 _START = f"from {__package__}.child import main; main()"
-_SETTINGS = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+_SETTINGS = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8"}
 # On small products, BLAS's threads gain nothing, and on a busy machine they wait for each other.
 _SETTINGS |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_ENTERS = 100  # empty lines that follow the answers, for prompts such as "press Enter"
 
 
 def programs_in(folder: Path) -> list[Path]:
@@ -38,14 +41,19 @@ def require_expression(loss: str) -> None:
         raise ValueError(f"--loss must be a Python expression: {error.msg}") from None
 
 
-def audit_program(path: Path, loss: str | None, seconds: float) -> Outcome:
+def audit_program(
+    path: Path, loss: str | None, seconds: float, answers: Sequence[str] = ()
+) -> Outcome:
     """Run a script or a notebook, with the caller's rights, and judge its training loop."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         results = Path(folder, "outcomes.jsonl")
         results.touch()
+        typed = Path(folder, "input.txt")
+        typed.write_text("\n".join(answers) + "\n" * _ENTERS, "utf-8")
         # -B leaves no bytecode in the program's folder, and -P lets no file here pass for NumPy.
         command = [sys.executable, "-B", "-P", "-c", _START, str(path.resolve()), str(results)]
-        code = _run([*command, loss] if loss else command, seconds)
+        with typed.open() as stdin:
+            code = _run([*command, loss] if loss else command, stdin, seconds)
         *lines, _unfinished = results.read_text("utf-8").split("\n")
     outcome = Outcome(**json.loads(lines[-1])) if lines else Outcome("timed out", "")
     if outcome.status == "timed out" and code is not None:
@@ -58,11 +66,11 @@ def audit_program(path: Path, loss: str | None, seconds: float) -> Outcome:
     return outcome
 
 
-def _run(command: list[str], seconds: float) -> int | None:
+def _run(command: list[str], stdin: IO, seconds: float) -> int | None:
     """The exit code, or None at the time limit."""
     process = subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env=os.environ | _SETTINGS,

@@ -1,5 +1,6 @@
 """Finding the loss to judge a training loop by: its own, the user's, or one of the usual ones."""
 
+import bisect
 import contextlib
 import functools
 import itertools
@@ -15,10 +16,12 @@ from ..capture import on_scalars
 from ..discovery import NoWeights, find_weights
 from ..report import AuditReport
 from ..scalars import Scalar
+from ..subject import same
 from .recorder import Record, Recorder
-from .training_loop import Rate, TrainingLoop, cost
+from .training_loop import Rate, Replay, TrainingLoop, cost
 
 MOST_OF_A_KIND = 4
+MOST_ROWS_TO_AN_UPDATE = 4096
 Term = Callable[..., Any]
 
 
@@ -109,19 +112,72 @@ def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
     return judged
 
 
+def fault_at_another_turn(
+    loop: TrainingLoop, passed: Judged, replays: list[Replay]
+) -> Judged | None:
+    """A row of zeros and ones can hide a mistake, and so can a batch of the full size."""
+    tried: list[np.ndarray] = []
+    for replay in [loop.replay, *replays]:
+        with contextlib.suppress(Exception):  # not every turn makes an update
+            search = _Search(loop.at_turn(replay), set(), tried)
+            if not search.is_new(passed.loss) or replay is loop.replay:
+                continue
+            usual, record = loop.with_reports | loop.everything, search.records[False][0]
+            if any(len(record.get(site, ())) > len(usual[site]) for site in passed.loss.terms):
+                continue  # this turn also scores other rows
+            report = search.audit(passed.loss)
+            # This turn may leave out a weight that the other one trains.
+            resting = [n for n in passed.report.verdicts if report.verdicts.get(n) == "zero"]
+            if any(report.verdicts[n] != "unused" and n not in resting for n in report.faults):
+                report.remarks.append("This shows at some turns of the loop, and not at others.")
+                return Judged(passed.loss, report)
+    return None
+
+
+def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
+    """A step with several updates shows its gradient. Cut after the first, it shows its order."""
+    report, recorder = judged.report, loop.replay.recorder
+    if report.ok or report.faults or report.unexplained:
+        return judged
+
+    def updates_all(site: int, count: int) -> bool:
+        recorder.most_items = {site: count}
+        after = loop.subject.outcome({})
+        return not any(same(after[name], loop.subject.own[name]) for name in report.verdicts)
+
+    for site, values in loop.everything.items():
+        if recorder.sites[site].kind != "items" or len(values) > 1:
+            continue
+        with contextlib.suppress(Exception):  # the code may count on a loop's whole length
+            counts = range(MOST_ROWS_TO_AN_UPDATE)
+            count = bisect.bisect_left(counts, True, key=functools.partial(updates_all, site))
+            recorder.most_items = {site: count}
+            cut = _Search(loop, set()).audit(judged.loss) if count else report
+            if cut.verdicts.keys() == report.verdicts.keys() and {*cut.verdicts.values()} <= {
+                "ok",
+                "update-order",
+            }:
+                judged = Judged(judged.loss, cut)
+                break
+    recorder.most_items = {}
+    return judged
+
+
 class _Search:
-    def __init__(self, loop: TrainingLoop, kinds: set[str]) -> None:
+    def __init__(self, loop: TrainingLoop, kinds: set[str], tried: list | None = None) -> None:
         self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
         # At several sets of weights, without the program's reports and with them.
         self.records = {False: self._sample(False)}
         has_reports = loop.with_reports.keys() != loop.everything.keys()
         self.records[True] = self._sample(True) if has_reports else self.records[False]
-        self._tried: list[np.ndarray] = []
+        self._tried: list[np.ndarray] = [] if tried is None else tried
 
     def _sample(self, reports: bool) -> list[Record]:
         loop, records = self.loop, []  # type: ignore[var-annotated]
-        wanted = {i for i, site in enumerate(self.sites) if site.kind not in ("value", "number")}
+        wanted = {
+            i for i, site in enumerate(self.sites) if site.kind in ("loss", "difference", "stated")
+        }
         rng_state = loop.subject.rng.bit_generator.state
         for attempt in range(8):
             # Only values that are positive will do for some, such as Adam's sums of squares.
@@ -155,14 +211,14 @@ class _Search:
 
     def _best(self, losses: Iterator[Loss]) -> Judged | None:
         found = []
-        for loss in itertools.islice(filter(self._is_new, losses), 2 * MOST_OF_A_KIND):
+        for loss in itertools.islice(filter(self.is_new, losses), 2 * MOST_OF_A_KIND):
             with contextlib.suppress(NoWeights):
-                found.append(Judged(loss, self._audit(loss)))
+                found.append(Judged(loss, self.audit(loss)))
                 if _is_settled(found[-1], needs_ok=True):
                     return found[-1]
         return max(found, key=lambda judged: merit(judged.report), default=None)
 
-    def _audit(self, loss: Loss) -> AuditReport:
+    def audit(self, loss: Loss) -> AuditReport:
         replay, reports = self.loop.replay, self._needs_reports(loss.terms)
         counts = [{site: len(run[site]) for site in loss.terms} for run in self.records[reports]]
         can_stop = all(count == counts[0] for count in counts) and not replay.looks_ahead
@@ -175,7 +231,7 @@ class _Search:
             raise NoWeights
         if not subject.follows_rate and self.loop.rate != Rate():  # it is the rate of only some
             self.loop.rate = Rate()
-            return self._audit(loss)
+            return self.audit(loss)
         return examine(subject)
 
     def _values(self, terms: dict[int, Term]) -> np.ndarray | None:
@@ -187,7 +243,7 @@ class _Search:
                 return values
         return None
 
-    def _is_new(self, loss: Loss) -> bool:
+    def is_new(self, loss: Loss) -> bool:
         """Whether it is a loss at all, and not a multiple of one that has been tried."""
         values = self._values(loss.terms)
         if values is None:
@@ -266,11 +322,13 @@ class _Search:
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
-            own, left = self.loop.subject.own, self.loop.everything[site][0][0]
+            own, (left, right) = self.loop.subject.own, self.loop.everything[site][0]
             if any(
                 np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
             ):
                 return None  # it is an update
+            if np.broadcast(left, right).size > max(np.size(left), np.size(right)):
+                return None  # a column less a row sets every output against every target
             varies = []
             for side in (0, 1):
                 runs = [

@@ -27,6 +27,15 @@ class Outcome:
     reasons: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
+    def outweighs(self, right: "Outcome | None") -> bool:
+        """Whether it stands for a program in which another loop, perhaps a baseline, is right."""
+        return self.status == "fault" or len(self.verdicts) > len(right.verdicts if right else ())
+
+    def remark(self, words: str) -> None:
+        if words not in self.remarks:
+            self.remarks.append(words)
+            self.message += f"\n{words}"
+
     def at(self, location: Location) -> "Outcome":
         self.file, self.line, self.cell = location
         return self

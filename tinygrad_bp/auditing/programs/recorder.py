@@ -1,6 +1,7 @@
 """The values that pass through an instrumented program while the audit replays a part of it."""
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal, NamedTuple
@@ -16,7 +17,7 @@ Record = dict[int, list]
 class Site(NamedTuple):
     """An expression whose value is recorded. A difference gives both of its sides."""
 
-    kind: Literal["value", "number", "loss", "difference", "stated"]
+    kind: Literal["value", "number", "loss", "difference", "stated", "items"]
     location: Location
     text: str
     is_named: bool = False  # whether the code calls it a loss or an error
@@ -36,6 +37,7 @@ class Recorder:
         self.loop = watch_loop
         self.sites: list[Site] = []
         self.numbers: dict[int, float] = {}  # by site, in place of those written in the code
+        self.most_items: dict[int, int] = {}  # by site, after which a `for` loop ends early
         self.reports = False  # whether blocks such as `if epoch % 100 == 0` run regardless
         self._wanted: Container[int] = ()
         self._record: Record = {}
@@ -57,7 +59,7 @@ class Recorder:
         self._wanted, self._record = wanted, defaultdict(list)
         self._due = None if counts is None else dict(counts)
         try:
-            with contextlib.suppress(_Enough):
+            with contextlib.suppress(_Enough, SystemExit):
                 body()
             return dict(self._record)
         finally:
@@ -70,6 +72,11 @@ class Recorder:
 
     def number(self, site: int, value: float) -> float:
         return self.see(site, self.numbers.get(site, value))
+
+    def items(self, site: int, iterable: Any) -> Any:
+        self.see(site, None)
+        most = self.most_items.get(site)
+        return iterable if most is None else itertools.islice(iterable, most)
 
     def sides(self, site: int, left: Any, right: Any) -> tuple:
         if site in self._wanted:

@@ -1,6 +1,7 @@
 """Whether a loop trains anything, told by replaying its body from snapshots of its variables."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -48,6 +49,9 @@ class Snapshot:
         arrays = {n: s for n, s in layout.slots.items() if isinstance(s.original, np.ndarray)}
         self.values = layout.copy({n: s.to_user_type(self.numbers[n]) for n, s in arrays.items()})
 
+    def has(self, values: Values) -> bool:
+        return all(same(self.numbers.get(name), value) for name, value in values.items())
+
     def changed_by(self, later: "Snapshot") -> set[str]:
         shared = self.numbers.keys() & later.numbers.keys()
         return {name for name in shared if not same(later.numbers[name] * 1.0, self.numbers[name])}
@@ -66,6 +70,8 @@ def _at_rate(
     recorder.numbers = dict.fromkeys(sites, rate)
     try:
         return run()
+    except SystemExit:  # as a program may do once it has converged
+        return None
     finally:
         recorder.numbers = {}
 
@@ -131,6 +137,13 @@ class TrainingLoop:
             if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
         }
 
+    def at_turn(self, replay: Replay) -> "TrainingLoop":
+        """The same loop, with the rows of another turn."""
+        other = copy.copy(self)
+        other.replay = replay._replace(looks_ahead=self.replay.looks_ahead)
+        other.subject = other.replay.subject(Rate())
+        return other
+
     def _moves(self, name: str, after: Values) -> bool:
         return name in after and not same(after[name] * 1.0, self.subject.own[name])
 
@@ -165,6 +178,20 @@ class TrainingLoop:
         is_kept = any(abs(self.kept[name] - 1) < 0.1 for name in self.weights)
         return is_kept or any(map(naming.says_weight, self.weights)) or self.rate != Rate()
 
+    def gathers(self, snapshots: list[Snapshot]) -> bool:
+        """Whether some turns only add to a gradient, which this one then applies."""
+        own = self.subject.own
+        shapes = {own[name].shape for name in self.weights}
+        changes = (one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots))
+        gathered = set().union(*(names for names in changes if names.isdisjoint(self.weights)))
+        for name in sorted(gathered.intersection(self.subject.arrays)):
+            with contextlib.suppress(Exception):  # our values may be to blame
+                if own[name].shape in shapes:
+                    after = self.subject.outcome(self.subject.nudged({}, [name], 0.1))
+                    if not all(same(after[weight], self.after[weight]) for weight in self.weights):
+                        return True
+        return False
+
     @functools.cached_property
     def everything(self) -> Record:
         return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), False)
@@ -189,7 +216,7 @@ class TrainingLoop:
         anyway = self._stilled(Rate())
         stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - anyway]
         for group in (stoppers, written):
-            for text in dict.fromkeys(sites[site].text for site in reversed(stoppers)):
+            for text in dict.fromkeys(sites[site].text for site in reversed(group)):
                 options.append(Rate(sites=[site for site in group if sites[site].text == text]))
         stilled = [(self._stilled(option), option) for option in options]
         # A running mean looks like a weight here, and moves at any rate.
