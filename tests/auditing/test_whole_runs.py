@@ -1,8 +1,11 @@
 """What one turn of one loop would not show: other rows, other models, and updates never made."""
 
+import json
+
 import pytest
 
 from tests.auditing.test_programs import audit_text
+from tinygrad_bp.auditing.programs.source import Source
 
 STEP = """
         def gradients(A, B, x, y, slope=lambda h: 1 - h * h):
@@ -99,6 +102,24 @@ PROGRAMS = {
         "1 - h * h",
         "1 - h",
     ),
+    **{
+        f"an error taken before the activation, under {loss}": (
+            f"""
+        y = (goals > 0) * 1.0
+        for turn in range(50):
+            z = rows @ A @ B
+            p = 1 / (1 + np.exp(-z))
+            loss, e = np.mean({loss}), {error}
+            A, B = A - lr * rows.T @ e @ B.T, B - lr * (rows @ A).T @ e
+        """,
+            f", {error}",
+            ", z - y",
+        )
+        for loss, error in [
+            ("(p - y) ** 2", "(p - y) * p * (1 - p)"),
+            ("-y * np.log(p) - (1 - y) * np.log(1 - p)", "p - y"),
+        ]
+    },
     "a column less a row": (
         """
         w, y = np.random.randn(3, 1), goals[:, :1]
@@ -125,9 +146,10 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_right_program_passes_and_its_mistake_is_a_fault(name, tmp_path):
     text, part, mistake = PROGRAMS[name]
-    right = audit_text(tmp_path, STEP + text)
+    text = STEP + text if "gradients(" in text else text
+    right = audit_text(tmp_path, text)
     assert right.status == "right", right.message
-    wrong = audit_text(tmp_path, STEP + text.replace(part, mistake))
+    wrong = audit_text(tmp_path, text.replace(part, mistake))
     assert wrong.status == "fault", wrong.message
 
 
@@ -160,6 +182,24 @@ def test_half_trained_weights_replace_no_file(tmp_path):
     """
     assert audit_text(tmp_path, STEP + NETWORK + text).status == "right"
     assert (tmp_path / "saved.npy").read_text() == "trained"
+
+
+def test_a_notebook_loses_its_commands_and_nothing_else(tmp_path):
+    cell = {"cell_type": "code", "source": "%%time\nfiles = !ls\nrest = (7\n  % 4)\n%who"}
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": [cell]}))
+    assert Source(tmp_path / "a.ipynb").text == "\npass\nrest = (7\n  % 4)\npass"
+
+
+def test_a_rate_is_found_where_each_mention_moves_a_part_of_one_weight(tmp_path):
+    text = """
+        w = np.ones(4)
+        for x, y in zip(rows, goals[:, 0]):
+            e = x @ w[:3] + w[3] - y
+            w[:3] -= 0.03 * e * x
+            w[3] -= 0.03 * e
+    """
+    outcome = audit_text(tmp_path, text)
+    assert (outcome.status, outcome.rate) == ("right", "0.03")
 
 
 def test_a_program_may_leave_once_it_has_converged(tmp_path):

@@ -199,7 +199,7 @@ class _Search:
         if best and _is_settled(best, needs_ok=False):
             return best
         self._tried.clear()  # as a usual loss, one that follows the update may yet get a tape
-        usual = self._best(self._usual())
+        usual = self._best(self._usual(best.loss if best and best.loss.is_certain else None))
         if best and usual and usual.report.ok and best.loss.is_certain:
             usual.report.remarks.append(f"The code also computes {best.loss.words}.")
         options = [judged for judged in (best, usual) if judged]
@@ -288,14 +288,18 @@ class _Search:
             is_certain = site.is_named and index in before
             yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
 
-    def _usual(self) -> Iterator[Loss]:
+    def _usual(self, own: Loss | None) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
         outputs: dict[tuple, tuple[int, int]] = {}
         for site in self.loop.everything:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
                 size = self._values({site: functools.partial(_squared_error, side)})
                 if size is not None:
-                    outputs.setdefault(tuple(np.round(size / size[0], 9)), (site, side))
+                    outputs.setdefault(_proportions(size), (site, side))
+        # If the code's own loss squares one of them, another on the same rows is a slip.
+        values = self._values(own.terms) if own else None
+        if values is not None and (meant := outputs.get(_proportions(values))):
+            outputs = {k: o for k, o in outputs.items() if o == meant or not self._meet(o, meant)}
         groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
         if len(outputs) > 1:  # outputs may be written out one by one
             groups.insert(0, dict(outputs.values()))
@@ -307,6 +311,11 @@ class _Search:
                 )
                 yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
 
+    def _meet(self, *differences: tuple[int, int]) -> bool:
+        """Whether two differences have their output or their target in common."""
+        one, other = (_sides(self.loop.everything[site][0], side) for site, side in differences)
+        return any(map(np.array_equal, one, other))
+
     def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
         formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
         record = self.records[False][0]
@@ -316,8 +325,9 @@ class _Search:
                 formulas.insert(0, ("cross-entropy", _cross_entropy))
             else:
                 formulas.append(("cross-entropy", _binary_cross_entropy))
-        computed = [formula for formula in formulas if self.kinds == {formula[0]}]
-        return computed or [*formulas, ("absolute error", _absolute_error)]
+        if self.kinds in ({"squared error"}, {"cross-entropy"}):
+            return [formula for formula in formulas if formula[0] in self.kinds]
+        return [*formulas, ("absolute error", _absolute_error)]
 
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
@@ -338,6 +348,10 @@ class _Search:
             if varies.count(True) == 1:
                 return varies.index(True)
         return None
+
+
+def _proportions(values: np.ndarray) -> tuple:
+    return tuple(np.round(values / values[0], 9))
 
 
 def _is_settled(judged: Judged, needs_ok: bool) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 SUFFIXES = (".py", ".ipynb")
 _TIMING = re.compile(r"^(\s*)%%?(?:time|capture)\b[ \t]*")
-_MAGIC = re.compile(r"^(\s*)(?:[%!?].*|[\w.]+\?\??|pip install .*)$")
+_MAGIC = re.compile(r"^(\s*)(?:(?:\w+ *= *)?[%!?].*|[\w.]+\?\??|pip install .*)$")
 
 
 class Location(NamedTuple):
@@ -19,6 +19,7 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         name = Path(self.file).name
+        name = name if name.isprintable() else repr(name)
         return f"{name}, cell {self.cell}, line {self.line}" if self.cell else f"{name}:{self.line}"
 
 
@@ -53,10 +54,14 @@ def _code_cells(path: Path) -> list[str]:
 def _as_python(cell: str) -> list[str]:
     """A cell's lines, without IPython's own commands."""
     lines = cell.splitlines()
-    try:
-        ast.parse(cell)
-    except SyntaxError:
-        if cell.lstrip().startswith("%%") and not _TIMING.match(cell):  # another language
-            return []
-        return [_MAGIC.sub(r"\1pass", _TIMING.sub(r"\1", line)) for line in lines]
+    if cell.lstrip().startswith("%%") and not _TIMING.match(cell):  # another language
+        return []
+    # Only where Python stumbles, since the rest of an expression may start with % too.
+    for _ in lines:
+        try:
+            ast.parse("\n".join(lines))
+            break
+        except SyntaxError as error:
+            at = min(error.lineno or 1, len(lines)) - 1
+            lines[at] = _MAGIC.sub(r"\1pass", _TIMING.sub(r"\1", lines[at]))
     return lines
