@@ -1,5 +1,6 @@
 """Finding the loss to judge a training loop by: its own, the user's, or one of the usual ones."""
 
+import bisect
 import contextlib
 import functools
 import itertools
@@ -15,10 +16,12 @@ from ..capture import on_scalars
 from ..discovery import NoWeights, find_weights
 from ..report import AuditReport
 from ..scalars import Scalar
+from ..subject import same
 from .recorder import Record, Recorder
-from .training_loop import Rate, TrainingLoop, cost
+from .training_loop import Rate, Replay, TrainingLoop, cost
 
 MOST_OF_A_KIND = 4
+MOST_ROWS_TO_AN_UPDATE = 4096
 Term = Callable[..., Any]
 
 
@@ -109,19 +112,72 @@ def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
     return judged
 
 
+def fault_at_another_turn(
+    loop: TrainingLoop, passed: Judged, replays: list[Replay]
+) -> Judged | None:
+    """A row of zeros and ones can hide a mistake, and so can a batch of the full size."""
+    tried: list[np.ndarray] = []
+    for replay in [loop.replay, *replays]:
+        with contextlib.suppress(Exception):  # not every turn makes an update
+            search = _Search(loop.at_turn(replay), set(), tried)
+            if not search.is_new(passed.loss) or replay is loop.replay:
+                continue
+            usual, record = loop.with_reports | loop.everything, search.records[False][0]
+            if any(len(record.get(site, ())) > len(usual[site]) for site in passed.loss.terms):
+                continue  # this turn also scores other rows
+            report = search.audit(passed.loss)
+            # This turn may leave out a weight that the other one trains.
+            resting = [n for n in passed.report.verdicts if report.verdicts.get(n) == "zero"]
+            if any(report.verdicts[n] != "unused" and n not in resting for n in report.faults):
+                report.remarks.append("This shows at some turns of the loop, and not at others.")
+                return Judged(passed.loss, report)
+    return None
+
+
+def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
+    """A step with several updates shows its gradient. Cut after the first, it shows its order."""
+    report, recorder = judged.report, loop.replay.recorder
+    if report.ok or report.faults or report.unexplained:
+        return judged
+
+    def updates_all(site: int, count: int) -> bool:
+        recorder.most_items = {site: count}
+        after = loop.subject.outcome({})
+        return not any(same(after[name], loop.subject.own[name]) for name in report.verdicts)
+
+    for site, values in loop.everything.items():
+        if recorder.sites[site].kind != "items" or len(values) > 1:
+            continue
+        with contextlib.suppress(Exception):  # the code may count on a loop's whole length
+            counts = range(MOST_ROWS_TO_AN_UPDATE)
+            count = bisect.bisect_left(counts, True, key=functools.partial(updates_all, site))
+            recorder.most_items = {site: count}
+            cut = _Search(loop, set()).audit(judged.loss) if count else report
+            if cut.verdicts.keys() == report.verdicts.keys() and {*cut.verdicts.values()} <= {
+                "ok",
+                "update-order",
+            }:
+                judged = Judged(judged.loss, cut)
+                break
+    recorder.most_items = {}
+    return judged
+
+
 class _Search:
-    def __init__(self, loop: TrainingLoop, kinds: set[str]) -> None:
+    def __init__(self, loop: TrainingLoop, kinds: set[str], tried: list | None = None) -> None:
         self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
         # At several sets of weights, without the program's reports and with them.
         self.records = {False: self._sample(False)}
         has_reports = loop.with_reports.keys() != loop.everything.keys()
         self.records[True] = self._sample(True) if has_reports else self.records[False]
-        self._tried: list[np.ndarray] = []
+        self._tried: list[np.ndarray] = [] if tried is None else tried
 
     def _sample(self, reports: bool) -> list[Record]:
         loop, records = self.loop, []  # type: ignore[var-annotated]
-        wanted = {i for i, site in enumerate(self.sites) if site.kind not in ("value", "number")}
+        wanted = {
+            i for i, site in enumerate(self.sites) if site.kind in ("loss", "difference", "stated")
+        }
         rng_state = loop.subject.rng.bit_generator.state
         for attempt in range(8):
             # Only values that are positive will do for some, such as Adam's sums of squares.
@@ -143,7 +199,7 @@ class _Search:
         if best and _is_settled(best, needs_ok=False):
             return best
         self._tried.clear()  # as a usual loss, one that follows the update may yet get a tape
-        usual = self._best(self._usual())
+        usual = self._best(self._usual(best.loss if best and best.loss.is_certain else None))
         if best and usual and usual.report.ok and best.loss.is_certain:
             usual.report.remarks.append(f"The code also computes {best.loss.words}.")
         options = [judged for judged in (best, usual) if judged]
@@ -155,14 +211,14 @@ class _Search:
 
     def _best(self, losses: Iterator[Loss]) -> Judged | None:
         found = []
-        for loss in itertools.islice(filter(self._is_new, losses), 2 * MOST_OF_A_KIND):
+        for loss in itertools.islice(filter(self.is_new, losses), 2 * MOST_OF_A_KIND):
             with contextlib.suppress(NoWeights):
-                found.append(Judged(loss, self._audit(loss)))
+                found.append(Judged(loss, self.audit(loss)))
                 if _is_settled(found[-1], needs_ok=True):
                     return found[-1]
         return max(found, key=lambda judged: merit(judged.report), default=None)
 
-    def _audit(self, loss: Loss) -> AuditReport:
+    def audit(self, loss: Loss) -> AuditReport:
         replay, reports = self.loop.replay, self._needs_reports(loss.terms)
         counts = [{site: len(run[site]) for site in loss.terms} for run in self.records[reports]]
         can_stop = all(count == counts[0] for count in counts) and not replay.looks_ahead
@@ -175,7 +231,7 @@ class _Search:
             raise NoWeights
         if not subject.follows_rate and self.loop.rate != Rate():  # it is the rate of only some
             self.loop.rate = Rate()
-            return self._audit(loss)
+            return self.audit(loss)
         return examine(subject)
 
     def _values(self, terms: dict[int, Term]) -> np.ndarray | None:
@@ -187,7 +243,7 @@ class _Search:
                 return values
         return None
 
-    def _is_new(self, loss: Loss) -> bool:
+    def is_new(self, loss: Loss) -> bool:
         """Whether it is a loss at all, and not a multiple of one that has been tried."""
         values = self._values(loss.terms)
         if values is None:
@@ -232,14 +288,18 @@ class _Search:
             is_certain = site.is_named and index in before
             yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
 
-    def _usual(self) -> Iterator[Loss]:
+    def _usual(self, own: Loss | None) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
         outputs: dict[tuple, tuple[int, int]] = {}
         for site in self.loop.everything:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
                 size = self._values({site: functools.partial(_squared_error, side)})
                 if size is not None:
-                    outputs.setdefault(tuple(np.round(size / size[0], 9)), (site, side))
+                    outputs.setdefault(_proportions(size), (site, side))
+        # If the code's own loss squares one of them, another on the same rows is a slip.
+        values = self._values(own.terms) if own else None
+        if values is not None and (meant := outputs.get(_proportions(values))):
+            outputs = {k: o for k, o in outputs.items() if o == meant or not self._meet(o, meant)}
         groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
         if len(outputs) > 1:  # outputs may be written out one by one
             groups.insert(0, dict(outputs.values()))
@@ -251,6 +311,11 @@ class _Search:
                 )
                 yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
 
+    def _meet(self, *differences: tuple[int, int]) -> bool:
+        """Whether two differences have their output or their target in common."""
+        one, other = (_sides(self.loop.everything[site][0], side) for site, side in differences)
+        return any(map(np.array_equal, one, other))
+
     def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
         formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
         record = self.records[False][0]
@@ -260,17 +325,20 @@ class _Search:
                 formulas.insert(0, ("cross-entropy", _cross_entropy))
             else:
                 formulas.append(("cross-entropy", _binary_cross_entropy))
-        computed = [formula for formula in formulas if self.kinds == {formula[0]}]
-        return computed or [*formulas, ("absolute error", _absolute_error)]
+        if self.kinds in ({"squared error"}, {"cross-entropy"}):
+            return [formula for formula in formulas if formula[0] in self.kinds]
+        return [*formulas, ("absolute error", _absolute_error)]
 
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
-            own, left = self.loop.subject.own, self.loop.everything[site][0][0]
+            own, (left, right) = self.loop.subject.own, self.loop.everything[site][0]
             if any(
                 np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
             ):
                 return None  # it is an update
+            if np.broadcast(left, right).size > max(np.size(left), np.size(right)):
+                return None  # a column less a row sets every output against every target
             varies = []
             for side in (0, 1):
                 runs = [
@@ -280,6 +348,10 @@ class _Search:
             if varies.count(True) == 1:
                 return varies.index(True)
         return None
+
+
+def _proportions(values: np.ndarray) -> tuple:
+    return tuple(np.round(values / values[0], 9))
 
 
 def _is_settled(judged: Judged, needs_ok: bool) -> bool:
