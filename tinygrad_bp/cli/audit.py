@@ -52,7 +52,7 @@ def audit(
 ) -> None:
     """Check backprop written by hand in a .py or .ipynb FILE, or in each one under FOLDER.
 
-    The program is RUN, with your rights, as far as its first updates. It gets a process of its
+    The program is RUN, with your rights, but with its training cut short. It gets a process of its
     own and no plot windows, but no sandbox: audit only code that you would run yourself.
 
     Exit code: 0 right, 1 a fault, 2 bad input, 3 could not be judged.
