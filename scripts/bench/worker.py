@@ -12,6 +12,7 @@ from ..usage import peak_megabytes
 from .workloads import OTHERS, WORKLOADS
 
 _CHECKED_STEPS = 10
+_FIRST_EPOCHS = 3  # by which `fit` has always compiled
 
 
 def seconds(function: Callable[..., Any], *args: Any) -> float:
@@ -35,7 +36,8 @@ def main(engine: str, mode: str, name: str, request: str) -> None:
         run(_CHECKED_STEPS // work.steps)
         print(json.dumps([x for weight in weights() for x in weight.ravel().tolist()]))
     elif request == "time":
-        print(json.dumps(seconds(run, 1) - seconds(run, 1)), flush=True)  # what the first run adds
+        first, second = (seconds(run, _FIRST_EPOCHS) for _ in range(2))
+        print(json.dumps(first - second), flush=True)
         for line in sys.stdin:
             print(json.dumps(seconds(run, int(line))), flush=True)
         print(peak_megabytes())
