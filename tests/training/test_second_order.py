@@ -140,7 +140,10 @@ def test_epochs_count_steps_and_frozen_weights_stay(kind):
 
 
 @both
-def test_ctrl_c_keeps_the_steps_so_far(kind):
+def test_ctrl_c_keeps_the_steps_so_far(kind, request):
+    # A shell starts a background job with SIGINT ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     calls = []
 
     def interrupting(output, y):
