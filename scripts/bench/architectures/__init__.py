@@ -1,1 +1,1 @@
-"""Speed beyond the MLP. Run it as `python -m scripts.bench.architectures`."""
+"""Speed beyond the MLP. Run it as `python -m scripts.bench --only architectures`."""
