@@ -3,7 +3,6 @@
 import functools
 import importlib
 import itertools
-import timeit
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -15,16 +14,9 @@ import torch
 
 import tinygrad_bp as tb
 
-from .worker import seconds
+from .worker import best, seconds
 
 GALLERY = ["residual_mlp", "autoencoder", "cnn", "recurrent", "attention", "physics_informed"]
-
-
-def best(function: Callable[[], Any]) -> float:
-    """The microseconds that a call takes, once any compiling is done."""
-    function()
-    count = max(1, int(0.05 / seconds(function)))
-    return 1e6 * min(timeit.repeat(function, number=count, repeat=5)) / count
 
 
 def contest(task: str, size: int) -> str:

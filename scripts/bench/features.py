@@ -4,7 +4,6 @@ All data is synthetic. Each time is that of a gradient, unless the feature is it
 """
 
 import functools
-import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ import tinygrad_bp as tb
 from tinygrad_bp import nn
 
 from .markdown import header, row
-from .worker import seconds
+from .worker import best
 
 Function = Callable[[Any], Any]
 _WEIGHTS = np.random.default_rng(0).normal(size=(8, 8)) / 3
@@ -117,12 +116,10 @@ FEATURES: dict[str, Function] = {
 
 
 def microseconds(function: Function, rows: int) -> float:
-    """The best of three timings, once any compiling is done."""
     call = functools.partial(function, tb.Tensor(np.random.default_rng(1).normal(size=(rows, 8))))
     with tb.no_grad():  # which spares the layers' weights a graph
-        call(), call()
-        count = max(1, int(0.03 / seconds(call)))
-        return 1e6 * min(timeit.repeat(call, number=count, repeat=3)) / count
+        call()  # it may only settle Python's state, and leave the compiling to the next
+        return best(call)
 
 
 @click.command()

@@ -5,6 +5,7 @@ import importlib
 import json
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,13 @@ def seconds(function: Callable[..., Any], *args: Any) -> float:
     began = time.perf_counter()
     function(*args)
     return time.perf_counter() - began
+
+
+def best(function: Callable[[], Any]) -> float:
+    """The microseconds that a call takes, once any compiling is done."""
+    function()
+    count = max(1, int(0.05 / seconds(function)))
+    return 1e6 * min(timeit.repeat(function, number=count, repeat=5)) / count
 
 
 def main(engine: str, mode: str, name: str, request: str) -> None:

@@ -141,8 +141,7 @@ class _Simplifier:
     def _fold(self, var: Var) -> Var | None:
         first = var.args[0]
         assert var.op is not None
-        is_sum = var.op is ops.reduce_sum or var.op.kind == "product"
-        is_empty_sum = is_sum and first.size == 0
+        is_empty_sum = (var.is_product or var.op is ops.reduce_sum) and first.size == 0
         if 0 in var.shape or is_empty_sum:
             return self.constant(np.zeros(var.shape, var.dtype))
         if var.op is ops.broadcast_to or (first.value is None and _uniform(first) is None):

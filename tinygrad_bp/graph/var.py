@@ -40,6 +40,10 @@ class Var:
         return type(self.value) in NUMBERS
 
     @property
+    def is_product(self) -> bool:
+        return self.op is not None and self.op.kind == "product"
+
+    @property
     def checked_args(self) -> tuple["Var", ...]:
         """The arguments whose values can make the op raise."""
         if self.op is ops.power and self.dtype.kind == "i":  # a negative exponent does

@@ -185,7 +185,7 @@ class _Lowering:
             edges, whole = params["edges"], (slice(None),) * params["axis"]
             for i, part in enumerate([x, *others]):
                 self._copy(out.sliced((*whole, slice(edges[i], edges[i + 1]))), part)
-        elif op in (ops.reduce_sum, ops.reduce_max) or _is_product(var):
+        elif op in (ops.reduce_sum, ops.reduce_max) or var.is_product:
             kernel = _reduction(var, out, x, *others)
             if isinstance(kernel.work, Reduce) and kernel.work.adds:
                 self.kernels.append(Kernel(Copy(), [out]))
@@ -310,12 +310,8 @@ class _Lowering:
         rename(self.kernels, names)
 
 
-def _is_product(var: Var) -> bool:
-    return var.op is not None and var.op.kind == "product"
-
-
 def _reduction(var: Var, out: View, x: View, *others: View) -> Kernel:
-    if _is_product(var):
+    if var.is_product:
         return product_kernel(var, out, x, *others)
     kept = tuple(1 if i in var.params["axis"] else n for i, n in enumerate(x.shape))
     work = Reduce("sum" if var.op is ops.reduce_sum else "max")

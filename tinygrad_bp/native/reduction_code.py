@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .allocator import Spec
 from .cursor import Cursor, outermost_first
 from .kernels import Reduce
 from .layout import vector_width
@@ -43,11 +44,16 @@ def emit_reduction(start: Cursor, work: Reduce, lanes: int, registers: int) -> N
         _Reduction(start, work, adds, lanes, registers).emit()
 
 
+def _kept_and_summed(spec: Spec) -> tuple[list[int], list[int]]:
+    kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
+    return kept, outermost_first(spec, kept, operand=1)
+
+
 def _blocks(start: Cursor) -> tuple[int | None, int]:
     """The outermost axis of a product's sum, and how much of it to take at a time."""
     spec = start.spec
-    kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
-    summed, itemsize = outermost_first(spec, kept, operand=1), spec.dtypes[0].itemsize
+    kept, summed = _kept_and_summed(spec)
+    itemsize = spec.dtypes[0].itemsize
     if len(spec.dtypes) < 3 or not summed:
         return None, 1
     is_scattered = all(start.unit_axis(factor) not in summed for factor in (1, 2))
@@ -65,8 +71,7 @@ class _Reduction:
         self.start, self.work, self.adds = start, work, adds
         spec = self.spec = start.spec
         self.inputs = range(1, len(spec.dtypes))
-        kept = [axis for axis, stride in enumerate(spec.strides[0]) if stride]
-        self.summed = outermost_first(spec, kept, operand=1)
+        kept, self.summed = _kept_and_summed(spec)
         self.along_sum = spec.axis in self.summed
         if spec.axis is not None and self.along_sum:
             self.summed = [*(axis for axis in self.summed if axis != spec.axis), spec.axis]

@@ -55,9 +55,7 @@ def find_tallies(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
         steps = {}
         while len(users[total]) == 1 and (var := users[total][0]) and var.op is ops.add:
             (term,) = (arg for arg in var.args if arg is not total)
-            is_sum = term.op is not None and (
-                term.op.kind == "product" or term.op is ops.reduce_sum
-            )
+            is_sum = term.is_product or term.op is ops.reduce_sum
             if not (is_sum and users[term] == [var] and term.shape == total.shape):
                 break
             steps[var], total = term, var

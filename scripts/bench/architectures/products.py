@@ -14,7 +14,7 @@ from .workloads import Workload
 def _operations(graph: Graph) -> int:
     total = 0
     for var in graph.nodes:
-        if var.op is not None and var.op.kind == "product":
+        if var.is_product:
             (a, b), rank = var.args, rank_of(var.params)
             terms = math.prod(a.shape[-rank - 1 :])
             is_spread = var.op is spread  # each element of b meets every tap for every row
