@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -35,23 +35,12 @@ class Node:
     arrays and leaves the rest, which is enough to draw it.
     """
 
-    # Defaults, which spare each new node the work of setting them.
-    op: Op | None = None
+    __slots__ = (
+        *("__weakref__", "shape", "dtype", "requires_grad", "time", "tensor", "name", "is_array"),
+        *("op", "params", "parents", "frozen", "arrays", "scope", "grad", "retains_grad"),
+        *("origin", "fixed", "inputs", "has_values", "has_hidden_uses", "is_spent"),
+    )
     params: dict
-    parents: "list[Node | None] | tuple[()]" = ()  # None for an argument that was not a Tensor
-    frozen: "tuple[Node, ...]" = ()  # the parents that did not require grad at the time
-    arrays: list | None = None  # [output, *arguments], until backward frees them
-    origin: Origin | None = None  # of a leaf's latest value
-    fixed: list | tuple = ()  # the arguments that have no gradient, as numbers and Origins
-    scope: Scope | None = None
-    name: str | None = None
-    inputs: list | None = None  # of a freed root: each leaf or constant, in the order of the walk
-    grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
-    retains_grad = False
-    is_array = False  # even if it has no axes, as NumPy tells np.array(1.0) from np.float64(1.0)
-    has_values = True  # or else only their shapes and dtypes are right
-    has_hidden_uses = False  # that the tape does not show, and so cannot add to its gradient
-    is_spent = False  # it requires grad only for the sake of a transform that has ended
     tensor: Callable[[], Any]  # a weak reference
 
     def __init__(self, value: Array, requires_grad: bool) -> None:
@@ -59,6 +48,26 @@ class Node:
         self.dtype = value.dtype
         self.requires_grad = requires_grad
         self.time = next(CLOCK)  # later than that of any parent
+        self.name: str | None = None
+        # Even if it has no axes, as NumPy tells np.array(1.0) from np.float64(1.0).
+        self.is_array = False
+
+        self.op: Op | None = None
+        self.parents: Sequence[Node | None] = ()  # None for an argument that was not a Tensor
+        self.frozen: tuple[Node, ...] = ()  # the parents that did not require grad at the time
+        self.arrays: list | None = None  # [output, *arguments], until backward frees them
+        self.has_values = True  # or else only their shapes and dtypes are right
+
+        self.grad: Any = None  # a Tensor, or a bare array until someone asks for it as one
+        self.retains_grad = False
+        self.has_hidden_uses = False  # that the tape does not show, and so cannot add to `grad`
+        self.is_spent = False  # it requires grad only for the sake of a transform that has ended
+
+        # For diagrams and formulas
+        self.scope: Scope | None = None
+        self.origin: Origin | None = None  # of a leaf's latest value
+        self.fixed: Sequence = ()  # the arguments that have no gradient, as numbers and Origins
+        self.inputs: list | None = None  # of a freed root: its leaves and constants, as walked
 
     @property
     def grad_value(self) -> Array:
