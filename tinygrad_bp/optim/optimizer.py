@@ -15,6 +15,7 @@ from ..core.evaluator import EVALUATOR
 from ..core.tensor import load, store
 from ..purity.profiling import at_full_speed
 from ..purity.trust import Origin, origin_of
+from ..staging.cache import TraceCache
 from .kept import KeptTensors
 from .param_group import ParamGroup
 from .state_checks import require_entries, require_kind, require_same, value_for
@@ -32,6 +33,7 @@ class Optimizer:
         self.state: list[list[Tensor]] = []  # for each of those
         self._rates: list[Tensor] = []  # the groups' own, where fit looks for Tensors
         self._kept = KeptTensors()
+        self._traces = TraceCache()  # of the last `fit`
         given = _as_list(params)
         has_groups = all(isinstance(item, Mapping) for item in given)
         for group in given if has_groups else [{"params": given}]:
@@ -96,7 +98,8 @@ class Optimizer:
         tensors: list[Tensor] = []
         values: list[Array] = []
         states, update, read, write = iter(self.state), self.update, load, store
-        if not EVALUATOR.get().has_arrays and _is_built_in(self):  # it reads only its arguments
+        # An update of ours reads only its arguments.
+        if not EVALUATOR.get().has_arrays and _unwatched(_is_built_in)(type(self), update):
             update, read, write = _unwatched(update), _unwatched(load), _unwatched(store)
         for group in self.param_groups:
             lr, options = group.lr, group.options
@@ -174,8 +177,7 @@ class Optimizer:
         return pairs
 
 
-def _is_built_in(optimizer: Optimizer) -> bool:
-    parts = type(optimizer), optimizer.update
+def _is_built_in(*parts: Any) -> bool:
     return all(origin_of(part.__module__) is Origin.LAYERS for part in parts)
 
 

@@ -166,13 +166,13 @@ class Snapshot:
         return self._walks_models and is_model(owner) and may_hold_model(value)
 
     def _look_up(self, namespace: Namespace, keys: Any) -> None:
-        is_ours = is_fixed(namespace.owner)
         for key in namespace.then.keys() & keys:
             value = namespace.then[key]
             if not (isinstance(key, str) and self._matters(namespace, key, value)):
                 continue
             label = namespace.label.attribute(key)
-            if is_ours and (callable(value) or not isinstance(namespace.owner, type)):
+            owner = namespace.owner
+            if is_fixed(owner) and (callable(value) or not isinstance(owner, type)):
                 self._follow(value, label)
             else:
                 self._watch(Entry(namespace.live, key, value, label))
@@ -293,7 +293,8 @@ class Snapshot:
         if not kind.__flags__ & _IMMUTABLE_TYPE and whose(kind) is not Origin.ENGINE:
             self._namespace(kind, Label(kind.__name__, kind.__name__))
         for base in kind.__mro__[1:]:
-            self._follow(base, Label(base.__name__, base.__name__))
+            if base.__module__ != "collections.abc":  # whose methods only call the subclass's
+                self._follow(base, Label(base.__name__, base.__name__))
 
     def _table(self, table: Any, label: Label) -> None:
         self.tables.append(table)

@@ -71,6 +71,7 @@ class Computation:
 
         return cells(self) == cells(other) and self.graph == other.graph
 
+    @functools.cached_property
     def optimised(self) -> "Computation":
         """The same, simplified, and with its constants in cells so that its code serves others."""
         outputs = simplified(self.graph)

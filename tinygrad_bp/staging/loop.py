@@ -13,10 +13,12 @@ import numpy as np
 
 from ..core import Tensor, as_tensor
 from ..core.evaluator import EAGER, EVALUATOR
+from ..core.sharing import is_shared
 from ..core.tensor import wrap
+from ..core.trees import tree_map
 from ..native.runtime import Arena, Log, Program
 from ..purity import Refusal, TraceError
-from ..purity.effects import Strikes
+from ..purity.effects import Strikes, tensors_in
 from ..purity.refusal import warn_caller
 from .backends import Box, Computation, GradCell, Ports, check_backend, native_program
 from .notice import noticing_delay
@@ -50,6 +52,11 @@ class Stage:
     batch: list[Tensor] = field(default_factory=list, init=False)
     report: tuple[Box, Box] = field(default_factory=lambda: (Box(), Box()), init=False)
 
+    def renew(self) -> None:
+        """Allow new traces, as other code has run since the last."""
+        self.traces = 0
+        del self.variants[:-_MOST_TRACES]
+
     def take(self, data: Sequence[np.ndarray], rows: np.ndarray) -> None:
         arrays = [array[rows[: self.rows]] for array in data] if self.rows else []
         self.batch = self.batch or list(map(wrap, arrays))
@@ -71,12 +78,25 @@ class _Variant:
     is_steady: bool  # it leaves that state as it found it
 
     def holds(self) -> bool:
-        return self.replay.holds() and _keeps_gradients(self.replay)
+        replay = self.replay
+        has_views = any(map(is_shared, replay.updated))  # which only eager code would update
+        return replay.holds() and _keeps_gradients(replay) and not has_views
 
     def repeat_effects(self) -> None:
         tensors = [*self.replay.stand_ins, *self.replay.made]
         for variable, make in self.replay.stores:
             variable.put(make(tensors))
+
+    def hand_over(self) -> None:
+        """Later steps write to the Tensors that were kept, so leave Python copies of them."""
+        outputs = dict(zip(self.replay.made, self.replay.outputs, strict=True))
+
+        def separate(item: Any) -> Any:
+            return outputs[item].make() if isinstance(item, Tensor) and item in outputs else item
+
+        for variable, _ in self.replay.stores:
+            if not outputs.keys().isdisjoint(tensors_in(variable.get())):
+                variable.put(tree_map(separate, variable.get()))
 
 
 class Loop:
@@ -89,6 +109,10 @@ class Loop:
         self._is_eager = backend == "eager" or EVALUATOR.get() is not EAGER
         # Native code copies whole rows, and may step over what lies between them.
         self._data = [x if x[:1].flags.c_contiguous else np.ascontiguousarray(x) for x in data]
+        self._stages = stages
+        for stage in stages:  # which an earlier loop may have run
+            stage.renew()
+            stage.strikes = Strikes()
         self._epoch = [stage for stage in stages for _ in range(stage.repeats)]
         self._position = 0  # in the epoch, of the next step to run
         # The variant that each of the epoch's steps takes, as far as that has been surveyed.
@@ -96,7 +120,7 @@ class Loop:
         self._last_schedule: list[_Variant | None] = []
         self._is_periodic = False
         self._is_in_doubt = False  # that Python's state ever settles
-        self._compiled: dict[Computation, Computation] = {}  # each with its optimised form
+        self._compiled: list[Computation] = []
         self._program: Program | None = None
         self._plan = np.zeros(0, np.int64)  # the schedule, as numbers of routines
         # Of the run that is under way: the rows yet to be used, and the steps that Python has run.
@@ -133,14 +157,16 @@ class Loop:
             for variant in self._schedule[: self._position]:
                 if variant is not None and variant.replay.stores:
                     variant.repeat_effects()
+        for stage in self._stages:
+            for variant in stage.variants:
+                variant.hand_over()
 
     def pause(self) -> None:
         """Let other code run between two epochs. It may change anything."""
         self.close()
         self._is_periodic, self._schedule = False, []
-        for stage in dict.fromkeys(self._epoch):
-            stage.traces = 0
-            del stage.variants[:-_MOST_TRACES]
+        for stage in self._stages:
+            stage.renew()
 
     # Surveying
 
@@ -259,9 +285,9 @@ class Loop:
             stages = {variant.computation: variant.stage for variant in variants}
             ports = [Ports(stage.rows, stage.batch, *stage.report) for stage in stages.values()]
             with noticing_delay(began):
-                optimised = [computation.optimised() for computation in stages]
+                optimised = [computation.optimised for computation in stages]
                 self._program = native_program(optimised, self._requested, Arena(), ports)
-            self._compiled = dict(zip(stages, optimised, strict=True))
+            self._compiled = list(stages)
         numbers = {computation: i for i, computation in enumerate(self._compiled)}
         self._plan = np.array([numbers[v.computation] if v else 0 for v in self._schedule])
 
@@ -278,7 +304,7 @@ class Loop:
                 self._in_python(1, self._recover)
                 return None
             return self._run_natively(log)
-        if any(computation.can_raise for computation in self._compiled.values()):
+        if any(computation.optimised.can_raise for computation in self._compiled):
             self._program.sync()  # which is where it would go back to
         self._position = (self._position + len(log.measurements)) % len(self._epoch)
         return log
@@ -314,7 +340,7 @@ class Loop:
         try:
             if self._is_in_doubt:
                 return self._interpret_exactly()
-            self._compiled[variant.computation].interpret()
+            variant.computation.optimised.interpret()
             return Report(*(cell.value for cell in variant.stage.report))
         except Exception:  # nothing has changed
             pass

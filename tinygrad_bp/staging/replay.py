@@ -44,13 +44,17 @@ class Output(NamedTuple):
 
     def make(self) -> Tensor:
         tensor = wrap(self.cell.value)
-        self.cell.value = None  # it is the caller's alone, to keep or to free
         if self.is_computed:
             cut_from_tape(tensor)
         node = tensor.node
         node.requires_grad, node.is_array, node.name = self.requires_grad, self.is_array, self.name
         if self.grad is not None:
             node.grad = self.grad.value
+        return tensor
+
+    def take(self) -> Tensor:
+        """The value is then the caller's alone, to keep or to free."""
+        tensor, self.cell.value = self.make(), None
         return tensor
 
 

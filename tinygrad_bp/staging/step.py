@@ -45,7 +45,7 @@ class Step:
     ) -> None:
         """`flags` says which arguments required grad before the recorded call."""
         self.replay = replay
-        self._computation = replay.computation.optimised()
+        self._computation = replay.computation.optimised
         self._program = native_program([self._computation], owner.backend, owner.arena)
         self.backend = "numpy" if self._program is None else "native"
         self._tables = recording.snapshot.tables
@@ -182,7 +182,7 @@ class Step:
         for i in replay.spoiled_arguments:
             EAGER.spoil(inputs[i])
         for output in replay.outputs:
-            inputs.append(output.make())
+            inputs.append(output.take())
         if derivatives is not None:
             derivatives.record(*saved, [inputs[len(replay.stand_ins) + i] for i in replay.live])
         for variable, make in replay.stores:

@@ -147,7 +147,9 @@ class _Examination:
         return float((chance - self.loss) / abs(chance))
 
     def _batch_loss(self, batch: Batch) -> Tensor:
-        return self.steps.batch_loss(tree_map(Tensor.detach, batch))  # it may be updated in place
+        return self.steps.batch_step.batch_loss(
+            tree_map(Tensor.detach, batch)
+        )  # it may be updated in place
 
     def _loss(self, values: dict[Tensor, np.ndarray]) -> float:
         kept = {p: p.value for p in values}

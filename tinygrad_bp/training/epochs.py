@@ -35,23 +35,22 @@ class Epochs:
 
     def run(
         self,
-        train: Callable[..., Report],
+        stages: list[Stage],
         end_epoch: Callable[[], Report] | None,
         rows: Rows,
         shuffle_state: Tensor,
         note: Callable[[np.ndarray, np.ndarray, str], bool],
         pauses: bool = False,
     ) -> Outcome:
-        """`note` gets a row for each of some epochs, and says whether to go on.
+        """`stages` take the batches. `note` gets a row for each of some epochs, and may stop them.
 
         The rows hold the batches' mean report and the last one. If the run `pauses`, there is one
         epoch at a time, and `note` may look at the model and change it.
         """
-        stages = self._batches(train, rows.count)
         shares = np.repeat([s.rows or rows.count for s in stages], [s.repeats for s in stages])
         batches, is_shuffled = len(shares), self.shuffle and stages[0].rows > 0
         if end_epoch is not None:
-            stages.append(Stage(end_epoch))
+            stages = [*stages, Stage(end_epoch)]
         rows_per_step = np.repeat([s.rows for s in stages], [s.repeats for s in stages])
         steps, fetched = len(rows_per_step), rows.count if stages[0].rows else 0
 
@@ -81,10 +80,3 @@ class Epochs:
                 if not (note(means, by_epoch[:, -1], loop.backend) and goes_on):
                     break
         return Outcome(loop.backend)
-
-    def _batches(self, train: Callable[..., Report], rows: int) -> list[Stage]:
-        if self.batch_size is None or self.batch_size >= rows:
-            return [Stage(train)]
-        whole, rest = divmod(rows, self.batch_size)
-        stages = [Stage(train, self.batch_size, repeats=whole)]
-        return [*stages, Stage(train, rest)] if rest else stages

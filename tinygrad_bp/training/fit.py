@@ -9,6 +9,7 @@ import numpy as np
 from ..core import enable_grad
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from ..staging.loop import Report
+from .batch_step import kept_stages
 from .diagnosis import TrainingWarning, diagnose
 from .epochs import Epochs
 from .evaluation import compiled_caller
@@ -145,14 +146,15 @@ def _train(steps: Steps, plan: Epochs) -> History:
         steps.note(history, losses[:, 0], measured)
         return _call_back(steps, plan, history) and bool(goes_on)
 
-    outcome = plan.run(
-        steps.train,
-        steps.end_epoch if steps.has_epoch_end and not steps.in_batches else None,
-        steps.training,
-        steps.shuffle_state,
-        note,
-        pauses=bool(steps.in_batches or plan.callback),
-    )
+    with kept_stages(steps.batch_step, plan.batch_size) as stages:
+        outcome = plan.run(
+            stages,
+            steps.end_epoch if steps.has_epoch_end and not steps.in_batches else None,
+            steps.training,
+            steps.shuffle_state,
+            note,
+            pauses=bool(steps.in_batches or plan.callback),
+        )
     if outcome.failed_epoch is not None:
         what = f"the loss became {outcome.failed_loss}"
         raise diverged(what, outcome.failed_epoch, steps.training)

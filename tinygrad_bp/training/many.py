@@ -15,6 +15,7 @@ from ..purity.refusal import warn_caller
 from ..staging.loop import Report
 from ..transforms.batching import Batched, apply_batched
 from ..transforms.bodies import trace_body
+from .batch_step import batch_stages
 from .epochs import Epochs
 from .fit import Diverged, check_options, conclude, diverged, run_steps, warn_of
 from .history import History
@@ -123,8 +124,9 @@ class _Lanes:
         lockstep = _Lockstep(self._stacked, count)
         end_epoch = lockstep.end_epoch if template.has_epoch_end else None
         rows, shuffle = template.training, self._shuffle_state
+        stages = batch_stages(lockstep.train, rows.count, plan.batch_size)
         try:
-            backend = plan.run(lockstep.train, end_epoch, rows, shuffle, self._note).backend
+            backend = plan.run(stages, end_epoch, rows, shuffle, self._note).backend
         except KeyboardInterrupt:
             for i in range(count):
                 self._hand_back(i)
@@ -178,9 +180,8 @@ class _Lockstep:
         self._is_active = Tensor(np.ones(count, bool))
 
     def train(self, *batch: Tensor) -> Report:
-        _, loss = at_full_speed(
-            self._in_lanes, lambda: self._template.train(*map(Tensor.detach, batch))
-        )
+        train = self._template.batch_step.train
+        _, loss = at_full_speed(self._in_lanes, lambda: train(*map(Tensor.detach, batch)))
         return Report(True, [loss])
 
     def end_epoch(self) -> Report:

@@ -64,11 +64,13 @@ class AnyLoss:
     @staticmethod
     def weights_of(steps: Steps) -> Weights:
         with np.errstate(all="ignore"):
-            return Weights(steps.optimizer.params, steps.batch_loss(steps.training.whole()))
+            return Weights(
+                steps.optimizer.params, steps.batch_step.batch_loss(steps.training.whole())
+            )
 
     def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
         def both() -> Any:
-            loss = steps.batch_loss(steps.training.whole())
+            loss = steps.batch_step.batch_loss(steps.training.whole())
             return _joined([loss, *weights.slopes(loss)])
 
         self._weights, self._run, self._both = weights, run, both
@@ -217,7 +219,7 @@ def _as_declared(
     rows, size = steps.training, math.prod(shape[1:])
     few = rows.take(slice(_FEW))._replace(weights=())
     with no_grad():
-        squares, loss = (_outputs(steps, few) ** 2).numpy(), steps.batch_loss(few).item()
+        squares, loss = (_outputs(steps, few) ** 2).numpy(), steps.batch_step.batch_loss(few).item()
     row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
     if not np.isfinite(loss) or np.isclose(loss, squares.mean(), 1e-4, 0):
         scale = row_weights / (rows.count * size * rows.mean_weight)
@@ -238,7 +240,7 @@ def _as_squares(
 
     def probe(output: np.ndarray) -> tuple[Tensor, np.ndarray]:
         leaf = Tensor(output, requires_grad=True)
-        loss = steps.score(leaf, batch)
+        loss = steps.batch_step.score(leaf, batch)
         found = gradients(loss, None, create_graph=False)
         return loss, found[leaf.node].value if leaf.node in found else np.zeros(shape)
 

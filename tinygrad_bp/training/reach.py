@@ -18,6 +18,7 @@ from ..purity.objects import slots_of
 from ..purity.refusal import Line
 from ..purity.trust import OURS, is_plain, is_table
 from ..random import Generator
+from ..staging.cache import TraceCache
 
 _CALLED = ("__call__", "forward", "step")  # by us, so that no code of the user's need name them
 _FOLLOWED = (Tensor, Module, list, type)  # the commonest, which are quick to tell
@@ -88,7 +89,7 @@ def _is_data(item: Any) -> bool:
     if isinstance(item, _FOLLOWED):
         return False
     holds_objects = type(item) is np.ndarray and item.dtype == object
-    return is_plain(item) or (is_table(item) and not holds_objects)
+    return is_plain(item) or type(item) is TraceCache or (is_table(item) and not holds_objects)
 
 
 def _parts(item: Any, names: set[str]) -> Iterable[Any]:

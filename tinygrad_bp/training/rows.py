@@ -1,5 +1,6 @@
 """The data of a run: inputs, targets and weights, with their rows along the first axis."""
 
+import copy
 import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,12 @@ class Rows:
 
     def batch(self, tensors: Sequence[Tensor]) -> Batch:
         return rebuild(self.source, tensors)
+
+    def with_source(self, source: Batch) -> "Rows":
+        """As many rows, of the same mean weight, in other Tensors."""
+        twin = copy.copy(self)
+        twin.source, twin.numbers = source, None
+        return twin
 
     def held(self) -> "Rows":
         """The same rows, copied into memory to be used all at once."""

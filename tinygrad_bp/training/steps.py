@@ -1,4 +1,4 @@
-"""The steps of training and early stopping, as plain Tensor code. `fit` compiles them."""
+"""What a run does round its batches, as plain Tensor code: measuring, and stopping early."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,12 +13,12 @@ from ..nn import Module
 from ..nn.randomness import SHARED_GENERATOR
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
+from .batch_step import BatchStep
 from .batched import InBatches
-from .criterion import score_of
 from .evaluation import Evaluation, compiled_caller
 from .history import History
 from .reach import reach_of
-from .rows import Batch, Rows
+from .rows import Rows
 from .streams import keep_streams
 
 
@@ -83,7 +83,7 @@ def _saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
 
 @dataclass
 class Steps:
-    """What `fit` does for each batch, and after each epoch."""
+    """All that a run is given, and what `fit` does with it after each epoch."""
 
     model: Callable[..., Any]
     loss: Callable[..., Any]
@@ -188,19 +188,9 @@ class Steps:
         batched = InBatches(self.evaluation, max(size, fitting // 8), compiled_caller(backend))
         return batched if batched.find_ways(sets, has_drawn) else None
 
-    def score(self, output: Any, batch: Batch) -> Tensor:
-        return score_of(self.loss, "the loss", output, batch, self.training.mean_weight).value
-
-    def batch_loss(self, batch: Batch) -> Tensor:
-        return self.score(self.model(batch.x), batch)
-
-    def train(self, *rows: Tensor) -> Report:
-        """Update the weights from some rows of each array, or from all if none are given."""
-        loss = self.batch_loss(self.training.batch(rows) if rows else self.training.whole())
-        loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return Report(goes_on=abs(loss.detach()) < np.inf, measurements=[loss])
+    @property
+    def batch_step(self) -> BatchStep:
+        return BatchStep(self.model, self.loss, self.optimizer, self.training)
 
     @property
     def has_epoch_end(self) -> bool:
