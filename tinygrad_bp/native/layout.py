@@ -106,10 +106,10 @@ class Layout:
             lane = self.lane(buffer)
             width = vector_width(buffer.shape[lane], self.lanes)
             strides[lane], size = size, size * width * -(-buffer.shape[lane] // width)
-            if size % (8 * _CACHE_LINE) == 0:
-                size += _CACHE_LINE  # or a column's elements would all compete for a few cache sets
             for axis in reversed(range(len(buffer.shape))):
                 if axis != lane:
+                    if size % (8 * _CACHE_LINE) == 0:
+                        size += _CACHE_LINE  # or a column would compete for a few cache sets
                     strides[axis], size = size, size * buffer.shape[axis]
         return tuple(strides), size
 

@@ -31,7 +31,7 @@ def workspace_size(var: Var) -> int:
         return 0
     partly_broadcast = {math.prod(arg.shape[:-2]) for arg in var.args} - {1, _count(var)}
     rows = var.args[0].shape[-1]
-    size = (rows + 1) * (rows + _right_sides(var) + 2 * _MOST_LANES)
+    size = (rows + 1) * (rows + _right_sides(var) + 3 * _MOST_LANES)
     return 0 if partly_broadcast or rows > _MOST_ROWS or size > _MOST_ELEMENTS else size
 
 
@@ -68,6 +68,8 @@ class _System:
         self._width = width = vector_width(self._rows, lanes)
         self._right = -(-self._rows // width) * width
         self._length = self._right + -(-self._sides // width) * width
+        # An odd number of vectors, or a column's elements would compete for a few cache sets.
+        self._pitch = (self._length // width | 1) * width
         self._is_symmetric = var.op is linalg.CHOLESKY
         self._fill()
 
@@ -81,7 +83,7 @@ class _System:
 
     def _address(self, row: Index, column: Index) -> str:
         workspace = self._start.addresses[1].pointer
-        return self._code.offset(workspace, (row * self._length + column) * DOUBLE.itemsize)
+        return self._code.offset(workspace, (row * self._pitch + column) * DOUBLE.itemsize)
 
     def _read(self, argument: int, position: Index, width: int = 1) -> Value:
         form, pointer = self._var.args[argument], self._start.addresses[2 + argument].pointer
@@ -110,9 +112,9 @@ class _System:
         self._code.count(0, self._rows, one_row)
 
     def _each_vector(self, column: Index, body: Callable[[Index], None]) -> None:
-        """From the vector that holds a column, to the end of a row."""
-        first = column >> (self._width.bit_length() - 1)
-        self._code.count(first, self._length // self._width, lambda i: body(i * self._width))
+        """From the end of a row, back to the vector that holds a column."""
+        count = self._length // self._width - (column >> (self._width.bit_length() - 1))
+        self._code.count(0, count, lambda i: body(self._length - (i + 1) * self._width))
 
     def _over_pivots(self, first: float, step: Callable[[Value, Value], Value]) -> Value:
         def one_pivot(k: Index, total: Value) -> list[Value]:
@@ -161,9 +163,7 @@ class _System:
             if not self._is_symmetric:
                 self._bring_up_pivot(k)
             pivot = self._get(k, k)
-            self._code.count(
-                k + 1, self._rows, lambda i: self._subtract(i, self._get(i, k) / pivot, k, k)
-            )
+            self._clear_column(k, (k + 1, self._rows), k, self._number(1) / pivot)
             size = pivot if self._is_symmetric else pivot.intrinsic("fabs")
             return [is_sound & (size > self._get(self._rows, k) * _DOUBTFUL) & (size < math.inf)]
 
@@ -185,15 +185,22 @@ class _System:
         with self._code.when((best != k).name):
             self._each_vector(k, swap)
 
-    def _subtract(self, row: Index, factor: Value, other: Index, first_column: Index) -> None:
-        """Take a multiple of another row from a row."""
-        factors = (-factor).splat(self._width)
+    def _clear_column(
+        self, k: Index, rows: tuple[Index, Index], start: Index, scale: Value
+    ) -> None:
+        """Take row k from some rows, from a column on, times `scale` and their own element k."""
+        scales = (-scale).splat(self._width)
 
         def one_vector(column: Index) -> None:
-            old, term = (self._get(i, column, self._width) for i in (row, other))
-            self._put(row, column, factors.fma(term, old))
+            term = self._get(k, column, self._width)
 
-        self._each_vector(first_column, one_vector)
+            def one_row(i: Index) -> None:
+                factor = self._get(i, k).splat(self._width) * scales
+                self._put(i, column, factor.fma(term, self._get(i, column, self._width)))
+
+            self._code.count(*rows, one_row)
+
+        self._each_vector(start, one_vector)  # which comes to column k last
 
     def _substitute(self) -> None:
         """Turn the right-hand sides into the solutions, from the last row up."""
@@ -204,7 +211,7 @@ class _System:
             self._each_vector(
                 self._right, lambda j: self._put(k, j, self._get(k, j, self._width) / pivot)
             )
-            self._code.count(0, k, lambda i: self._subtract(i, self._get(i, k), k, self._right))
+            self._clear_column(k, (0, k), self._right, self._number(1))
 
         self._code.count(0, self._rows, one_row)
 
