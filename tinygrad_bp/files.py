@@ -1,7 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,12 +20,17 @@ def suffix_of(path: str | os.PathLike[str], known: Sequence[str]) -> str:
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path to write to, which takes the place of `path` if the block succeeds."""
     path = Path(path)
+    # Not by tempfile, whose files only their owner can read, and which on Windows tries a folder
+    # that denies writes two billion times.
+    scratch = path.parent / f".partial-{os.urandom(8).hex()}{path.suffix}"
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            scratch = Path(folder, path.name)
+        scratch.touch(exist_ok=False)
+        try:
             yield scratch
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
             scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise type(error)(f"cannot write {path}: {error.strerror or error}") from error

@@ -30,9 +30,9 @@ _HEADER = thread_pool.HEADER_BYTES
 def targets() -> dict[str, machine.Target]:
     """This processor, and the lesser ones whose code it can run."""
     host = machine.host()
-    found = {"host": host, "generic": machine.Target("generic", "", 16, 16, host.cores)}
+    found = {"host": host, "generic": host._replace(cpu="generic", features="")}
     if "+avx2" in host.features:
-        found["avx2"] = machine.Target("haswell", "", 32, 16, host.cores)
+        found["avx2"] = host._replace(cpu="haswell", features="+avx")
     return found
 
 
@@ -47,6 +47,16 @@ def _fenced(size: int) -> np.ndarray:
     memory = block[: -mmap.PAGESIZE][-size:]
     memory[_HEADER:] = _JUNK
     return memory
+
+
+@contextlib.contextmanager
+def always_shared() -> Iterator[None]:
+    """In this block, even tiny kernels are shared between the cores."""
+    with (
+        mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
+        mock.patch.multiple(partition, _BARRIER=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -71,8 +81,7 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
         mock.patch.object(runtime.Program, "__init__", build_and_note),
         mock.patch.multiple(reduction_code, _BLOCK_BYTES=56, _SHORT_BLOCK=3),
         mock.patch.object(checkpoints, "_FEWEST_TERMS", 2),
-        mock.patch.multiple(executable, _WORTH_A_CORE=1, _WORTH_A_THREAD=1),
-        mock.patch.multiple(partition, _BARRIER=0, _BYTE=0.01, _HEAVY=0, _GOOD_ENOUGH=2),
+        always_shared(),
         mock.patch.object(
             drivers, "emit_phase", lambda c, p, t: emit_phase(c, p[::-1] if backwards else p, t)
         ),

@@ -16,17 +16,27 @@ from .llvm_ir import Module
 
 T = TypeVar("T")
 
+_OLDEST_LLVM = 20
 _LLVM_LOCK = threading.RLock()  # its global context is not safe to share
 # The engine behind each MachineCode. Only `_with_llvm` may dispose of one.
 _ENGINES: dict[weakref.ref, Any] = {}
 
 
 class Target(NamedTuple):
+    triple: str
     cpu: str
     features: str
-    vector_bytes: int
-    registers: int
     cores: int
+
+    @property
+    def vector_bytes(self) -> int:
+        has = self.features.split(",")
+        return 64 if "+avx512f" in has else 32 if "+avx" in has else 16
+
+    @property
+    def registers(self) -> int:
+        is_arm = self.triple.startswith(("aarch64", "arm64"))
+        return 32 if self.vector_bytes == 64 or is_arm else 16
 
 
 def _with_llvm(work: Callable[[Any], T]) -> T:
@@ -76,8 +86,10 @@ if hasattr(os, "register_at_fork"):  # a child must not get LLVM in the middle o
 def _llvm() -> Any:
     try:
         from llvmlite import binding
-    except ImportError as error:
-        raise NoNativeForm("llvmlite is not installed") from error
+    except (ImportError, OSError) as error:
+        raise NoNativeForm(f"llvmlite cannot be loaded ({error})") from error
+    if binding.llvm_version_info[0] < _OLDEST_LLVM:
+        raise NoNativeForm("llvmlite is older than 0.45")
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding
@@ -93,12 +105,8 @@ def _describe_host(llvm: Any) -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some systems
         features = ""
-    has = features.split(",")
-    vector_bytes = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
-    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
-    registers = 32 if vector_bytes == 64 or is_arm else 16
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Target(llvm.get_host_cpu_name(), features, vector_bytes, registers, cores or 1)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cores or 1)
 
 
 def _optimise(llvm: Any, parsed: Any, machine: Any, names: list[str]) -> None:
@@ -114,6 +122,17 @@ def _optimise(llvm: Any, parsed: Any, machine: Any, names: list[str]) -> None:
         builder.getFunctionPassManager().run(parsed.get_function(name), builder)
 
 
+def prepared(llvm: Any, module: Module, target: Target) -> tuple[Any, Any]:
+    """LLVM's own form of a module, and the target machine that makes its code."""
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=1, jit=True
+    )
+    parsed = llvm.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    _optimise(llvm, parsed, machine, [f.name for f in module.functions if f.is_optimised])
+    return parsed, machine
+
+
 class MachineCode:
     """A compiled module, with the addresses of the named functions."""
 
@@ -123,13 +142,7 @@ class MachineCode:
     def _compile(self, llvm: Any, module: Module, target: Target, names: list[str]) -> dict:
         for owner in [owner for owner in _ENGINES if owner() is None]:
             _ENGINES.pop(owner).close()
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            cpu=target.cpu, features=target.features, opt=1, jit=True
-        )
-        parsed = llvm.parse_assembly(str(module))
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        _optimise(llvm, parsed, machine, [f.name for f in module.functions if f.is_optimised])
-        engine = llvm.create_mcjit_compiler(parsed, machine)
+        engine = llvm.create_mcjit_compiler(*prepared(llvm, module, target))
         _ENGINES[weakref.ref(self)] = engine
         for name in module.declarations:
             # MCJIT would let a missing symbol through, and crash at the call.
