@@ -31,16 +31,11 @@ PLATFORMS = {
 
 _MATH = "sin cos tan sinh cosh asin acos atan asinh acosh atanh pow fmod floor rint"
 _ISO_C = {"memcpy", "memset", *(name + size for name in _MATH.split() for size in ("", "f"))}
-# What else every process of a system has loaded, by a word of its triple.
-_OWN = {
-    "windows": {"__chkstk"},
-    "apple": {"bzero", "__sincos_stret", "__sincosf_stret"},
-    "linux": {"sincos", "sincosf"},
-}
 
 
 def exported(target: Target) -> set[str]:
-    return _ISO_C.union(*(names for word, names in _OWN.items() if word in target.triple))
+    """What every Python process has loaded there."""
+    return _ISO_C | {"__chkstk"} if "windows" in target.triple else _ISO_C
 
 
 def undefined_symbols(module: Module, target: Target) -> set[str]:

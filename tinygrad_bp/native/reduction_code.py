@@ -228,10 +228,8 @@ def _tile_axes(start: Cursor, kept: Sequence[int], lanes: int) -> tuple[int | No
                 # One vector is too narrow a tile, if another axis can make it wider.
                 is_narrow = unit == start.spec.axis and start.length(unit) <= lanes
                 wider = [axis for axis in own if axis != unit and axis not in other]
-                rows = _sliding_axis(start, other) if start.spec.axis not in kept else None
-                return wider[-1] if is_narrow and wider else unit, other[
-                    0
-                ] if rows is None else rows
+                rows = max(other, key=lambda axis: _slides_along_sum(start, axis))
+                return wider[-1] if is_narrow and wider else unit, rows
         if still[0][0] != still[1][0]:
             rows, columns = sorted((axes[0] for axes in still), key=longest_first.index)
             return columns, rows
@@ -239,13 +237,12 @@ def _tile_axes(start: Cursor, kept: Sequence[int], lanes: int) -> tuple[int | No
     return unit, next(iter(sharing), None)
 
 
-def _sliding_axis(start: Cursor, axes: Sequence[int]) -> int | None:
-    """The one along which a window slides the way of the vectors, and so reads the same lines."""
-    for strides in start.spec.strides[1:]:
-        for axis in axes:
-            if strides[axis] == strides[start.spec.axis] != 0 and start.length(axis) > 3:
-                return axis
-    return None
+def _slides_along_sum(start: Cursor, axis: int) -> bool:
+    """Whether a wide window moves the way of the vectors here, and so rereads their cache lines."""
+    lane = start.spec.axis
+    if lane is None or start.moves(0, lane) or start.length(axis) <= 3:
+        return False
+    return any(strides[axis] == strides[lane] != 0 for strides in start.spec.strides[1:])
 
 
 def _tile_length(length: int, most: int) -> int:
