@@ -217,7 +217,13 @@ def changeable():
                 return value
 
     table, index, polynomial = functools.cache(lambda: np.ones(2)), 1, np.poly1d([1.0])
+    named, twins = tb.Tensor(1.0, name="a"), [types.SimpleNamespace(u=1) for _ in range(2)]
+    series = pd.Series(X, name="a")
     return [
+        (lambda: len(named.name), lambda: setattr(named, "name", "long")),
+        (lambda: len(series.name), lambda: setattr(series, "name", "long")),
+        (lambda: frame.attrs.get("k", 1.0), lambda: frame.attrs.update(k=5.0)),
+        (lambda: twins[0] == twins[1], lambda: setattr(twins[0], "u", 2)),
         (lambda: slotted.k, lambda: setattr(slotted, "k", 5.0)),
         (matched, lambda: setattr(slotted, "k", 6.0)),
         (lambda: len("{0.k}".format(slotted)), lambda: setattr(slotted, "k", 70.0)),  # noqa: UP030, UP032

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import re
 import sys
 from types import CodeType
@@ -27,6 +28,7 @@ class Mentions(NamedTuple):
     stored: set[str]
     imports: set[str]
     reflects: bool
+    compares: bool  # with == or !=, to something other than a literal
 
 
 @functools.lru_cache(4096)
@@ -72,9 +74,14 @@ def mentions_of(code: CodeType) -> Mentions:
     if not _BY_NAME.isdisjoint(global_names):
         read |= words
     called = attributes.keys() - read.keys()
-    return Mentions(
-        read | attributes, called, set(words), variables, global_names, stored, imports, reflects
+    compares = any(
+        operator.opname == "COMPARE_OP"
+        and operator.argval in ("==", "!=")
+        and operand.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+        for operand, operator in itertools.pairwise(instructions)
     )
+    names = read | attributes, called, set(words), variables, global_names, stored, imports
+    return Mentions(*names, reflects, compares)
 
 
 def _is_method_call(instruction: dis.Instruction) -> bool:

@@ -81,7 +81,7 @@ class Snapshot:
         self._functions: dict[int, list[types.FunctionType]] = defaultdict(list)  # by code
         self._started: dict[int, types.CodeType] = {}
         self._generators: list[tuple[Any, Label, bytes]] = []
-        self._reflects = self._walks_models = False
+        self._reflects = self._walks_models = self._compares = False
 
     def has(self, value: Any) -> bool:
         return id(value) in self._seen
@@ -118,12 +118,13 @@ class Snapshot:
         self._words |= mentions.words
         if self._reflects:
             new_names |= mentions.words
-        modes = self._reflects, self._walks_models
+        modes = self._reflects, self._walks_models, self._compares
+        self._compares |= mentions.compares and origin is Origin.FOREIGN
         if mentions.reflects and origin is Origin.FOREIGN:
             self._reflects = True
         elif mentions.reflects:  # ours does so only to find a model's layers and parameters
             self._walks_models = True
-        is_wider = modes != (self._reflects, self._walks_models)
+        is_wider = modes != (self._reflects, self._walks_models, self._compares)
         for namespace in self._namespaces:
             self._look_up(namespace, namespace.then.keys() if is_wider else new_names)
         for name in list(self._slots) if self._reflects else new_names:
@@ -163,6 +164,8 @@ class Snapshot:
             return False
         if self._reflects or whose(type(owner)) is Origin.ARRAYS:
             return True
+        if self._compares and isinstance(owner, types.SimpleNamespace):  # whose == is in C
+            return True
         return self._walks_models and is_model(owner) and may_hold_model(value)
 
     def _look_up(self, namespace: Namespace, keys: Any) -> None:
@@ -185,6 +188,12 @@ class Snapshot:
 
     def _watch_field(self, owner: Any, key: str, label: Label) -> None:
         self._watch(_field(owner, key, label))
+
+    def _watch_once_named(self, field: Field) -> None:
+        if field.key in self.names or self._reflects:
+            self._watch(field)
+        else:
+            self._slots[field.key].append(field)
 
     def _follow(self, value: Any, label: Label) -> None:
         is_bare = is_plain(value) and not type(value).__dictoffset__
@@ -210,6 +219,7 @@ class Snapshot:
             self.tensors[id(value)] = value
             self._watch_field(value, "node", label)  # a cast gives it another
             self._watch_field(value.node, "requires_grad", label.attribute("requires_grad"))
+            self._watch_once_named(_field(value.node, "name", label.attribute("name")))
             if whose(type(value)) is Origin.FOREIGN:
                 self._instance(value, label)
         elif isinstance(value, types.FunctionType):
@@ -302,6 +312,8 @@ class Snapshot:
         for item in place.objects:
             self._follow(item, label)
         if hasattr(table, "to_numpy"):
+            for key in "attrs", "name":
+                self._watch_once_named(_field(table, key, label.attribute(key)))
             self._follow(sys.modules.get("numpy.random"), label)  # which frame.sample() draws from
         elif type(table) is not np.ndarray:
             self._instance(table, label)
@@ -331,11 +343,8 @@ class Snapshot:
         if kind.__dictoffset__:
             self._namespace(value, label)
         for key in slots_of(kind):
-            field = _field(value, key, label.attribute(key))
-            if key in self.names or self._reflects or whose(kind) is Origin.ARRAYS:
-                self._watch(field)
-            else:
-                self._slots[key].append(field)
+            watch = self._watch if whose(kind) is Origin.ARRAYS else self._watch_once_named
+            watch(_field(value, key, label.attribute(key)))
 
     def _namespace(self, owner: Any, label: Label) -> None:
         namespace = Namespace(owner, label, self._matters)
