@@ -4,6 +4,7 @@ Code reads and writes only what it names. So as each function starts to run, its
 up in every object found so far, and whatever they lead to is followed in the same way.
 """
 
+import enum
 import functools
 import gc
 import io
@@ -120,7 +121,8 @@ class Snapshot:
             new_names |= mentions.words
         modes = self._reflects, self._walks_models, self._compares
         self._compares |= mentions.compares and origin is Origin.FOREIGN
-        if mentions.reflects and origin is Origin.FOREIGN:
+        # From Python 3.12, reading an enum's value runs code that names getattr.
+        if mentions.reflects and origin is Origin.FOREIGN and scope is not vars(enum):
             self._reflects = True
         elif mentions.reflects:  # ours does so only to find a model's layers and parameters
             self._walks_models = True
