@@ -179,14 +179,18 @@ class MistakeTape(Anatomy):
     def _backward(self, edits: Edits, seeds: Errors | None, **walk: Any) -> Errors:
         """Backward from the loss, or from given errors at some nodes."""
         root = self.loss.node if seeds is None else _source_of(seeds)
-        saved = {node: vars(node).copy() for node in edits}
+        saved = {node: {key: getattr(node, key) for key in edits[node]} for node in edits}
         try:
-            for node, fields in edits.items():
-                vars(node).update(fields)
+            _apply(edits)
             return backpropagate(root, np.ones(root.shape)[()], **walk)
         finally:
-            for node, fields in saved.items():
-                node.__dict__ = fields
+            _apply(saved)
+
+
+def _apply(edits: Edits) -> None:
+    for node, fields in edits.items():
+        for key, value in fields.items():
+            setattr(node, key, value)
 
 
 def _source_of(seeds: Errors) -> Node:
