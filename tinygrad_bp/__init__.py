@@ -13,6 +13,8 @@ from .core import (
     primitive,
 )
 
+__version__ = "0.2.0"
+
 # Each of these loads its module on first use, which keeps `import tinygrad_bp` quick.
 _LAZY = {
     **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "vmap"], "transforms"),

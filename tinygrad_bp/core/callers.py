@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-_OURS = __name__.partition(".")[0]
+OURS = __name__.partition(".")[0]
 _LIBRARIES = {"scipy", "numpy", "functools", "contextlib"}
 
 
@@ -22,7 +22,7 @@ def public_name(function: Any) -> str:
 
 def running_scipy_call() -> str | None:
     """The function of SciPy's that the user has called, if it is SciPy that has called us."""
-    outside = itertools.dropwhile(lambda frame: _package(frame) == _OURS, _stack())
+    outside = itertools.dropwhile(lambda frame: _package(frame) == OURS, _stack())
     frames = list(itertools.takewhile(lambda frame: _package(frame) in _LIBRARIES, outside))
     names = (name for frame in reversed(frames) for name in _public_names(frame))
     return next(names, None)
@@ -35,12 +35,12 @@ def _stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _module(frame: FrameType) -> str:
+def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__") or ""
 
 
 def _package(frame: FrameType) -> str:
-    return _module(frame).partition(".")[0]
+    return module_of(frame).partition(".")[0]
 
 
 def _public_names(frame: FrameType) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _public_names(frame: FrameType) -> Iterator[str]:
         name = kind.__name__.removesuffix("_gen").removesuffix("_frozen")
         method = "" if code.co_name.startswith("_") else f".{code.co_name}"
         yield from (found + method for found in _exported(kind.__module__, name))
-    yield from _exported(_module(frame), code.co_name)
+    yield from _exported(module_of(frame), code.co_name)
     for wrapped in filter(callable, map(variables.get, code.co_freevars)):
         yield from _exported(getattr(wrapped, "__module__", ""), getattr(wrapped, "__name__", ""))
 

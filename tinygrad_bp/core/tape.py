@@ -130,7 +130,7 @@ def backpropagate(
     pending: dict[Node, tuple[Array, Array | None]] = {root: (seed, None)}
     queue = [(0, root)]
     owned: set[Node] = set()  # whose pending gradients are arrays that nothing else refers to
-    inputs: list[Array] = []
+    inputs: list[Array] = []  # kept for a diagram, while there is room
     room = _ROOM_FOR_INPUTS if free and lift is None else 0
     while queue:
         # The latest node has heard from all of its consumers.
@@ -187,11 +187,16 @@ def backpropagate(
     if room > 0:
         root.inputs = inputs
     if free:
-        # The callback is in C, where it cannot swallow Ctrl-C.
-        _FREED_ROOTS[weakref.ref(root, _FREED_ROOTS.pop)] = None
-        if len(_FREED_ROOTS) > _MOST_REMEMBERED:
-            _forget(_FREED_ROOTS.popitem(last=False)[0]())
+        _remember(root)
     return found
+
+
+def _remember(root: Node) -> None:
+    """Count a freed graph among the latest, and forget the oldest."""
+    # The callback is in C, where it cannot swallow Ctrl-C.
+    _FREED_ROOTS[weakref.ref(root, _FREED_ROOTS.pop)] = None
+    if len(_FREED_ROOTS) > _MOST_REMEMBERED:
+        _forget(_FREED_ROOTS.popitem(last=False)[0]())
 
 
 def _forget(root: Node | None) -> None:

@@ -56,15 +56,15 @@ class Tensor(Operators, Recordable):
         is_eager = evaluator is EAGER  # whose hooks do nothing, and so are not called
         arrays: list = []
         parents: list[Node | None] = []
-        frozen: tuple[Node, ...] = ()
-        numbers: tuple = ()
-        tracked = has_scalar = has_bare = False
+        frozen: tuple[Node, ...] = ()  # the parents that do not require grad
+        numbers: tuple = ()  # the arguments that are Python's own
+        is_tracked = has_scalar = has_bare_array = False
         for arg in args:
             if isinstance(arg, Tensor):
                 node = arg.node
                 arrays.append(arg.value if is_eager else evaluator.read(arg))
                 if node.requires_grad:
-                    tracked = True
+                    is_tracked = True
                 else:
                     frozen += (node,)
                 parents.append(node)
@@ -73,7 +73,7 @@ class Tensor(Operators, Recordable):
                 if type(arg) in NUMBERS:
                     numbers += (arg,)
                 else:
-                    arg, has_bare = copy_in(arg), True
+                    arg, has_bare_array = copy_in(arg), True
                     has_scalar = has_scalar or not arg.shape
                 arrays.append(arg)
                 parents.append(None)
@@ -92,13 +92,14 @@ class Tensor(Operators, Recordable):
         result.value, result.links = out, None
         result.node = node = Node(out, False)
         node.tensor = weakref.ref(result)
+        # It goes on the tape, or else notes its origin. `fixed` and `origin` serve only `derive`.
         if not GRAD.get():
             node.origin = UNKNOWN
-        elif tracked and op.rules and node.dtype.kind == "f":
+        elif is_tracked and op.rules and node.dtype.kind == "f":
             node.requires_grad = True
             node.op, node.params, node.parents, node.frozen = op, params, parents, frozen
             node.arrays, node.scope = [out, *arrays], SCOPE.get()
-            if not (frozen or has_bare):
+            if not (frozen or has_bare_array):
                 node.fixed = numbers
             elif evaluator.has_arrays:
                 node.fixed = fixed_arguments(args, arrays)

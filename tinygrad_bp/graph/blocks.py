@@ -1,4 +1,4 @@
-"""What the two ops that hold a graph mean. transforms/blocks.py has their derivatives.
+"""What the two ops that hold a graph mean. transforms/ has their rules.
 
 loop  takes fixed values, a carry and stacks. Its body goes from the fixed values, the carry and a
       row of each stack to the next carry and to results that are stacked. With no length, it goes

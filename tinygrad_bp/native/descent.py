@@ -21,8 +21,9 @@ def descend(
         improved = False
         for key, candidates in options.items():
             best, lowest = choice[key], cost(choice, key)
-            for choice[key] in [option for option in candidates if option != best]:
+            for option in [option for option in candidates if option != best]:
+                choice[key] = option
                 if (price := cost(choice, key)) < lowest - 1e-6:
-                    best, lowest, improved = choice[key], price, True
+                    best, lowest, improved = option, price, True
             choice[key] = best
     return choice

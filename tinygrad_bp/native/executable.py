@@ -51,7 +51,7 @@ class Window(NamedTuple):
     strides: Shape
 
 
-class Home(NamedTuple):
+class Placement(NamedTuple):
     dtype: np.dtype
     cut_axis: int | None  # with None, each window holds a whole copy
     windows: list[Window]
@@ -91,8 +91,8 @@ class Executable:
         cycles = sum(map(layout.work, chain(*streams[0])))
         calls = list(map(allocator.place, streams))
 
-        self.homes = [
-            Home(
+        self.placements = [
+            Placement(
                 views[0].buffer.dtype, axis, [Window(v.shape, *allocator.locate(v)) for v in views]
             )
             for axis, views in pieces
@@ -108,7 +108,7 @@ class Executable:
             ports = [
                 Ports(
                     Span(allocator.locate(rows)[0], feed.rows * INDEX.itemsize),
-                    self.homes[feed.goes_on].windows[0].offset,
+                    self.placements[feed.goes_on].windows[0].offset,
                     self._span(feed.measurements),
                 )
                 for feed, rows in zip(feeds, row_numbers, strict=True)
@@ -126,9 +126,9 @@ class Executable:
             self.pool = ThreadPool(code.function("help", 3, ctypes.py_object), plan.parts, cycles)
 
     def _span(self, slot: int) -> Span:
-        home = self.homes[slot]
-        window = home.windows[0]
-        return Span(window.offset, math.prod(window.shape) * home.dtype.itemsize)
+        placement = self.placements[slot]
+        window = placement.windows[0]
+        return Span(window.offset, math.prod(window.shape) * placement.dtype.itemsize)
 
 
 def _slots(routines: Sequence[Routine], feeds: Sequence[Feed]) -> list[View]:

@@ -33,7 +33,7 @@ class Reduce:
 
     combine: Literal["sum", "max"]
     adds: bool = False  # to its output, whose elements may then overlap
-    is_tally: bool = False  # nothing reads its output until the loop round it has ended
+    accumulates: bool = False  # nothing reads its output until the loop round it has ended
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from .kernels import (
 from .llvm_ir import INDEX
 from .matrix_code import DOUBLE, workspace_size
 from .op_code import FORMS
-from .updates import Update, find_tallies, find_updates
+from .updates import Update, find_accumulations, find_updates
 from .views import Buffer, View
 
 _LONGEST_CHAIN = 48  # beyond this, registers run out and equal kernels become rare
@@ -61,8 +61,8 @@ class _Lowering:
         for var in graph.outputs:
             self._users[var].append(None)
         self._updates, absorbed = find_updates(graph.nodes, self._users)
-        self._tallies = find_tallies(graph, carry, self._users)
-        absorbed.update(self._tallies.values())
+        self._accumulations = find_accumulations(graph, carry, self._users)
+        absorbed.update(self._accumulations.values())
         self._updated = {update.old for update in self._updates.values()}
         self._reads = {
             old: [user for user in self._users[old] if user and user.op in (ops.slice_, ops.gather)]
@@ -79,8 +79,8 @@ class _Lowering:
             raise NoNativeForm(f"{op} has no native form for {var.dtype}")
         if var in self._updates:
             self._views[var] = self._update(self._updates[var])
-        elif var in self._tallies:
-            self._views[var] = self._tally(var, self._tallies[var])
+        elif var in self._accumulations:
+            self._views[var] = self._accumulate(var, self._accumulations[var])
         elif op is pick:
             self._views[var] = self._bundles[var.args[0]][var.params["index"]]
         elif op is loop:
@@ -110,12 +110,12 @@ class _Lowering:
         self._index(table.sliced(update.key), part, indices, scatters=True, adds=update.adds)
         return new
 
-    def _tally(self, var: Var, term: Var) -> View:
+    def _accumulate(self, var: Var, term: Var) -> View:
         """Add a sum to the carry where it lies."""
         (total,) = (self._view(arg) for arg in var.args if arg is not term)
         kernel = _reduction(term, total, *map(self._view, term.args))
         assert isinstance(kernel.work, Reduce)
-        kernel.work = replace(kernel.work, adds=True, is_tally=True)
+        kernel.work = replace(kernel.work, adds=True, accumulates=True)
         self.kernels.append(kernel)
         return total
 

@@ -146,12 +146,12 @@ def _sample(tasks: "list[_Task]") -> "list[_Task]":
     return [task for start in starts for task in tasks[start : start + _STRETCH]]
 
 
-class _Way(NamedTuple):
+class _Strategy(NamedTuple):
     """One way to cut a kernel's loops."""
 
     axis: int | None
     cycles: float
-    foreign: dict[Buffer, float]  # inputs that each core needs whole, and the cost of collecting
+    remote: dict[Buffer, float]  # inputs that each core needs whole, and the cost of collecting
     sums_parts: bool
 
 
@@ -169,9 +169,9 @@ class _Task:
         for axis, n in enumerate(kernel.shape):
             unit = layout.lanes if axis == vector_axis else 1
             self.work[axis] = work * math.ceil(n / parts / unit) / math.ceil(n / unit)
-        self.ways = functools.cache(self._ways)
+        self.strategies = functools.cache(self._strategies)
 
-    def _ways(self, out_cut: int | None, *other_cuts: int | None) -> list[_Way]:
+    def _strategies(self, out_cut: int | None, *other_cuts: int | None) -> list[_Strategy]:
         """Given the cut of each operand: as its output is cut, or else along a sum."""
         (out, out_axes), work = self.operands[0], self.kernel.work
         own = None if out_cut is None else out_axes[out_cut]
@@ -179,10 +179,10 @@ class _Task:
         pieces = [(buffer, along.get(cut)) for (buffer, along), cut in inputs if cut is not None]
         is_sum = isinstance(work, Reduce) and work.combine == "sum"
         summed = [a for a, stride in enumerate(self.kernel.views[0].strides) if not stride]
-        runs_per_total = self.kernel.repeats if isinstance(work, Reduce) and work.is_tally else 1
-        ways = []
+        runs_per_total = self.kernel.repeats if isinstance(work, Reduce) and work.accumulates else 1
+        strategies = []
         for axis in dict.fromkeys([own, *(a for _, a in pieces if is_sum and a in summed)]):
-            foreign = {
+            remote = {
                 buffer: _cost_of_moving(buffer) * (1 - 1 / self.parts)
                 for buffer, held in pieces
                 if held is None or held != axis
@@ -191,8 +191,8 @@ class _Task:
             if axis != own:  # each core has a partial sum, to be added to the others'
                 share = (1 if own is None else 1 / self.parts) / runs_per_total
                 cycles += _cost_of_moving(out) * (self.parts - 1) * share
-            ways.append(_Way(axis, cycles, foreign, axis != own and runs_per_total == 1))
-        return ways
+            strategies.append(_Strategy(axis, cycles, remote, axis != own and runs_per_total == 1))
+        return strategies
 
 
 def _cost_of_moving(buffer: Buffer) -> float:
@@ -217,20 +217,20 @@ def _plan_stretch(tasks: Sequence[_Task], cuts: Cuts) -> _Plan:
     collected: set[Buffer] = set()
     for task in tasks:
         lowest = math.inf
-        for way in task.ways(*map(cuts.get, task.buffers)):
-            price = way.cycles
-            for buffer, cycles in way.foreign.items():
+        for strategy in task.strategies(*map(cuts.get, task.buffers)):
+            price = strategy.cycles
+            for buffer, cycles in strategy.remote.items():
                 if buffer not in collected:
                     price += cycles
             if price < lowest:
-                lowest, best = price, way
+                lowest, best = price, strategy
         # A barrier comes before reading another core's piece, and before adding up partial sums.
         barriers = 0
         for buffer in task.read:
-            barriers = max(barriers, ready.get(buffer, 0) + (buffer in best.foreign))
+            barriers = max(barriers, ready.get(buffer, 0) + (buffer in best.remote))
         for buffer in task.written:
             ready[buffer] = max(ready.get(buffer, 0), barriers + best.sums_parts)
-        collected.update(best.foreign)
+        collected.update(best.remote)
         total += lowest
         axes.append(best.axis)
     return _Plan(total + _BARRIER * (1 + max(ready.values(), default=0)), axes)

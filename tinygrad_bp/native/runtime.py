@@ -12,7 +12,7 @@ from ..core import Array
 from . import machine
 from .allocator import ALIGNMENT
 from .callback import Callback
-from .executable import Executable, Home, Routine
+from .executable import Executable, Placement, Routine
 from .llvm_ir import INDEX
 from .partition import bounds
 
@@ -68,12 +68,13 @@ class _Pieces:
 class _Slot:
     __slots__ = ("cell", "resident", "window")
 
-    def __init__(self, cell: Cell, home: Home, memory: np.ndarray) -> None:
+    def __init__(self, cell: Cell, placement: Placement, memory: np.ndarray) -> None:
         windows = [
-            np.ndarray(w.shape, home.dtype, memory, w.offset, w.strides) for w in home.windows
+            np.ndarray(w.shape, placement.dtype, memory, w.offset, w.strides)
+            for w in placement.windows
         ]
         self.cell = cell
-        self.window: Any = windows[0] if len(windows) == 1 else _Pieces(windows, home.cut_axis)
+        self.window: Any = windows[0] if len(windows) == 1 else _Pieces(windows, placement.cut_axis)
         self.resident: Array = None  # the array that the window is known to hold
 
 
@@ -83,7 +84,7 @@ class _Memory:
     def __init__(self) -> None:
         self.bytes = np.zeros(0, np.uint8)
         self.address = 0
-        self.tenant: object = None
+        self.owner: object = None
         self.reads: list[_Slot] = []
         self.writes: list[_Slot] = []
         self.loan: Callable[[], np.ndarray | None] | None = None  # alive while results lie here
@@ -116,7 +117,7 @@ class Program:
         self._routines, self._cells, self._fixed = routines, cells, fixed
         self._callback = Callback(self.executable.requests) if self.executable.calls_back else None
         self._lends = _is_mostly_results(routines, self.executable)
-        self._identity = object()  # as the tenant, since the program itself would make a cycle
+        self._identity = object()  # as the owner, since the program itself would make a cycle
         self._is_ahead = False  # whether the arena has results that the cells have yet to get
 
     def call(self) -> bool:
@@ -151,13 +152,13 @@ class Program:
         """
         if not self._is_ahead:
             self._load()
-        memory, homes = self.arena.memory.bytes, self.executable.homes
+        memory, placements = self.arena.memory.bytes, self.executable.placements
         plan, rows = (np.ascontiguousarray(array, np.int64) for array in (plan, rows))
         if len(rows):
             places = np.ndarray((len(data), 2), INDEX, memory, self.executable.addresses_offset)
             places[:] = [(array.ctypes.data, array.strides[0]) for array in data]
         feeds = [routine.feed for routine in self._routines if routine.feed]
-        width = max(math.prod(homes[feed.measurements].windows[0].shape) for feed in feeds)
+        width = max(math.prod(placements[feed.measurements].windows[0].shape) for feed in feeds)
         log = np.zeros((len(plan), width))
         self._is_ahead = True
         count = self._enter(
@@ -166,7 +167,7 @@ class Program:
         if memory[0]:
             self._is_ahead = False
             return count - 1
-        goes_on = homes[feeds[plan[count - 1]].goes_on].windows[0]
+        goes_on = placements[feeds[plan[count - 1]].goes_on].windows[0]
         return Log(log[:count], bool(memory[goes_on.offset]))
 
     def sync(self) -> None:
@@ -175,17 +176,17 @@ class Program:
             self._store()
         self._is_ahead = False
 
-    def _move_in(self) -> None:
+    def _take_over(self) -> None:
         memory = self.arena.memory
-        memory.tenant, memory.reads, memory.writes = None, [], []
+        memory.owner, memory.reads, memory.writes = None, [], []
         if len(memory.bytes) < self.executable.size:
             memory.bytes = np.zeros(0, np.uint8)  # the old goes first
             memory.bytes = allocate(self.executable.size)
         memory.address, memory.bytes[0] = memory.bytes.ctypes.data, 0
         if self._callback is not None:
             self._callback.install(memory.bytes)
-        pairs = zip(self._cells, self.executable.homes, strict=True)
-        slots = [_Slot(cell, home, memory.bytes) for cell, home in pairs]
+        pairs = zip(self._cells, self.executable.placements, strict=True)
+        slots = [_Slot(cell, placement, memory.bytes) for cell, placement in pairs]
         for i in self._fixed:
             slots[i].window[...] = slots[i].cell.value
         reads = {i for routine in self._routines for i in routine.reads}
@@ -195,14 +196,14 @@ class Program:
             reads |= {i for i in writes if self._cells[i].value is not None}
         memory.reads = [slots[i] for i in sorted(reads - self._fixed - fed)]
         memory.writes = [slots[i] for i in writes]
-        memory.tenant = self._identity
+        memory.owner = self._identity
 
     def _load(self) -> None:
         if self.arena.memory.loan is not None:
             self.arena.vacate()
         memory = self.arena.memory
-        if memory.tenant is not self._identity or memory.bytes[0]:
-            self._move_in()
+        if memory.owner is not self._identity or memory.bytes[0]:
+            self._take_over()
         for slot in memory.reads:
             value = slot.cell.value
             if value is not slot.resident:
@@ -230,7 +231,7 @@ class Program:
         block = np.frombuffer(memory.bytes.data, np.uint8)  # the base of every view of them
         memory.loan = weakref.ref(block)
         for i in self._routines[0].writes:
-            dtype, _, (window,) = self.executable.homes[i]
+            dtype, _, (window,) = self.executable.placements[i]
             self._cells[i].value = np.ndarray(
                 window.shape, dtype, block, window.offset, window.strides
             )
@@ -246,8 +247,12 @@ class Program:
 def _is_mostly_results(routines: Sequence[Routine], executable: Executable) -> bool:
     """Whether copying the results out would be much of the work, and lending them no waste."""
     reads, writes = routines[0].reads, routines[0].writes
-    homes = [executable.homes[i] for i in writes]
-    if not set(reads).isdisjoint(writes) or any(len(home.windows) > 1 for home in homes):
+    placements = [executable.placements[i] for i in writes]
+    if not set(reads).isdisjoint(writes) or any(
+        len(placement.windows) > 1 for placement in placements
+    ):
         return False
-    size = sum(math.prod(home.windows[0].shape) * home.dtype.itemsize for home in homes)
+    size = sum(
+        math.prod(placement.windows[0].shape) * placement.dtype.itemsize for placement in placements
+    )
     return size > max(_SMALL, executable.size / 4)

@@ -63,11 +63,11 @@ class Shards:
             return part
         if self._cuts[view.buffer] is None:
             return replace(part, buffer=self._own[view.buffer][core])
-        if self._is_foreign(view, axis):
+        if self._is_remote(view, axis):
             return replace(part, buffer=self._collected[view.buffer][core])
         return replace(part, buffer=self._own[view.buffer][core], start=view.start)
 
-    def _is_foreign(self, view: View, axis: int | None) -> bool:
+    def _is_remote(self, view: View, axis: int | None) -> bool:
         is_cut = self._cuts.get(view.buffer) is not None
         return is_cut and (axis is None or self._cut_axis(view) != axis)
 
@@ -108,11 +108,11 @@ class Shards:
     def _share(self, kernel: Kernel, axis: int | None) -> None:
         outputs, inputs = kernel.outputs, kernel.inputs
         for view in inputs:
-            if self._is_foreign(view, axis) and view.buffer not in self._collected:
-                self._collect(view.buffer, kernel.repeats)
+            if self._is_remote(view, axis) and view.buffer not in self._collected:
+                self._all_gather(view.buffer, kernel.repeats)
         read = [[self._local(view, axis, core) for view in inputs] for core in self._cores]
         if axis is not None and outputs[0].strides[axis] is None:
-            self._sum_in_parts(kernel, axis, read)
+            self._all_reduce(kernel, axis, read)
         else:
             for core in self._cores:
                 written = [self._local(view, axis, core) for view in outputs]
@@ -120,7 +120,7 @@ class Shards:
         for view in outputs:
             self._collected.pop(view.buffer, None)
 
-    def _collect(self, buffer: Buffer, repeats: int) -> None:
+    def _all_gather(self, buffer: Buffer, repeats: int) -> None:
         """Give each core a whole copy of a buffer that is in pieces."""
         self._collected[buffer] = self._divided(buffer, None)
         for core, whole in enumerate(self._collected[buffer]):
@@ -129,13 +129,15 @@ class Shards:
                 copy = Kernel(Copy(), [target, View.whole(piece)], repeats)
                 self._blocks[-1].work.append((core, copy))
 
-    def _sum_in_parts(self, kernel: Kernel, axis: int, read: list[list[View]]) -> None:
-        """Each core sums its own share. A loop's tallies are added up only after its last step."""
+    def _all_reduce(self, kernel: Kernel, axis: int, read: list[list[View]]) -> None:
+        """Each core sums its own share. A loop's accumulations are added up only after its last step."""
         out, work = kernel.views[0], kernel.work
         assert isinstance(work, Reduce)
         partial_sums = self._divided(out.buffer, None)
         block = self._blocks[-1]
-        before, after = (block.before, block.after) if work.is_tally else (block.work, block.work)
+        before, after = (
+            (block.before, block.after) if work.accumulates else (block.work, block.work)
+        )
         if work.adds:
             before += enumerate(Kernel(Copy(), [View.whole(partial)]) for partial in partial_sums)
         for core, partial in enumerate(partial_sums):
@@ -143,9 +145,9 @@ class Shards:
             block.work.append((core, replace(kernel, views=[written, *read[core]])))
         for core, total in enumerate(map(View.whole, self._own[out.buffer])):
             terms = [self._slice(View.whole(p), self._cuts[out.buffer], core) for p in partial_sums]
-            if work.is_tally:
+            if work.accumulates:
                 terms.append(total)
-            repeats = 1 if work.is_tally else kernel.repeats
+            repeats = 1 if work.accumulates else kernel.repeats
             after.append((core, Kernel(_sum_of(len(terms)), [total, *terms], repeats)))
 
 

@@ -56,7 +56,7 @@ def emit_phase(code: Function, tasks: Sequence[str], target: Target) -> None:
 
 def emit_helper(module: Module, target: Target) -> None:
     """Define `help`, which does what is posted during the run that begins with this count."""
-    code = Function(module, "i64 @help(ptr %arena, ptr %box, i64 %run, ptr %keepsakes)")
+    code = Function(module, "i64 @help(ptr %arena, ptr %box, i64 %run, ptr %kept_alive)")
     run, count = Value(code, "%run", INDEX, 1), code.offset("%arena", _COUNT_OFFSET)
     spins = code.emit("alloca i64")
     code.store(spins, code.constant(0, INDEX))

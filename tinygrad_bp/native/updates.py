@@ -7,7 +7,7 @@ from ..core import primitives as ops
 from ..graph import Graph, Var
 
 Users = Mapping[Var, Sequence[Var | None]]
-_LARGEST_TALLY = 1 << 16  # elements. Out of the cache, adding tile by tile is the slower way.
+_LARGEST_ACCUMULATOR = 1 << 16  # elements. Out of the cache, adding tile by tile is the slower way.
 
 
 class Update(NamedTuple):
@@ -45,12 +45,12 @@ def find_updates(nodes: Sequence[Var], users: Users) -> tuple[dict[Var, Update],
     return updates, absorbed
 
 
-def find_tallies(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
+def find_accumulations(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
     """The steps by which a loop only adds sums to a part of its carry, each with its sum.
 
     That is how backward finds the gradient of a weight that every step uses.
     """
-    tallies: dict[Var, Var] = {}
+    accumulations: dict[Var, Var] = {}
     for total, last in zip((body.inputs[i] for i in carry), body.outputs, strict=False):
         steps = {}
         while len(users[total]) == 1 and (var := users[total][0]) and var.op is ops.add:
@@ -59,9 +59,9 @@ def find_tallies(body: Graph, carry: range, users: Users) -> dict[Var, Var]:
             if not (is_sum and users[term] == [var] and term.shape == total.shape):
                 break
             steps[var], total = term, var
-        if total is last and users[last] == [None] and last.size <= _LARGEST_TALLY:
-            tallies |= steps
-    return tallies
+        if total is last and users[last] == [None] and last.size <= _LARGEST_ACCUMULATOR:
+            accumulations |= steps
+    return accumulations
 
 
 def _writes_back(var: Var, view: Var) -> bool:

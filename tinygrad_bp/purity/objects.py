@@ -10,11 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.trees import leaves
-from .places import (
-    CONTAINERS,
-    Label,
-    attributes_of,
-)
+from .places import CONTAINERS, Label, attributes_of
 from .refusal import Line
 from .trust import Origin, is_plain, is_pure, origin_of
 

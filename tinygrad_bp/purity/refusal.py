@@ -8,7 +8,7 @@ import warnings
 from types import FrameType
 from typing import NamedTuple
 
-from .trust import OURS, module_of
+from ..core.callers import OURS, module_of
 
 _INSTALLED = ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-OURS = __name__.partition(".")[0]
+from ..core.callers import OURS
+
 _ENGINE = {"core", "functions", "purity", "graph", "transforms", "native", "staging"}
 # Their arrays are compared whole, so there is no need to follow what their code reads.
 _ARRAY_MODULES: tuple[str, ...] = ("numpy.", "pandas.", "scipy.special.", "scipy.linalg.")
@@ -45,10 +46,6 @@ class Origin(enum.Enum):
     LAYERS = enum.auto()  # the rest of ours: it reads users' objects, but its globals are fixed
     ARRAYS = enum.auto()
     FOREIGN = enum.auto()
-
-
-def module_of(frame: types.FrameType) -> str:
-    return frame.f_globals.get("__name__") or ""
 
 
 @functools.cache

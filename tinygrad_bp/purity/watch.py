@@ -6,12 +6,13 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..core import Tensor
+from ..core.callers import module_of
 from .mentions import mentions_of
 from .places import ABSENT, Label, Place
 from .profiling import THREAD, Hook, Profiling, unwatched
 from .refusal import Line, Refusal, callers_line, draw_from
 from .snapshot import MOST_OBJECTS, Snapshot
-from .trust import PLUMBING, Origin, is_pure, module_of, name_of, origin_of
+from .trust import PLUMBING, Origin, is_pure, name_of, origin_of
 
 _TENSOR_GLOBALS = vars(sys.modules[Tensor.__module__])
 # All that Python code can learn of a Tensor without reading its value goes through these.

@@ -15,7 +15,7 @@ from ..core.tensor import passed_by_value
 from ..core.trees import BRANCHES, matching_leaves, named_leaves
 from ..graph import Var
 from .batching import rows_of
-from .block_rules import record_loop, record_when
+from .block_calls import record_loop, record_when
 from .bodies import Body, like, like_row, map_present, present, refill, trace_body
 
 Tensors = list[Tensor]

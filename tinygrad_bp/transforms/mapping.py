@@ -18,7 +18,7 @@ from ..graph.blocks import loop
 from ..graph.var import stop_gradient
 from ..purity import TraceError
 from .batching import Batched, apply_batched
-from .block_rules import record_loop
+from .block_calls import record_loop
 from .bodies import Body, like_row, refill, trace_body
 
 
