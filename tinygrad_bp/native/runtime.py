@@ -248,11 +248,7 @@ def _is_mostly_results(routines: Sequence[Routine], executable: Executable) -> b
     """Whether copying the results out would be much of the work, and lending them no waste."""
     reads, writes = routines[0].reads, routines[0].writes
     placements = [executable.placements[i] for i in writes]
-    if not set(reads).isdisjoint(writes) or any(
-        len(placement.windows) > 1 for placement in placements
-    ):
+    if not set(reads).isdisjoint(writes) or any(len(p.windows) > 1 for p in placements):
         return False
-    size = sum(
-        math.prod(placement.windows[0].shape) * placement.dtype.itemsize for placement in placements
-    )
+    size = sum(math.prod(p.windows[0].shape) * p.dtype.itemsize for p in placements)
     return size > max(_SMALL, executable.size / 4)

@@ -130,14 +130,13 @@ class Shards:
                 self._blocks[-1].work.append((core, copy))
 
     def _all_reduce(self, kernel: Kernel, axis: int, read: list[list[View]]) -> None:
-        """Each core sums its own share. A loop's accumulations are added up only after its last step."""
+        """Each core sums its own share. Sums that a loop accumulates meet only after its end."""
         out, work = kernel.views[0], kernel.work
         assert isinstance(work, Reduce)
         partial_sums = self._divided(out.buffer, None)
         block = self._blocks[-1]
-        before, after = (
-            (block.before, block.after) if work.accumulates else (block.work, block.work)
-        )
+        before = block.before if work.accumulates else block.work
+        after = block.after if work.accumulates else block.work
         if work.adds:
             before += enumerate(Kernel(Copy(), [View.whole(partial)]) for partial in partial_sums)
         for core, partial in enumerate(partial_sums):

@@ -113,11 +113,8 @@ def _loop_tangents(
         outputs, slopes = push_through(body, inputs, directions)
         return [*outputs[:carried], *(slopes[i] for i in [*of_carry, *of_ys])]
 
-    start = [
-        *carry,
-        *(zeros_like(carry[i]) if d_carry[i] is None else d_carry[i] for i in of_carry),
-    ]
-    last, stacked = loop_of(step, start, [*xs, *(d_xs[i] for i in of_xs)], **how)
+    d_start = [zeros_like(carry[i]) if d_carry[i] is None else d_carry[i] for i in of_carry]
+    last, stacked = loop_of(step, [*carry, *d_start], [*xs, *(d_xs[i] for i in of_xs)], **how)
     return scattered([*last[carried:], *stacked], [*of_carry, *of_ys], len(body.outputs))
 
 
