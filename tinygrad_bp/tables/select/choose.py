@@ -57,17 +57,20 @@ def train_network(
     recipe: Recipe,
     metrics: Mapping[str, Callable[..., Tensor]] | None = None,
     progress: bool | None = False,
+    *,
+    groups: np.ndarray | None = None,
 ) -> Trained:
     """Train on scaled inputs x of shape (rows, inputs), and y of shape (rows, targets).
 
     For regression, `classes` is empty and y holds scaled numbers. For classification it gives each
     target's number of classes, y holds class numbers, and the outputs are `class_blocks` of logits.
+    Rows with the same number in `groups` stay in one validation fold.
     """
-    problem = Problem(x, y, classes, metrics or {}, progress)
+    problem = Problem(x, y, classes, metrics or {}, progress, recipe.balance)
     cells = problem.cells
     if recipe.hidden or recipe.build:  # a network larger than ours counts as a larger table
         cells = max(cells, len(x) * _weights(problem, recipe) // 64)
-    folds = make_folds(y, bool(classes), recipe.seed) if recipe.validate else []
+    folds = make_folds(y, bool(classes), recipe.seed, groups) if recipe.validate else []
     if cells > _SMALL:
         folds = folds[:1]
     if folds:

@@ -15,12 +15,18 @@ _FEWEST_ROWS = 20  # with fewer, validation is noise, and training cannot spare 
 _MOST_HELD = 20_000
 
 
-def make_folds(y: np.ndarray, by_class: bool, seed: int) -> list[np.ndarray]:
+def make_folds(
+    y: np.ndarray, by_class: bool, seed: int, groups: np.ndarray | None = None
+) -> list[np.ndarray]:
     """The validation rows of each fold, or no folds if there are too few rows.
 
     They are all of one length, so that one compile serves them all. With `by_class`, each holds its
     share of each class, and the only row of a class is never held out.
     """
+    if groups is not None:
+        _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+        folds = make_folds(y[firsts], by_class, seed)
+        return [np.flatnonzero(np.isin(numbers, fold)) for fold in folds]
     rows = np.random.default_rng(seed).permutation(len(y))
     if by_class:
         for labels in y.T:

@@ -59,6 +59,7 @@ class Problem:
     classes: Sequence[int]
     metrics: Mapping[str, Callable[..., Tensor]]
     progress: bool | None
+    balance: bool = False
 
     @property
     def outputs(self) -> int:
@@ -73,7 +74,14 @@ class Problem:
         if not self.classes:
             return nn.mse_loss(output, y, "none").mean(axis=1)
         blocks = enumerate(class_blocks(self.classes))
-        return sum(nn.cross_entropy(output[:, block], y[:, k], "none") for k, block in blocks)
+        return sum(
+            nn.cross_entropy(output[:, block], y[:, k], "none", weight=self._class_weights(k))
+            for k, block in blocks
+        )
+
+    def _class_weights(self, target: int) -> np.ndarray | None:
+        counts = np.bincount(self.y[:, target], minlength=self.classes[target])
+        return counts.mean() / np.maximum(counts, 1) if self.balance else None
 
     def train(
         self, recipe: Recipe, held: np.ndarray | None = None, stop_after: int | None = None

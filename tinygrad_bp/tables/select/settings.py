@@ -29,6 +29,8 @@ class Recipe:
     build: Callable[[int, int, int], nn.Module] | None = None
     # Without validation rows, one network trains on all the rows for all its epochs.
     validate: bool = True
+    # Whether each class counts the same in the loss, however few its rows.
+    balance: bool = False
 
     def __post_init__(self) -> None:
         if self.trainer not in ("auto", *TRAINERS):
