@@ -1,7 +1,9 @@
 """The `tinygrad-bp` command. Each subcommand has a file, and imports heavy packages as it runs."""
 
+import codecs
 import io
 import sys
+import unicodedata
 import warnings
 from typing import Any
 
@@ -21,12 +23,21 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     say(f"Warning: {message}", err=True)
 
 
+def _plainer(error: Any) -> tuple[str, int]:
+    """What stands in for characters that a console lacks: 2 for ², or else an escape."""
+    plain = unicodedata.normalize("NFKC", error.object[error.start : error.end]).replace("±", "+-")
+    return plain.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error("plainer", _plainer)
+
+
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """Run a command. Bad input ends it with one plain message and exit code 2."""
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
+                stream.reconfigure(errors="plainer")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning

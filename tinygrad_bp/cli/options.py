@@ -1,7 +1,9 @@
 """The options that several commands share, and the command line that they add up to."""
 
 import functools
+import os
 import shlex
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,7 @@ def command_line() -> str:
             continue
         value = context.params[name]
         if isinstance(value, dict):
-            value = [f"{column}={gap}" for column, gaps in value.items() for gap in gaps]
+            value = [f"{c}={v}" if c else v for c, values in value.items() for v in values]
         for item in value if param.multiple else [value]:
             if isinstance(param, click.Option):
                 words.append(param.opts[0])
@@ -33,7 +35,8 @@ def command_line() -> str:
                 words.append(",".join(map(str, item)))
             elif item is not True:  # a flag takes no value
                 words.append(str(item))
-    return shlex.join(words)
+    # cmd.exe knows double quotes only.
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 class CommaList(click.ParamType):
@@ -51,16 +54,16 @@ class CommaList(click.ParamType):
             self.fail(f"{value!r} is not a list such as {self.example}", param, ctx)
 
 
-def _missing(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, list[str]]:
-    missing: dict[str, list[str]] = {}
+def _by_column(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    """COL=VALUE, or a bare VALUE for every column, which goes under ""."""
+    values: dict[str, list[str]] = {}
     for pair in pairs:
-        name, equals, value = pair.rpartition("=")
-        if not equals:
-            raise click.BadParameter(f"{pair!r} should be COLUMN=VALUE")
-        missing.setdefault(name, []).append(value)
-    return missing
+        name, _, value = pair.rpartition("=")
+        values.setdefault(name, []).append(value)
+    return values
 
 
+_VALUES = {"multiple": True, "metavar": "[COL=]VALUE", "callback": _by_column}
 _READING: dict[str, dict[str, Any]] = {
     "sheet": {"metavar": "NAME", "help": "The workbook's sheet, by name or by number from 1."},
     "encoding": {"metavar": "NAME", "help": "The text file's encoding, such as gbk or cp1251."},
@@ -77,28 +80,27 @@ _READING: dict[str, dict[str, Any]] = {
         "metavar": "ROW",
         "help": "The header's row number, or 0 for none.",
     },
-    "missing": {
-        "multiple": True,
-        "metavar": "COL=VALUE",
-        "callback": _missing,
-        "help": "A value that marks a gap in a column. May be repeated.",
-    },
+    "transpose": {"is_flag": True, "help": "Each column is a sample, and each row a quantity."},
+    "missing": _VALUES | {"help": "A value that marks a gap. May be repeated."},
+    "keep": _VALUES | {"help": "A value that is data, though it looks like a gap, such as -99."},
 }
 
 
 _COLUMNS: dict[str, dict[str, Any]] = {
-    "target": {"metavar": "COL", "help": "What to predict. May be repeated. [default: the last]"},
-    "features": {"metavar": "A,B", "help": "Use exactly these columns as inputs."},
-    "ignore": {"metavar": "COL", "help": "Leave a column out. May be repeated."},
+    "target": {"help": "What to predict, such as y or a,b. [default: the last column]"},
+    "features": {"help": "Use exactly these inputs: names, numbers or ranges, such as a,3,5-8."},
+    "ignore": {"help": "Leave these columns out."},
 }
 
 
 def column_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --target, --features, --ignore and --task, which are the arguments of `prepare`."""
+    """Add the options that are the arguments of `prepare`."""
+    subjects = "The column of subjects, whose rows no split parts. [default: recognised]"
+    click.option("--group", metavar="COL|none", help=subjects)(command)
     tasks = click.Choice(["classification", "regression"])
     click.option("--task", type=tasks, help="[default: judged from the target]")(command)
     for name, settings in reversed(_COLUMNS.items()):
-        click.option(f"--{name}", multiple=True, **settings)(command)
+        click.option(f"--{name}", multiple=True, metavar="COLS", **settings)(command)
     return command
 
 
@@ -109,8 +111,15 @@ def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]
         option("--epochs", type=POSITIVE, help="The most passes over the training rows."),
         option("--batch-size", type=POSITIVE, help="Rows for each update."),
         option("--test", type=FILE, help="Score on this table, and train on all of TABLE."),
-        option("--test-size", default=0.2, show_default=True, help="The share of rows held out."),
-        option("--in-order", is_flag=True, help="Hold out the last rows, not random ones."),
+        option("--test-sheet", metavar="NAME", help="Score on this sheet of TABLE, or of --test."),
+        option(
+            "--test-size",
+            default=0.2,
+            show_default=True,
+            help="The share of rows held out. With 0, the scores come from cross-validation.",
+        ),
+        option("--in-order", is_flag=True, help="Hold out the latest rows, not random ones."),
+        option("--balance", is_flag=True, help="Weigh all classes equally, to find rare ones."),
         option(
             "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes all randomness."
         ),
@@ -128,7 +137,7 @@ def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --sheet and the like. The command gets them as `reading`, for `open_table`."""
+    """Add --sheet and the like. The command gets them as `reading`, for `load_table`."""
 
     @functools.wraps(command)
     def gathered(**options: Any) -> None:

@@ -1,6 +1,5 @@
 """`tinygrad-bp predict`: a table's rows, with a saved model's answers beside them."""
 
-import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,12 @@ def predict(
     saved: Path, table: Path, out: Path | None, model: Path | None, reading: dict[str, Any]
 ) -> None:
     """Predict each row of TABLE with MODEL, a model.safetensors file or its folder."""
+    import pandas as pd
+
     from ..tables.model.file_format import load_predictor
-    from ..tables.read.table import open_table
+    from ..tables.read.table import load_table, open_with
     from ..tables.report.write import (
+        beside,
         check_table_path,
         csv_texts,
         refuse_overwrite,
@@ -35,24 +37,20 @@ def predict(
     workbook = out is not None and check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
     predictor = load_predictor(saved, model)
-    rows = open_table(table, **reading)
-    answers = predictor.predict(rows)
-    # In blocks, so that a large table is never held as Python strings all at once.
-    size = len(rows) if workbook else 5000
-    parts = (slice(start, start + size) for start in range(0, len(rows), size))
-    blocks = (rows.part(part).beside(answers[part], typed=workbook) for part in parts)
-    first = next(blocks)
-    for note in rows.notes:
+    rows, typing = open_with(table, reading)
+    answers = predictor.predict(rows, **typing)
+    typed = load_table(rows, **typing) if workbook else None
+    blocks = beside(rows, answers, typed)
+    for note in dict.fromkeys(rows.notes):
         say(note, err=True)
     if flagged := int((answers["warning"] != "").sum()):
-        say(f"Flagged {counted(flagged, 'row')} in the column '{first.columns[-1]}'.", err=True)
-    every = itertools.chain([first], blocks)
+        say(f"Flagged {counted(flagged, 'row')} in the last column.", err=True)
     if out is None:
-        for text in csv_texts(every):
+        for text in csv_texts(blocks):
             click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
         return
     if workbook:
-        write_workbook({"predictions": first}, out)
+        write_workbook({"predictions": pd.concat(blocks)}, out)
     else:
-        write_csv(every, out)
+        write_csv(blocks, out)
     say(f"Saved {out}", err=True)

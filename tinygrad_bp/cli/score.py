@@ -39,11 +39,11 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from ..tables.prepare.dataset import find_all
     from ..tables.prepare.indicators import read_indicators
     from ..tables.prepare.weighting import composite_scores
-    from ..tables.read.table import open_table
+    from ..tables.read.table import load_table, open_with
     from ..tables.report.write import (
+        beside,
         check_table_path,
         refuse_overwrite,
         write_table,
@@ -59,9 +59,10 @@ def score(
             raise ValueError(f"{out} exists already; name it in --out to replace it")
     workbook = check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
-    rows = open_table(table, **reading)
+    saved, typing = open_with(table, reading)
+    rows = load_table(saved, **typing)
     indicators = read_indicators(rows, features, ignore)
-    names, costs = list(indicators.columns), find_all(rows, cost)
+    names, costs = list(indicators.columns), rows.find_all(cost)
     if strays := [name for name in costs if name not in names]:
         raise ValueError(f"--cost names {listed(strays)}, but the indicators are {listed(names)}")
     result = composite_scores(indicators, map(names.index, costs), method, raw, cuts)
@@ -69,7 +70,7 @@ def score(
     added = pd.DataFrame({"score": result.scores, "grade": result.grades})
     if raw and not bands:
         added = added[["score"]]
-        rows.note("Gave no grades, since raw scores need not lie between 0 and 1; give --bands.")
+        rows.notes.append("Gave no grades, as raw scores need not lie from 0 to 1; give --bands.")
     weights = pd.DataFrame(
         {
             "indicator": names,
@@ -79,7 +80,7 @@ def score(
             "weight": result.weights,
         }
     )
-    scored = rows.beside(added, typed=workbook)
+    scored = pd.concat(beside(saved, added, rows if workbook else None))
     if workbook:
         write_workbook({"scores": scored, "weights": weights}, out)
     else:

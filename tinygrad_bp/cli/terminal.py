@@ -20,16 +20,17 @@ def say(text: str = "", err: bool = False) -> None:
 
 def say_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     """Print a header and rows in columns, the first few flush left and the rest flush right."""
-    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    table = Table(box=None, pad_edge=False, show_header=False)
+    for column in range(len(rows[0])):
+        table.add_column(justify="left" if column < text_columns else "right")
     for row in rows:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [
-            cell + pad if column < text_columns else pad + cell
-            for column, (pad, cell) in enumerate(zip(pads, row, strict=True))
-        ]
-        say("  ".join(cells).rstrip())
+        table.add_row(*map(Text, row))  # as Text, or rich would take [kg] for markup
+    for line in Console(width=10_000).render_lines(table, pad=False):
+        say("".join(part.text for part in line).rstrip())
 
 
 def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:

@@ -6,8 +6,9 @@ from sklearn.metrics import r2_score
 
 import tinygrad_bp as tb
 from tinygrad_bp.tables.model import scoring
+from tinygrad_bp.tables.prepare import splits
 from tinygrad_bp.tables.prepare.dataset import prepare
-from tinygrad_bp.tables.read.table import Table
+from tinygrad_bp.tables.read.table import load_table
 
 QUICK = {"hidden": (8,), "activation": "tanh", "trainer": "adam", "epochs": 150, "lr": 0.02}
 
@@ -26,7 +27,7 @@ def run():
 
 
 def test_the_network_beats_the_baseline_on_a_curve(run):
-    assert list(run.results) == ["test", "cv"]
+    assert list(run.results) == ["test", "cv", "train"]
     for result in run.results.values():
         assert result.network["r2"] > 0.9 > 0.3 > result.baseline["r2"]
 
@@ -96,11 +97,11 @@ def test_a_time_series_is_also_scored_on_its_last_rows():
 
 
 def test_sorting_by_class_is_no_time_series():
-    assert not scoring.has_near_copies(prepare(Table.of("data/iris.csv")))
+    assert not splits.has_near_copies(prepare(load_table("data/iris.csv")))
 
 
 def test_a_split_in_order_keeps_the_final_row():
-    train, test = scoring.last_rows(prepare(Table.of(synthetic(88))), 0.25)
+    train, test = splits.last_rows(prepare(load_table(synthetic(88))), 0.25)
     assert (list(train), list(test)) == (list(range(66)), list(range(66, 88)))
 
 
@@ -125,17 +126,17 @@ def test_columns_with_no_header_are_matched_by_place(tmp_path):
 
 
 def test_no_split_parts_a_row_from_its_copies():
-    data = prepare(Table.of(pd.concat([synthetic(50)] * 3)))
-    assert any("100 repeated rows" in note for note in data.table.notes)
-    splits = [scoring.holdout(data, 0.2, 0), scoring.last_rows(data, 0.2)]
-    for train, test in splits + scoring.folds(data, 5, 0):
+    data = prepare(load_table(pd.concat([synthetic(50)] * 3)))
+    assert any("100 repeated rows" in note for note in data.notes)
+    single = [splits.holdout(data, 0.2, 0), splits.last_rows(data, 0.2)]
+    for train, test in single + splits.folds(data, 5, 0):
         assert (len(train), len(test)) == (120, 30)
         assert not set(train % 50) & set(test % 50)
 
 
 def test_rows_that_are_equal_by_chance_are_separate_cases():
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 3, (500, 4)), columns=list("abcy"))
-    assert list(prepare(Table.of(frame)).originals) == list(range(500))
+    assert list(prepare(load_table(frame)).groups) == list(range(500))
 
 
 def test_a_test_table_that_overlaps_is_pointed_out():

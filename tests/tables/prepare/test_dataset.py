@@ -4,7 +4,8 @@ import pytest
 
 from tinygrad_bp.tables.prepare.dataset import prepare
 from tinygrad_bp.tables.prepare.encoding import encode, fit_column
-from tinygrad_bp.tables.read.table import Table
+from tinygrad_bp.tables.read.columns import Format
+from tinygrad_bp.tables.read.table import load_table
 
 RNG = np.random.default_rng(0)
 N = 120
@@ -14,7 +15,7 @@ KIND = np.where(Y > 0, "up", "down")
 
 
 def prepared(y=Y, options=None, **columns):
-    return prepare(Table.of({"a": A, "b": B, **columns, "y": y}), **(options or {}))
+    return prepare(load_table({"a": A, "b": B, **columns, "y": y}), **(options or {}))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def prepared(y=Y, options=None, **columns):
 def test_the_task_follows_from_the_target(values, task):
     data = prepared(np.resize(list(values), N))
     assert data.task == task
-    assert any(note.startswith(f"Task: {task}") for note in data.table.notes)
+    assert any(note.startswith(f"Task: {task}") for note in data.notes)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_the_task_follows_from_the_target(values, task):
 def test_unfit_inputs_are_left_out_unless_named(column, y, reason):
     data = prepared(y, c=column)
     assert data.features == ["a", "b"]
-    assert f"Left out ({reason}): 'c'." in data.table.notes
+    assert f"Left out ({reason}): 'c'." in data.notes
     assert prepared(y, {"features": ["A,c"]}, c=column).features == ["a", "c"]
 
 
@@ -70,19 +71,19 @@ def test_real_inputs_are_kept():
         "tick": np.where(A > 1, "x", ""),
     }
     assert prepared(Y + 50 * flag, **columns).features == ["a", "b", *columns]
-    assert prepare(Table.of({"x": range(N), "y": range(0, 2 * N, 2)})).features == ["x"]
+    assert prepare(load_table({"x": range(N), "y": range(0, 2 * N, 2)})).features == ["x"]
 
 
 def test_an_input_that_nearly_determines_the_target_is_pointed_out():
     data = prepared(c=Y**3 + 0.001 * A)
     assert "c" in data.features
-    assert [note[:10] for note in data.table.notes if "determines" in note] == ["Check 'c':"]
+    assert [note[:10] for note in data.notes if "determines" in note] == ["Check 'c':"]
 
 
 def test_rows_without_a_target_are_dropped_and_counted():
     data = prepared(np.where(np.arange(N) < 7, np.nan, Y))
     assert len(data) == N - 7
-    assert "Dropped 7 rows with no value for 'y'." in data.table.notes
+    assert "Dropped 7 rows with no value for 'y'." in data.notes
 
 
 def test_a_broken_column_can_be_ignored():
@@ -111,14 +112,17 @@ def test_impossible_choices_are_refused(y, options, message):
 
 
 def test_too_many_categories_are_refused():
-    table = Table.of({"c": [f"k{k}" for k in range(1001)], "y": np.arange(1001.0)})
+    table = load_table({"c": [f"k{k}" for k in range(1001)], "y": np.arange(1001.0)})
     with pytest.raises(ValueError, match="1,001 categories"):
         prepare(table, features=["c"])
 
 
 def test_the_encoding_comes_from_the_rows_that_it_is_given():
     frame = pd.DataFrame({"x": [1, 3, np.nan, 100], "c": pd.Categorical(["p", "q", None, "new"])})
-    columns = [fit_column(frame["x"][:2], "number"), fit_column(frame["c"][:2], "text")]
+    columns = [
+        fit_column(frame["x"][:2], Format("number")),
+        fit_column(frame["c"][:2], Format("text")),
+    ]
     assert encode(columns, frame).tolist() == [[-1, 1, 0], [1, 0, 1], [0, 0, 0], [98, 0, 0]]
 
 
@@ -132,7 +136,7 @@ def test_nines_far_below_the_rest_are_gaps():
     first = np.arange(N) == 0
     data = prepared(coded=np.where(first, -999, A**2), wide=np.where(first, -999, A * B * 50 - 600))
     assert data.frame.isna().sum().to_dict() == {"a": 0, "b": 0, "coded": 1, "wide": 0, "y": 0}
-    assert data.table.missing == {"coded": [-999]}
+    assert data.missing == {"coded": ["-999"]}
 
 
 def test_dates_and_ids_written_as_numbers_are_left_out():
@@ -144,16 +148,3 @@ def test_dates_and_ids_written_as_numbers_are_left_out():
         people=1.6e9 + order**2,
     )
     assert data.features == ["a", "b", "people"]
-
-
-@pytest.mark.parametrize(
-    ("y", "columns", "note"),
-    [
-        (Y, {"part": A * B * 3, "rest": Y - A * B * 3}, "Check 'part', 'rest': 'y' is exactly"),
-        (KIND, {"dose": np.where(Y > 0, A * B, np.nan)}, "Check 'dose'"),
-        (np.tile(Y[:30], 4), {"id": np.tile(np.arange(30) * 7, 4)}, "Rows with the same 'id'"),
-    ],
-)
-def test_other_leaks_are_pointed_out(y, columns, note):
-    assert any(line.startswith(note) for line in prepared(y, **columns).table.notes)
-    assert not any(line.startswith(("Check", "Rows")) for line in prepared(y).table.notes)

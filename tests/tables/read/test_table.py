@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinygrad_bp as tb
-from tinygrad_bp.tables.read.table import open_table
+from tinygrad_bp.tables.read.columns import as_days
+from tinygrad_bp.tables.read.table import load_table
 
 HEADER = ["length cm", "mass", "count", "kind"]
 ROWS = [[1.5 + k, 1200.25 + 300 * k, k % 4, ["oak", "red pine", "elm"][k % 3]] for k in range(12)]
@@ -187,7 +188,7 @@ def test_no_header(read, lines):
         ("1,,\n1,2,3\n4,5,6\n7,8,8", "1 2 3", 4),
         (",a,b\n0,1.5,2\n1,2.5,3", "1 a b", 2),
         ('"a" "b"\n"1" 1.5 2\n"2" 2.5 3', "1 a b", 2),
-        ("id,size,,y\n,w,h,\n1,2,3,4\n5,6,7,8", "id size h y", 2),
+        ("id,size,,y\n,w,h,\n1,2,3,4\n5,6,7,8", "id w h y", 2),
         ("a,a,b\n1,2,3\n4,5,6", "a a_(2) b", 2),
         ("x,,y,\nmin,max,min,max\n1,2,3,4\n5,6,7,8", "x_min x_max y_min y_max", 2),
     ],
@@ -323,7 +324,7 @@ def test_merged_cells_and_dates_in_a_workbook(read):
     rows = [["plot", "day", "x"], ["north", day, 1], [None, day, 2], ["south", day, 3]]
     frame = read(workbook(data=rows, merge="A2:A3"))
     assert list(frame["plot"]) == ["north", "north", "south"]
-    assert set(frame["day"]) == {"2024-01-31"}
+    assert set(frame["day"]) == {day}
 
 
 def test_open_document(read):
@@ -342,7 +343,7 @@ def test_open_document(read):
 def test_dates_as_days(tmp_path):
     def days(*dates):
         (tmp_path / "t.csv").write_text("\n".join(["day,x", *(f"{d},1" for d in dates)]), "utf-8")
-        return list(open_table(tmp_path / "t.csv").days("day"))
+        return list(as_days(load_table(tmp_path / "t.csv").column("day")))
 
     assert days("1970-01-02", "1970年2月1日") == [1, 31]
     assert days("02/01/1970", "13/01/1970") == days("01/02/1970", "01/13/1970") == [1, 12]
@@ -356,9 +357,9 @@ def test_limits(read, monkeypatch):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1000000"] = 1
     book.save(data := io.BytesIO())
-    with pytest.raises(ValueError, match="cells or more"):
+    with pytest.raises(ValueError, match="too large.*Cell limit"):
         read(data.getvalue())
-    monkeypatch.setattr("tinygrad_bp.tables.read.cells.MAX_BYTES", 100)
+    monkeypatch.setattr("tinygrad_bp.tables.read.saved.MAX_BYTES", 100)
     with pytest.raises(ValueError, match="bytes or more"):
         read(TEXT)
 

@@ -1,5 +1,6 @@
 """A trained network with its encoding: rows in, answers in the table's own terms out."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,16 @@ from ... import nn
 from ...core import Tensor
 from ...training.metrics import accuracy, band_accuracy, grade
 from ..prepare.dataset import Dataset
-from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_column, units
-from ..read.table import Table
+from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
+from ..prepare.new_rows import read_rows
+from ..read.table import open_with
 from ..select.choose import Trained, train_network
 from ..select.problem import class_blocks, outputs_of
 from ..select.settings import Recipe
-from ..text import counted, listed
+from ..text import listed
 
 MAX_UNITS, MAX_LAYERS, MAX_WEIGHTS = 20_000, 100, 50_000_000
+_BLOCK = 50_000  # rows that are encoded at once
 
 
 @dataclass
@@ -53,32 +56,37 @@ class Predictor:
 
         The columns are `prediction`, then `probability_LABEL` for each class or `grade`, then
         `warning`. With several targets, each name but `warning` has `_TARGET` after its first word.
+        A row whose inputs are all gaps gets no answer.
         """
-        frame = self.read(Table.of(rows, **reading), self.inputs)
-        outputs = self.outputs(encode(self.inputs, frame))
-        answers, result = self.answers(outputs), {}
-        blocks = class_blocks([len(target.units) for target in self.targets])
-        for target, block, answer in zip(self.targets, blocks, answers.T, strict=True):
+        saved, typing = open_with(rows, reading)
+        targets = {target.name for target in self.targets}
+        orders = [self.columns, [name for name in self.columns if name not in targets]]
+        frame = read_rows(saved, self.inputs, orders, self.missing, **typing)
+        parts = {}
+        for target, estimate in zip(self.targets, self.estimates(frame), strict=True):
             suffix = f"_{target.name}" if len(self.targets) > 1 else ""
             if isinstance(target, Numeric):
-                result[f"prediction{suffix}"] = answer
+                parts[f"prediction{suffix}"] = estimate[target.name].to_numpy()
                 if self.bands:
-                    result[f"grade{suffix}"] = grade(answer, self.bands)
+                    parts[f"grade{suffix}"] = grade(parts[f"prediction{suffix}"], self.bands)
                 continue
-            labels = pd.to_numeric(target.labels) if target.numeric else target.labels
-            result[f"prediction{suffix}"] = np.asarray(pd.Index(labels))[answer]
-            shares = nn.softmax(Tensor(outputs[:, block]), 1).numpy()
-            for label, share in zip(target.labels, shares.T, strict=True):
-                result[f"probability{suffix}_{label}"] = share
-        result["warning"] = self._warnings(frame)
-        return pd.DataFrame(result, index=rows.index if isinstance(rows, pd.DataFrame) else None)
+            labels = pd.Index(pd.to_numeric(target.labels) if target.numeric else target.labels)
+            parts[f"prediction{suffix}"] = np.asarray(labels)[estimate.to_numpy().argmax(axis=1)]
+            for label, share in estimate.items():
+                parts[f"probability{suffix}_{label}"] = share.to_numpy()
+        result, warnings = pd.DataFrame(parts), self._warnings(frame)
+        if (blank := frame.isna().all(axis=1).to_numpy()).any():
+            whole = dict.fromkeys(result.select_dtypes(int), "Int64")  # so that 3 does not turn 3.0
+            result = result.astype(whole)
+            result.loc[blank], warnings[blank] = None, "no inputs"
+        result["warning"] = warnings
+        return result.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else result
 
-    def read(self, table: Table, columns: Sequence[Column]) -> pd.DataFrame:
-        """These columns of another table, read as the training table's were."""
-        wanted = [column.name for column in columns]
-        places = self._match(table, wanted)
-        table.mark_missing({places[n]: gaps for n, gaps in self.missing.items() if n in places})
-        return pd.DataFrame({c.name: c.read(table, places[c.name]) for c in columns})
+    def estimates(self, frame: pd.DataFrame) -> list[pd.DataFrame]:
+        """For each target, a column of amounts, or each label's column of probabilities."""
+        starts = range(0, len(frame), _BLOCK)
+        blocks = (encode(self.inputs, frame.iloc[start : start + _BLOCK]) for start in starts)
+        return as_estimates(self.targets, np.vstack(list(map(self.outputs, blocks))), frame.index)
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """The network's own outputs for encoded rows: logits, or scaled numbers."""
@@ -91,28 +99,14 @@ class Predictor:
             return np.column_stack([outputs[:, b].argmax(axis=1) for b in class_blocks(counts)])
         return unscaled(self.targets, outputs)
 
-    def _match(self, table: Table, wanted: list[str]) -> dict[str, str]:
-        if table.named:
-            if absent := [name for name in wanted if not table.has(name)]:
-                raise ValueError(
-                    f"{table.source} has no column {listed(absent)}, which the model needs; "
-                    f"it has {listed(table.names, 30)}"
-                )
-            return {name: table.find(name) for name in wanted}
-        targets = {target.name for target in self.targets}
-        orders = [self.columns]
-        if not table.holes:
-            orders.append([name for name in self.columns if name not in targets])
-            orders.append([name for name in self.columns if name in wanted])
-        for order in orders:
-            if len(order) == len(table.names) and set(wanted) <= set(order):
-                table.note(f"Took the columns to be {listed(order, 12)}.")
-                return dict(zip(order, table.names, strict=True))
-        raise ValueError(
-            f"{table.source} has no header and {counted(len(table.names), 'filled column')}, but "
-            f"the model needs {len(wanted)} of its training table's {len(self.columns)}: "
-            f"{listed(wanted)}"
-        )
+    def gap_numbers(self, column: Numeric) -> list[float]:
+        """The numbers that mark a gap in a column."""
+        numbers: list[float] = []
+        for mark in self.missing.get(column.name, []):
+            saved, _ = open_with({column.name: [mark]}, {})
+            with contextlib.suppress(ValueError):  # it is a word
+                numbers += read_rows(saved, [column], [], {}, decimal="point")[column.name].tolist()
+        return [number for number in numbers if np.isfinite(number)]
 
     def _warnings(self, frame: pd.DataFrame) -> np.ndarray:
         warnings = np.full(len(frame), "", dtype=object)
@@ -138,6 +132,20 @@ def unscaled(targets: Sequence[Column], outputs: Any) -> Any:
     return outputs * scale + mean
 
 
+def as_estimates(
+    targets: Sequence[Column], outputs: np.ndarray, rows: pd.Index
+) -> list[pd.DataFrame]:
+    """Logits as probabilities, or scaled numbers in the original units."""
+    estimates = []
+    for target, block in zip(targets, class_blocks([len(t.units) for t in targets]), strict=True):
+        if isinstance(target, Numeric):
+            values, names = unscaled([target], outputs[:, block]), [target.name]
+        else:
+            values, names = nn.softmax(Tensor(outputs[:, block]), 1).numpy(), target.labels
+        estimates.append(pd.DataFrame(values, rows, names))
+    return estimates
+
+
 def truth(targets: Sequence[Column], frame: pd.DataFrame) -> np.ndarray:
     """What `Predictor.answers` should give. A class that training never met is -1."""
     return np.column_stack(
@@ -157,19 +165,18 @@ def fit_predictor(
     progress: bool | None = False,
 ) -> tuple[Predictor, Trained]:
     """Fit the encoding, then a network, on the rows at these places and no others."""
-    frame, table = data.frame.iloc[rows], data.table
-    inputs = [fit_column(frame[name], table.kind(name)) for name in data.features]
-    targets = [fit_column(frame[name], table.kind(name)) for name in data.targets]
+    inputs, targets = fit_columns(data, rows)
     classes = class_counts(targets)
     if 1 in classes:
         raise ValueError(
             f"the training rows hold one class only of {listed([data.targets[classes.index(1)]])}"
         )
     _check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
-    x, y = encode(inputs, frame), encode_targets(targets, frame)
-    trained = train_network(x, y, classes, recipe, _curves(targets, bands), progress)
-    missing = {name: list(map(str, values)) for name, values in table.missing.items()}
-    return Predictor(trained.model, inputs, targets, table.names, missing, list(bands)), trained
+    x, y = encode(inputs, data.frame.iloc[rows]), encode_targets(targets, data.frame.iloc[rows])
+    curves = _curves(targets, bands)
+    trained = train_network(x, y, classes, recipe, curves, progress, groups=data.groups[rows])
+    predictor = Predictor(trained.model, inputs, targets, data.columns, data.missing, list(bands))
+    return predictor, trained
 
 
 def _check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:

@@ -1,36 +1,34 @@
-"""One training run on a table, from its columns to its scores."""
+"""One training run on a table, from its plan to its scores."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_fscore_support
 
 from ...training.metrics import parse_cuts
-from ..prepare.dataset import Dataset, prepare, with_targets
-from ..prepare.encoding import Categorical, Column
-from ..read.table import Table
+from ..prepare import splits
+from ..prepare.dataset import Dataset
 from ..select.choose import Trained
 from ..select.settings import Recipe
-from ..text import counted
+from ..text import quoted
 from . import scoring
 from .custom_network import ModelFile
+from .plan import Plan, plan_run
 from .predictor import Predictor, fit_predictor
-from .scoring import Result
+from .scoring import Outcome, Result
 
-_SCORE_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "macro F1"}
-
-
-class Outcome(NamedTuple):
-    """One target on the held-out rows, in the table's own terms."""
-
-    target: Column
-    actual: np.ndarray
-    predicted: np.ndarray
+_ROW_NAMES = {"test": "held out", "cv": "cross-validation", "last_rows": "last rows"}
+_ROW_NAMES |= {"train": "training"}
+_SCORE_NAMES = {"r2": "R²", "f1": "macro F1"} | {
+    n: n.upper() for n in ("rmse", "mae", "mape", "auc")
+}
+_SCORE_FORMATS = {"rmse": ".5g", "mae": ".5g", "mape": ".1%"}
+_MOST_SCORED = 50_000  # training rows
 
 
 @dataclass
@@ -38,11 +36,17 @@ class Run:
     predictor: Predictor
     trained: Trained
     data: Dataset
-    test: pd.DataFrame  # the held-out rows
-    results: dict[str, Result]  # under "test", and perhaps "cv" and "last_rows"
-    by_target: dict[str, Result]  # on the held-out rows, if there are several targets
+    test: pd.DataFrame | None  # the held-out rows
+    outcomes: list[Outcome]  # each target's on those rows, or else in cross-validation
+    results: dict[str, Result]  # under some of "test", "cv", "last_rows" and "train"
     notes: list[str]
     seed: int
+
+    @property
+    def by_target(self) -> dict[str, Result]:
+        """Empty unless there are several targets."""
+        several = self.outcomes if len(self.outcomes) > 1 else []
+        return {str(o.actual.name): Result.of([o], self.predictor.bands) for o in several}
 
     def summary(self) -> dict[str, Any]:
         """The run in values that JSON can hold."""
@@ -60,17 +64,18 @@ class Run:
             **{name: plain(result.network) for name, result in self.results.items()},
             "baseline": {name: plain(result.baseline) for name, result in self.results.items()},
             "by_target": {name: plain(result.network) for name, result in self.by_target.items()},
-            "test_rows": len(self.test),
+            "test_rows": 0 if self.test is None else len(self.test),
             "network": self.trained.description,
             "notes": self.notes,
         }
 
     def score_table(self) -> list[list[str]]:
         """A header, then the network's and the baseline's scores on each set of rows."""
-        titles = {"test": "held out", "cv": "cross-validation", "last_rows": "last rows"}
-        overall, *others = [(titles[name], result) for name, result in self.results.items()]
-        by_target = [(f"held out: {name}", result) for name, result in self.by_target.items()]
-        names = list(self.results["test"].network)
+        overall, *others = [(_ROW_NAMES[name], result) for name, result in self.results.items()]
+        by_target = [(f"{overall[0]}: {name}", result) for name, result in self.by_target.items()]
+        names = [name for name in overall[1].network if not name.endswith("_std")]
+        if "mape" in names and np.isnan(overall[1].network["mape"]):
+            names.remove("mape")
         table = [["rows", "model", *(_SCORE_NAMES.get(n, n.replace("_", " ")) for n in names)]]
         for title, result in [overall, *by_target, *others]:
             network = [_shown(result.network, name) for name in names]
@@ -79,143 +84,141 @@ class Run:
             table.append(["", "linear", *baseline])
         return table
 
-    def outcomes(self) -> list[Outcome]:
-        answers = scoring.network_answers(self.predictor, self.test).T
-        outcomes = []
-        for target, predicted in zip(self.predictor.targets, answers, strict=True):
-            if isinstance(target, Categorical):
-                predicted = np.array(target.labels, object)[predicted]
-            outcomes.append(Outcome(target, np.asarray(self.test[target.name]), predicted))
-        return outcomes
-
     def class_tables(self) -> list[list[list[str]]]:
-        """For each target that has classes, its classification report on the held-out rows."""
+        """For each target that has classes, its classification report."""
         tables = []
-        for target, actual, predicted in self.outcomes():
-            if isinstance(target, Categorical):
-                labels, codes = class_codes(target, actual, predicted)
-                figures = precision_recall_fscore_support(
-                    *codes, labels=range(len(labels)), zero_division=0
-                )
-                rows = [
-                    [label, *(f"{share:.3f}" for share in shares), f"{int(count):,}"]
-                    for label, *shares, count in zip(labels, *figures, strict=True)
-                ]
-                tables.append([[target.name, "precision", "recall", "F1", "support"], *rows])
+        for outcome in self.outcomes if self.data.task == "classification" else []:
+            rows = [
+                [label, *(f"{share:.3f}" for share in shares), f"{int(count):,}"]
+                for label, *shares, count in _by_class(outcome)
+            ]
+            tables.append([[outcome.actual.name, "precision", "recall", "F1", "support"], *rows])
         return tables
 
 
-def class_codes(target: Categorical, *columns: np.ndarray) -> tuple[list[str], list[np.ndarray]]:
-    """The target's classes and any others in these columns of labels, and the columns as codes."""
-    labels = list(dict.fromkeys([*target.labels, *pd.unique(np.concatenate(columns))]))
-    return labels, [pd.Index(labels).get_indexer(column) for column in columns]
+def _by_class(outcome: Outcome) -> Iterator[tuple[Any, ...]]:
+    """Each class's label, precision, recall, F1 and number of rows."""
+    labels, *codes = outcome.class_codes()
+    figures = precision_recall_fscore_support(*codes, labels=range(len(labels)), zero_division=0)
+    return zip(labels, *figures, strict=True)
 
 
 def _shown(scores: scoring.Scores, name: str) -> str:
-    spread = scores.get(f"{name}_std")
-    text = format(scores[name], ".5g" if name in ("rmse", "mae") else ".3f")
-    return text if spread is None else f"{text} ± {spread:.3f}"
+    value, spread = scores[name], scores.get(f"{name}_std", np.nan)
+    text = "-" if np.isnan(value) else format(value, _SCORE_FORMATS.get(name, ".3f"))
+    return text if np.isnan(spread) else f"{text} ± {spread:.3f}"
 
 
 def train_table(
     table: Any,
     target: str | Sequence[str] = (),
     *,
-    features: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    task: str | None = None,
     bands: Any = (),
-    test: Any = None,
-    test_size: float = 0.2,
-    in_order: bool = False,
     cv: int | None = None,
-    split_seed: int | None = None,
     model: str | os.PathLike[str] | None = None,
-    reading: Mapping[str, Any] | None = None,
     tell: Callable[[str], None] = lambda note: None,
     progress: bool | None = False,
-    **settings: Any,
+    **options: Any,
 ) -> Run:
     """Train on a file or a DataFrame, as `tinygrad-bp train` does, and write nothing.
 
-    `reading` holds options for `open_table`, and `settings` are the fields of a `Recipe`.
-    `split_seed` replaces the seed in choosing rows. `tell` is called with each decision.
+    `options` are those of `plan_run` and the fields of a `Recipe`. `tell` is called with each
+    decision.
     """
+    settings = {f.name: options.pop(f.name) for f in fields(Recipe) if f.name in options}
     recipe = Recipe(build=None if model is None else ModelFile(Path(model)), **settings)
     if model is not None and (recipe.hidden or recipe.activation):
         raise ValueError("--model sets the architecture; leave out --hidden and --activation")
-    if test is not None and in_order:
-        raise ValueError("--test gives the held-out rows; leave out --in-order")
     bands = parse_cuts(bands) if len(bands) else ()
-    notes: list[str] = []
+    if bands and not options.get("task"):
+        options["task"] = "regression"
+    plan = plan_run(table, target, seed=recipe.seed, **options)
+    for note in plan.notes:
+        tell(note)
+    return execute(plan, recipe, bands, cv, tell, progress)
 
-    def note(*lines: str) -> None:
-        for line in lines:
-            notes.append(line)
-            tell(line)
 
-    source = Table.of(table, **(reading or {}))
-    data = prepare(source, target, features, ignore, task or ("regression" if bands else None))
+def execute(
+    plan: Plan,
+    recipe: Recipe,
+    bands: Sequence[float] = (),
+    cv: int | None = None,
+    tell: Callable[[str], None] = lambda note: None,
+    progress: bool | None = False,
+) -> Run:
+    """Train and score. `tell` is called with each note that is not the plan's."""
+    data, notes = plan.data, list(plan.notes)
     if bands and (data.task != "regression" or len(data.targets) > 1):
         raise ValueError("--bands grades the prediction of one numeric target")
-    note(*source.notes)
-    split_seed = recipe.seed if split_seed is None else split_seed
-    folds = scoring.folds(data, cv, split_seed) if cv is not None else []
-    if test is not None:
-        test = Table.of(test, **(reading or {}))
-        if test.named:
-            for name in [*data.features, *data.targets]:
-                test.find(name)  # to fail before training and not after
-        train = np.arange(len(data))
-    elif in_order:
-        train, held = scoring.last_rows(data, test_size)
-    else:
-        train, held = scoring.holdout(data, test_size, split_seed)
+    if recipe.balance and data.task != "classification":
+        raise ValueError("--balance weighs classes, and the target holds amounts")
+    if cv is None and plan.test is None:
+        cv = min(5, len(np.unique(data.groups)))
+    folds = [] if cv is None else splits.folds(data, cv, plan.seed)
 
-    predictor, trained = fit_predictor(data, train, recipe, bands, progress)
-    if test is not None:
-        unseen = predictor.read(test, [*predictor.inputs, *predictor.targets])
-        unseen = unseen[with_targets(test, unseen[data.targets])]
-        note(*test.notes)
-        known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, unseen))
-        if shared := int(new.isin(known).sum()):
-            note(f"{shared:,} of the {len(new):,} test rows equal a training row, and may flatter.")
-        which = f"of {test.source}"
-    else:
-        unseen = data.frame.iloc[held]
-        which = "at the end" if in_order else "at random"
-    note(f"Trained on {counted(len(train), 'row')}, and held out {len(unseen):,} {which}.")
-    if len(unseen) < 20 and not folds:
-        note("So few rows give only a rough score; --cv 5 scores every row.")
+    def note(text: str) -> None:
+        notes.append(text)
+        tell(text)
+
+    def fitted(rows: np.ndarray) -> tuple[Predictor, Trained, scoring.Estimator]:
+        predictor, trained = fit_predictor(data, rows, recipe, bands, progress)
+        baseline = scoring.fit_baseline(predictor, data.frame.iloc[rows], recipe.balance)
+        return predictor, trained, baseline
+
+    def retrained(split: splits.Split) -> list[Outcome]:
+        rival, _, baseline = fitted(split.train)
+        return scoring.outcomes_on(data.frame.iloc[split.test], rival, baseline)
+
+    predictor, trained, baseline = fitted(plan.train)
     note(trained.description)
-    overall, *each = scoring.evaluate(predictor, data.frame.iloc[train], unseen)
-
-    def retrained(split: scoring.Split) -> Result:
-        rival, _ = fit_predictor(data, split.train, recipe, bands, progress)
-        return scoring.evaluate(rival, data.frame.iloc[split.train], data.frame.iloc[split.test])[0]
-
-    results = {"test": overall}
+    outcomes, by_fold = {}, []
+    if plan.test is not None:
+        outcomes["test"] = scoring.outcomes_on(plan.test, predictor, baseline)
+        if len(plan.test) < 20 and not folds:
+            note("So few rows give only a rough score; --cv 5 scores every row.")
     if folds:
         note(f"Cross-validating: training is repeated without each of {len(folds)} folds.")
-        results["cv"] = _averaged([retrained(fold) for fold in folds])
-    if not in_order and (test is None or folds) and scoring.has_near_copies(data):
-        by_class = scoring.is_sorted_by_class(data)
+        by_fold = [retrained(fold) for fold in folds]
+        outcomes["cv"] = scoring.pooled(by_fold)
+    if not plan.in_order and (plan.shuffled or folds) and splits.has_near_copies(data):
+        by_class = splits.is_sorted_by_class(data)
         left_out = "the last rows of each class" if by_class else "the last rows"
         note(
             "Neighbouring rows are alike, as in a time series, so a shuffled score may flatter. "
             f"A second network was trained without {left_out}, and scored on them."
         )
-        results["last_rows"] = retrained(scoring.last_rows(data, test_size, by_class))
-    by_target = dict(zip(data.targets, each, strict=False))
-    return Run(predictor, trained, data, unseen, results, by_target, notes, recipe.seed)
+        outcomes["last_rows"] = retrained(splits.last_rows(data, plan.test_size or 0.2, by_class))
+    seen = data.frame.iloc[plan.train].sample(min(len(plan.train), _MOST_SCORED), random_state=0)
+    outcomes["train"] = scoring.outcomes_on(seen, predictor, baseline)
+
+    results = {name: Result.of(each, bands) for name, each in outcomes.items()}
+    if folds:
+        _add_spread(results["cv"], [Result.of(fold, bands) for fold in by_fold])
+    main = next(iter(outcomes.values()))
+    for outcome in main if data.task == "classification" and not recipe.balance else []:
+        if missed := _missed_class(outcome):
+            note(missed)
+    return Run(predictor, trained, data, plan.test, main, results, notes, recipe.seed)
 
 
-def _averaged(results: list[Result]) -> Result:
-    """The mean over folds, with the standard deviation of the first score."""
+def _add_spread(result: Result, folds: list[Result]) -> None:
+    """The standard deviation of the first score, where each fold has enough rows to give one."""
+    name, enough = next(iter(result.network)), min(fold.rows for fold in folds) >= 5
+    for model in ("network", "baseline"):
+        values = [getattr(fold, model)[name] for fold in folds]
+        getattr(result, model)[f"{name}_std"] = float(np.std(values, ddof=1)) if enough else np.nan
 
-    def mean(scores: list[scoring.Scores]) -> scoring.Scores:
-        frame = pd.DataFrame(scores)
-        return frame.mean().to_dict() | {f"{frame.columns[0]}_std": float(frame.iloc[:, 0].std())}
 
-    networks, baselines = [r.network for r in results], [r.baseline for r in results]
-    return Result(sum(result.rows for result in results), mean(networks), mean(baselines))
+def _missed_class(outcome: Outcome) -> str | None:
+    """A warning about a small class that is mostly missed, which accuracy hides."""
+    classes = [(recall, count, label) for label, _, recall, _, count in _by_class(outcome)]
+    largest = max(count for _, count, _ in classes)
+    small = [each for each in classes if 2 <= each[1] <= largest / 3]
+    if not small or min(small)[0] >= 0.5:
+        return None
+    recall, count, label = min(small)
+    return (
+        f"Accuracy hides the rare class {quoted(label)}: the network finds "
+        f"{round(recall * count) or 'none'} of its {int(count):,} scored rows. Judge by balanced "
+        "accuracy and AUC; --balance weighs all classes equally."
+    )

@@ -1,34 +1,45 @@
-"""Honest scores: which rows are held out, and how a network and a linear model do on them."""
+"""How a network and a linear model do on some rows."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import metrics, model_selection
+from sklearn import metrics
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ...training.metrics import grade
-from ..prepare.dataset import Dataset
 from ..prepare.encoding import encode
 from ..prepare.screening import is_text
-from .predictor import Predictor, encode_targets, truth, unscaled
+from .predictor import Predictor, as_estimates, encode_targets, truth
 
 Scores = dict[str, float]
+Estimator = Callable[[pd.DataFrame], list[pd.DataFrame]]  # such as `Predictor.estimates`
 MAX_RANKED = 500  # inputs; ranking them takes time in the square of their number
 
 
-class Split(NamedTuple):
-    """The places of the rows on each side."""
+class Outcome(NamedTuple):
+    """One target on some rows, by their numbers in the file, with the two models' estimates."""
 
-    train: np.ndarray
-    test: np.ndarray
+    actual: pd.Series
+    network: pd.DataFrame
+    baseline: pd.DataFrame
+
+    @property
+    def predicted(self) -> pd.Series:
+        """The network's labels or amounts."""
+        return self.network.idxmax(axis=1) if is_text(self.actual) else self.network.iloc[:, 0]
+
+    def class_codes(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The classes of training and any others, and the actual and predicted ones' places."""
+        labels = self.network.columns.union(self.actual.unique().tolist(), sort=False)
+        return list(labels), labels.get_indexer(self.actual), self.network.to_numpy().argmax(axis=1)
 
 
 @dataclass
@@ -39,138 +50,94 @@ class Result:
     network: Scores
     baseline: Scores
 
-
-def holdout(data: Dataset, share: float, seed: int) -> Split:
-    """A shuffled split, with the classes in proportion where they have enough rows."""
-    rows = np.unique(data.originals)
-    size, strata = _test_size(len(rows), share), _strata(data, rows, 2)
-    if strata is not None and len(np.unique(strata)) > min(size, len(rows) - size):
-        strata = None
-    _, test = model_selection.train_test_split(
-        rows, test_size=size, random_state=seed, stratify=strata
-    )
-    return _with_copies(data, test)
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], bands: Sequence[float]) -> "Result":
+        network = _mean([score(o.actual, o.network, bands) for o in outcomes])
+        baseline = _mean([score(o.actual, o.baseline, bands) for o in outcomes])
+        return cls(len(outcomes[0].actual), network, baseline)
 
 
-def last_rows(data: Dataset, share: float, by_class: bool = False) -> Split:
-    """A split in file order: of the whole table, or of each class."""
-    rows = np.unique(data.originals)
-    test = rows[-_test_size(len(rows), share) :]
-    if by_class:
-        test = rows[pd.Series(rows).groupby(_strata(data, rows)).rank(pct=True) > 1 - share]
-    return _with_copies(data, test)
+def outcomes_on(frame: pd.DataFrame, predictor: Predictor, baseline: Estimator) -> list[Outcome]:
+    actual = (frame[target.name] for target in predictor.targets)
+    return list(map(Outcome, actual, predictor.estimates(frame), baseline(frame)))
 
 
-def folds(data: Dataset, count: int, seed: int) -> list[Split]:
-    rows = np.unique(data.originals)
-    if not 2 <= count <= len(rows) // 2:
-        raise ValueError(f"--cv must be from 2 to half the {len(rows):,} rows, not {count}")
-    strata = _strata(data, rows, count)
-    splitter = model_selection.KFold if strata is None else model_selection.StratifiedKFold
-    splits = splitter(count, shuffle=True, random_state=seed).split(rows, strata)
-    return [_with_copies(data, rows[test]) for _, test in splits]
+def pooled(folds: Sequence[list[Outcome]]) -> list[Outcome]:
+    """The folds' rows together. A class that a fold's training never met has probability 0."""
+    outcomes = []
+    for each in zip(*folds, strict=True):
+        actual, *estimates = (pd.concat(parts).sort_index() for parts in zip(*each, strict=True))
+        outcomes.append(Outcome(actual, *(estimate.fillna(0) for estimate in estimates)))
+    return outcomes
 
 
-def _with_copies(data: Dataset, test: np.ndarray) -> Split:
-    held = np.isin(data.originals, test)
-    return Split(np.flatnonzero(~held), np.flatnonzero(held))
+def network_scores(predictor: Predictor, frame: pd.DataFrame) -> Scores:
+    pairs = zip(predictor.targets, predictor.estimates(frame), strict=True)
+    return _mean([score(frame[t.name], estimate, predictor.bands) for t, estimate in pairs])
 
 
-def _test_size(rows: int, share: float) -> int:
-    if not 0 < share < 1:
-        raise ValueError(f"the test size is a share between 0 and 1, not {share}")
-    size = max(2, math.ceil(round(rows * share, 6)))
-    if rows - size < 3:
-        raise ValueError(
-            f"{rows} rows are too few to hold {size} out and train on the rest; "
-            "add rows, or give a --test file"
-        )
-    return size
+def _mean(by_target: list[Scores]) -> Scores:
+    return pd.DataFrame(by_target).mean(skipna=False).to_dict()
 
 
-def _strata(
-    data: Dataset, rows: np.ndarray | slice = slice(None), least: int = 0
-) -> np.ndarray | None:
-    """The first target's classes, with those of under `least` rows joined to the largest."""
-    if data.task != "classification":
-        return None
-    codes = data.frame[data.targets[0]].cat.codes.to_numpy()[rows]
-    counts = np.bincount(codes)
-    if counts.max() < least:
-        return None
-    return np.where(counts[codes] < least, counts.argmax(), codes)
-
-
-def is_sorted_by_class(data: Dataset) -> bool:
-    codes = _strata(data)
-    if codes is None:
-        return False
-    changes = len(np.flatnonzero(np.diff(codes)))
-    return changes < 2 * len(np.unique(codes))
-
-
-def has_near_copies(data: Dataset) -> bool:
-    """Whether each row resembles the one before it, in a numeric target or in most inputs."""
-    if len(data) < 30:
-        return False
-    frame, classes = data.frame.iloc[:50_000], _strata(data)
-    numbers = frame[[name for name, column in frame.items() if not is_text(column)]]
-    if classes is not None:  # so that a table which is merely sorted by class does not count
-        numbers = numbers - numbers.groupby(classes[: len(frame)]).transform("mean")
-    # Each column's correlation with itself one row earlier.
-    likeness = (1 - numbers.diff().pow(2).mean() / (2 * numbers.var())).dropna()
-    inputs = likeness[likeness.index.isin(data.features)]
-    alike = (likeness.drop(inputs.index) > 0.5).any() or (inputs > 0.5).mean() >= 0.5
-    return bool(alike)
-
-
-def score(task: str, actual: np.ndarray, answers: np.ndarray, bands: Sequence[float]) -> Scores:
-    """Scores for arrays with a column for each target, as means over the targets."""
-    if task == "classification":
-        pairs = zip(actual.T, answers.T, strict=True)
-        f1 = [metrics.f1_score(*pair, average="macro", zero_division=0) for pair in pairs]
-        return {"accuracy": float(np.mean(actual == answers)), "f1": float(np.mean(f1))}
+def score(actual: pd.Series, estimate: pd.DataFrame, bands: Sequence[float] = ()) -> Scores:
+    """One target's scores. One that these rows leave undefined is NaN."""
+    if is_text(actual):
+        return _class_scores(estimate.columns.get_indexer(actual), estimate.to_numpy())
+    true, answers = actual.to_numpy(), estimate.to_numpy()[:, 0]
     scores = {
-        "r2": metrics.r2_score(actual, answers) if len(actual) > 1 else math.nan,
-        "rmse": metrics.root_mean_squared_error(actual, answers),
-        "mae": metrics.mean_absolute_error(actual, answers),
+        "r2": metrics.r2_score(true, answers) if len(true) > 1 else math.nan,
+        "rmse": metrics.root_mean_squared_error(true, answers),
+        "mae": metrics.mean_absolute_error(true, answers),
+        # A share of the actual value means nothing where that reaches or crosses 0.
+        "mape": np.mean(np.abs(answers / true - 1)) if np.all(true * true[0] > 0) else math.nan,
     }
     if len(bands):
-        scores["band_accuracy"] = np.mean(grade(actual, bands) == grade(answers, bands))
+        scores["band_accuracy"] = np.mean(grade(true, bands) == grade(answers, bands))
     return {name: float(value) for name, value in scores.items()}
 
 
-def network_answers(predictor: Predictor, frame: pd.DataFrame) -> np.ndarray:
-    return predictor.answers(predictor.outputs(encode(predictor.inputs, frame)))
+def _class_scores(true: np.ndarray, shares: np.ndarray) -> Scores:
+    """A class that training never met is -1."""
+    answers, present = shares.argmax(axis=1), np.unique(true)
+    ranked = present[present >= 0] if len(present) > 1 else []
+    areas = [metrics.roc_auc_score(true == k, shares[:, k]) for k in ranked]
+    return {
+        "accuracy": float(np.mean(true == answers)),
+        "f1": float(metrics.f1_score(true, answers, average="macro", zero_division=0)),
+        "balanced_accuracy": float(np.mean([np.mean(answers[true == k] == k) for k in present])),
+        "auc": float(np.mean(areas)) if areas else math.nan,
+    }
 
 
-def baseline_answers(predictor: Predictor, train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
-    """The answers of ridge or logistic regression, given the network's rows and encoding."""
+def fit_baseline(predictor: Predictor, train: pd.DataFrame, balance: bool = False) -> Estimator:
+    """Ridge or logistic regression, on the network's rows and encoding."""
     x, y = encode(predictor.inputs, train), encode_targets(predictor.targets, train)
-    unseen = encode(predictor.inputs, test)
     if predictor.task == "regression":
-        outputs = Ridge(copy_X=False).fit(x, y).predict(unseen)
-        return unscaled(predictor.targets, outputs.reshape(len(test), -1))
+        ridge = Ridge(copy_X=False).fit(x, y)
+        weights, bias = ridge.coef_.reshape(y.shape[1], -1), ridge.intercept_
+    else:
+        models = [_logistic(x, labels, balance) for labels in y.T]
+        weights, bias = (np.concatenate(parts) for parts in zip(*models, strict=True))
+
+    def estimates(frame: pd.DataFrame) -> list[pd.DataFrame]:
+        outputs = encode(predictor.inputs, frame) @ weights.T + bias
+        return as_estimates(predictor.targets, outputs, frame.index)
+
+    return estimates
+
+
+def _logistic(x: np.ndarray, labels: np.ndarray, balance: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and bias of each class's logit."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        models = [LogisticRegression(max_iter=500).fit(x, labels) for labels in y.T]
-    return np.column_stack([model.predict(unseen) for model in models])
-
-
-def evaluate(predictor: Predictor, train: pd.DataFrame, test: pd.DataFrame) -> list[Result]:
-    """The result for all targets together, then for each if there are several."""
-    actual = truth(predictor.targets, test)
-    network = network_answers(predictor, test)
-    baseline = baseline_answers(predictor, train, test)
-    parts = [slice(None)]
-    if actual.shape[1] > 1:
-        parts += [slice(k, k + 1) for k in range(actual.shape[1])]
-
-    def scored(answers: np.ndarray, part: slice) -> Scores:
-        return score(predictor.task, actual[:, part], answers[:, part], predictor.bands)
-
-    return [Result(len(test), scored(network, part), scored(baseline, part)) for part in parts]
+        model = LogisticRegression(max_iter=500, class_weight="balanced" if balance else None)
+        model.fit(x, labels)
+    if len(model.classes_) > 2:
+        return model.coef_, model.intercept_
+    # Of two classes, the first has the logit 0.
+    return np.insert(model.coef_, 0, 0, axis=0), np.insert(model.intercept_, 0, 0)
 
 
 def importance(predictor: Predictor, test: pd.DataFrame, seed: int) -> pd.Series:

@@ -1,45 +1,57 @@
-"""Deciding what a table's columns are for: the targets, the task, and the inputs worth using."""
+"""Deciding what a table's columns are for: targets, inputs, subjects and dates."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from ..read.columns import Format, as_days
 from ..read.table import Table
-from ..text import as_text, counted, listed, quoted
-from .screening import (
-    MAX_CATEGORIES,
-    determines,
-    gap_code,
-    is_text,
-    originals,
-    summands,
-    unfit_inputs,
-)
-
-TASKS = ("classification", "regression")
+from ..read.values import read_number
+from ..text import as_text, counted, key, listed, quoted
+from . import screening
+from .groups import find_subject, group_rows
+from .screening import MAX_CATEGORIES, is_text
+from .targets import as_classes, check_target, choose_task, with_targets
 
 
 @dataclass
 class Dataset:
-    """The rows that have their targets, and the columns in use, as float64 or Categorical."""
+    """The rows that have their targets, and the columns in use, as float64 or category."""
 
-    frame: pd.DataFrame
+    frame: pd.DataFrame  # by row number in the file
     features: list[str]
     targets: list[str]
     task: str
-    table: Table
-
-    @cached_property
-    def originals(self) -> np.ndarray:
-        return originals(self.frame, self.features)
+    groups: np.ndarray  # rows with the same number belong together: copies, or one subject's
+    dates: pd.Series | None  # numbers that rise with time, if a column gives them
+    formats: dict[str, Format]
+    source: str
+    columns: list[str]  # all of the table's
+    notes: list[str]
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def missing(self) -> dict[str, list[str]]:
+        return {name: list(form.gaps) for name, form in self.formats.items() if form.gaps}
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        dates = None if self.dates is None else self.dates.iloc[rows]
+        return replace(self, frame=self.frame.iloc[rows], groups=self.groups[rows], dates=dates)
+
+    def time_order(self) -> np.ndarray:
+        """The rows' places from the earliest to the latest: by date, else as in the file."""
+        rows = np.arange(len(self))
+        if self.dates is None:
+            return rows
+        dates = self.dates.ffill().bfill()
+        if dates.is_monotonic_decreasing:  # then the rows of one day run backwards too
+            return rows[::-1]
+        return np.argsort(dates.to_numpy(), kind="stable")
 
 
 def prepare(
@@ -48,190 +60,151 @@ def prepare(
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
     task: str | None = None,
+    group: str | None = None,
 ) -> Dataset:
-    """Choose the columns and the task. Each decision goes into `table.notes`."""
-    ignored = find_all(table, ignore)
-    others = [name for name in table.names if name not in ignored]
-    asked = [target] if isinstance(target, str) else target
-    targets = list(dict.fromkeys(map(table.find, asked))) or others[-1:]
-    named = find_all(table, features)
+    """Choose the columns and the task. `group` is the subjects' column, or "none"."""
+    notes = list(table.notes)
+    named, ignored = table.find_all(features), table.find_all(ignore)
+    subject = None if group is None or key(group) == "none" else table.find(group)
+    targets = _targets(table, target, [*ignored, subject])
     roles = Counter([*targets, *named, *ignored])
     if twice := [name for name in table.names if roles[name] > 1]:
         raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
-    candidates = named or [name for name in others if name not in targets]
+    candidates = named or [name for name in table.names if not roles[name]]
     if not candidates:
-        raise ValueError(f"{table.source} needs an input column beside {listed(targets or others)}")
+        raise ValueError(f"{table.source} needs an input column beside {listed(targets)}")
 
-    task, answers = _read_targets(table, targets, task)
-    usable = with_targets(table, answers)
-    answers = answers[usable]
-    for name in targets:
-        _check_target(table, name, answers[name])
-    inputs, left_out = {}, dict.fromkeys(ignored, "as asked")
-    for name in candidates:
-        if table.kind(name) == "date" and not named:
-            left_out[name] = "dates"
-        else:
-            inputs[name] = pd.Series(_read_input(table, name), name=name)[usable]
+    left_out = dict.fromkeys(ignored, "as asked")
     if not named:
-        left_out |= unfit_inputs(inputs, answers, None if table.has("2") else "1")
+        left_out |= {name: "dates" for name in candidates if table.kind(name) == "date"}
+    columns = {name: _input(table, name) for name in candidates if name not in left_out}
+    for name in targets:
+        columns[name] = table.numbers(name) if task == "regression" else table.column(name)
+    formats = _blank_gap_codes(columns, table.formats, notes)
+    task = choose_task({name: columns[name] for name in targets}, task, notes)
+    if task == "classification":
+        columns |= {name: as_classes(columns[name]) for name in targets}
+    frame = pd.DataFrame(columns, copy=False)
+    usable = with_targets(table.source, frame[targets], notes)
+    frame, whole = (f if usable.all() else f[usable] for f in (frame, table.frame))
+    for name in targets:
+        check_target(name, frame[name], notes)
+
+    inputs = {name: column for name, column in frame.items() if name not in targets}
+    if not named:
+        left_out |= screening.unfit_inputs(inputs, frame[targets], None if table.has("2") else "1")
+    if group is None:
+        measured = frame[[name for name in inputs if name not in left_out]]
+        subject = find_subject(whole.drop(columns=[*targets, *table.faults]), measured)
+    if subject in inputs and not named:
+        left_out[subject] = "subjects"
     for reason in dict.fromkeys(left_out.values()):
-        names = [name for name in left_out if left_out[name] == reason]
-        table.note(f"Left out ({reason}): {listed(names)}.")
-    for name in (name for name, reason in left_out.items() if reason.startswith("IDs")):
-        if any(determines(inputs[name], answer, as_id=True) for _, answer in answers.items()):
-            table.note(
-                f"Rows with the same {quoted(name)} have nearly the same answer, so a shuffled "
-                "score may flatter. To score new ones, move some to a --test file."
-            )
-    inputs = {name: column for name, column in inputs.items() if name not in left_out}
-    if not inputs:
+        notes.append(
+            f"Left out ({reason}): {listed(n for n in left_out if left_out[n] == reason)}."
+        )
+    used = [name for name in inputs if name not in left_out]
+    if not used:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
         raise ValueError(f"no input column is left ({reasons}); name some with --features")
-    _review_inputs(table, inputs, answers)
-    frame = pd.DataFrame(inputs | dict(answers.items())).set_axis(table.rows[usable])
-    data = Dataset(frame, list(inputs), targets, task, table)
-    if copies := len(data) - len(np.unique(data.originals)):
-        table.note(
-            f"Found {counted(copies, 'repeated row')}. "
-            "No row is scored by a network that trained on its copy."
+    frame = frame[[*used, *targets]]
+    _review_inputs(frame[used], frame[targets], notes)
+    groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
+    dates = _dates(whole.drop(columns=targets))
+    formats = {name: formats[name] for name in frame}
+    return Dataset(
+        frame, used, targets, task, groups, dates, formats, table.source, table.names, notes
+    )
+
+
+def _targets(table: Table, asked: str | Sequence[str], taken: list[str | None]) -> list[str]:
+    """Those asked for, or else the last column that is free."""
+    first = table.frame.iloc[:, 0]
+    labels = set(map(key, first.cat.categories[:1000])) if is_text(first) else set()
+    words = [asked] if isinstance(asked, str) else asked
+    names_a_row = any(key(word) in labels and not table.has(word) for word in words)
+    if (names_a_row or not asked) and screening.has_samples_in_columns(table.frame):
+        raise ValueError(
+            f"{table.source} seems to have a sample in each column, and rows for {listed(first, 4)}"
+            "; give --transpose if so, or else name a --target column"
         )
-    return data
-
-
-def with_targets(table: Table, answers: pd.DataFrame) -> np.ndarray:
-    """Which rows have all their targets."""
-    usable = answers.notna().all(axis=1).to_numpy()
-    if not usable.any():
-        raise ValueError(f"{table.source} has no row with a value for the target {listed(answers)}")
-    if dropped := int((~usable).sum()):
-        table.note(f"Dropped {counted(dropped, 'row')} with no value for {listed(answers)}.")
-    return usable
-
-
-def as_classes(values: np.ndarray) -> pd.Categorical:
-    """Numbers as labels."""
-    classes = pd.Categorical(values)
-    return classes.rename_categories([as_text(float(value)) for value in classes.categories])
-
-
-def find_all(table: Table, names: Sequence[str]) -> list[str]:
-    """Each entry is one column's whole name, or else several names with commas between."""
-    found: list[str] = []
-    for entry in [names] if isinstance(names, str) else names:
-        found += map(table.find, [entry] if table.has(entry) else entry.split(","))
-    return list(dict.fromkeys(found))
-
-
-def _amounts(table: Table, name: str) -> np.ndarray:
-    values = table.numbers(name)
-    code = gap_code(values)
-    if code is None:
-        return values
-    table.note(f"In {quoted(name)}, {as_text(code)} counts as a gap: it is far below the rest.")
-    table.mark_missing({name: code})
-    return table.numbers(name)
-
-
-def _read_input(table: Table, name: str) -> Any:
-    if table.kind(name) != "text":
-        return table.days(name) if table.kind(name) == "date" else _amounts(table, name)
-    labels = table.labels(name)
-    # Days and months padded to 01, 02, ... are the numbers that a spreadsheet would make of them.
-    padded = all(len(label) <= 2 and label.isdecimal() for label in labels.categories)
-    return table.numbers(name) if padded else labels
-
-
-def _read_targets(table: Table, names: list[str], task: str | None) -> tuple[str, pd.DataFrame]:
-    if task not in (None, *TASKS):
-        raise ValueError(f"the task must be one of {listed(TASKS)}, not {task!r}")
-    columns: dict[str, Any] = {}
-    reasons = {}
-    for name in names:
+    free = [name for name in table.names if name not in taken]
+    if not table.named:  # stray cells beside a table with no header
+        free = [name for name in free if not screening.is_nearly_empty(table.frame[name])]
+    targets = table.find_all(asked) or free[-1:]
+    for name in targets:
         if table.kind(name) == "date":
             raise ValueError(f"the target {quoted(name)} holds dates; choose another with --target")
-        if table.kind(name) == "text" and task != "regression":
-            columns[name], reasons[name] = table.labels(name), "is text"
+    return targets
+
+
+def _input(table: Table, name: str) -> pd.Series:
+    column = table.column(name)
+    if table.kind(name) == "date":
+        return as_days(column)
+    # Days and months padded to 01, 02, ... are the numbers that a spreadsheet would make of them.
+    if is_text(column) and all(len(c) <= 2 and c.isdecimal() for c in column.cat.categories):
+        return table.numbers(name)
+    return column
+
+
+def _blank_gap_codes(
+    columns: dict[str, pd.Series], formats: dict[str, Format], notes: list[str]
+) -> dict[str, Format]:
+    """Turn values such as -999 into gaps. Return the formats, which now list them."""
+    formats = dict(formats)
+    numbers = {n: c for n, c in columns.items() if formats[n].kind == "number"}
+    for name, code in screening.gap_codes(numbers).items():
+        form, text = formats[name], as_text(code)
+        if code not in [kept.likely for kept in map(read_number, form.known) if kept]:
+            coded = columns[name] == code
+            columns[name] = columns[name].mask(coded)
+            formats[name] = replace(form, gaps=(*form.gaps, text))
+            notes.append(
+                f"In {quoted(name)}, {text} counts as a gap in {counted(coded.sum(), 'row')}: it "
+                f"is far from the rest. If it is data, give --keep {text}."
+            )
+    return formats
+
+
+def _dates(frame: pd.DataFrame) -> pd.Series | None:
+    """The column that best orders the rows in time: a sorted one, and of those the finest."""
+    sorted_ones, others = [], []
+    for _, column in frame.select_dtypes(["datetime", float]).items():
+        filled = column.dropna()
+        is_sorted = filled.is_monotonic_increasing or filled.is_monotonic_decreasing
+        if len(filled) < 0.9 * len(column) or filled.min() == filled.max():
             continue
-        values = _amounts(table, name)
-        columns[name] = values
-        distinct = np.unique(values[~np.isnan(values)])
-        if len(distinct) == 2:
-            reasons[name] = "has two values"
-        elif 2 < len(distinct) <= 20 and distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1):
-            reasons[name] = f"counts from {distinct[0]:g} to {distinct[-1]:g}"
-
-    amounts = [name for name in names if name not in reasons]
-    if task:
-        why = "as asked"
-    elif not amounts:
-        task, why = "classification", f"since {quoted(names[0])} {reasons[names[0]]}"
-    elif "is text" in reasons.values():
-        raise ValueError(
-            f"the targets mix classes ({listed(reasons)}) and amounts ({listed(amounts)}); "
-            "train a model for each kind"
-        )
-    else:
-        task, why = "regression", f"since {quoted(amounts[0])} holds amounts"
-    table.note(f"Task: {task} of {listed(names)}, {why}.")
-    if task == "classification":
-        columns = {
-            name: as_classes(column) if isinstance(column, np.ndarray) else column
-            for name, column in columns.items()
-        }
-    return task, pd.DataFrame(columns)
+        if column.dtype.kind == "M":
+            column = as_days(column)
+            is_time = is_sorted or not column.between(0, 1).all()  # not just hours of the day
+        else:  # years in no order are more likely those of a birth or a building
+            is_time = screening.are_dates(filled) or (is_sorted and screening.are_years(filled))
+        if is_time:
+            (sorted_ones if is_sorted else others).append(column)
+    return max(sorted_ones, key=pd.Series.nunique, default=others[0] if others else None)
 
 
-def _check_target(table: Table, name: str, column: pd.Series) -> None:
-    counts = column.value_counts().loc[lambda counts: counts > 0]
-    if len(counts) < 2:
-        raise ValueError(
-            f"the target {quoted(name)} has one value only, {listed(counts.index)}; "
-            "choose another with --target"
-        )
-    if not is_text(column):
-        return
-    if len(counts) > MAX_CATEGORIES or len(counts) > max(10, len(column) // 2):
-        raise ValueError(
-            f"the target {quoted(name)} has {len(counts):,} classes in {len(column):,} rows; the "
-            f"limit is {MAX_CATEGORIES:,}, and half the rows. Check --target and --task"
-        )
-    rare = counts.index[counts == 1]
-    if len(rare):
-        table.note(f"In {quoted(name)}, these classes have one row each: {listed(rare)}.")
-
-
-def _review_inputs(table: Table, inputs: dict[str, pd.Series], answers: pd.DataFrame) -> None:
-    texts = [name for name, column in inputs.items() if is_text(column)]
-    for name in texts:
-        if (count := inputs[name].nunique()) > MAX_CATEGORIES:
+def _review_inputs(inputs: pd.DataFrame, answers: pd.DataFrame, notes: list[str]) -> None:
+    texts = inputs.select_dtypes("category")
+    for name, count in texts.nunique().items():
+        if count > MAX_CATEGORIES:
             raise ValueError(
                 f"{quoted(name)} has {count:,} categories, and the limit is {MAX_CATEGORIES:,}"
             )
-    table.note(f"Inputs: {listed(inputs, 12)}.")
-    if texts:
-        table.note(f"Categories, with one network input for each label: {listed(texts)}.")
-    gaps = {name: int(column.isna().sum()) for name, column in inputs.items()}
-    if gappy := [name for name in gaps if gaps[name]]:
-        table.note(
-            f"Filled {counted(sum(gaps.values()), 'gap')}, with the training median or with no "
-            f"label, in {listed(gappy)}."
+    notes.append(f"Inputs: {listed(inputs, 12)}.")
+    if texts.shape[1]:
+        notes.append(f"Categories, with one network input for each label: {listed(texts)}.")
+    gaps = inputs.isna().sum()
+    if gaps.any():
+        notes.append(
+            f"Filled {counted(gaps.sum(), 'gap')}, with the training median or with no label, in "
+            f"{listed(gaps.index[gaps > 0])}."
         )
-    if len(inputs) == 1:  # a lone input is meant to determine the target
+    if inputs.shape[1] == 1:  # a lone input is meant to determine the target
         return
     for target, answer in answers.items():
-        strong = [
-            name
-            for name, column in inputs.items()
-            if determines(column, answer) or (gaps[name] and determines(column.isna(), answer))
-        ]
-        if strong:
-            table.note(
+        if strong := [name for name in inputs if screening.determines(inputs[name], answer)]:
+            notes.append(
                 f"Check {listed(strong)}: alone, it nearly determines {quoted(target)}. "
                 "If it is not known before the answer is, --ignore it."
-            )
-        elif parts := summands(inputs, answer):
-            table.note(
-                f"Check {listed(parts)}: {quoted(target)} is exactly their weighted sum. "
-                "If they are not known before the answer is, --ignore them."
             )

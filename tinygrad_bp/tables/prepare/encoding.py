@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..read.table import Table
+from ..read.columns import Format
 from ..text import quoted
-from .dataset import as_classes
+from .dataset import Dataset
 from .screening import is_text
 
 MAX_ENCODED = 500_000_000
@@ -25,14 +25,18 @@ class Numeric:
     low: float
     high: float
     date: bool = False  # the value is then days since 1970
+    # How the training table wrote it, for new cells such as 1.234 or 01/02/2024 that leave a doubt.
+    decimal: str = ""
+    day_first: bool | None = None
 
     @property
     def units(self) -> list[str]:
         """A name for each network input or output that the column takes up."""
         return [self.name]
 
-    def read(self, table: Table, name: str) -> np.ndarray:
-        return table.days(name) if self.date else table.numbers(name)
+    @property
+    def format(self) -> Format:
+        return Format("date" if self.date else "number", self.decimal, self.day_first)
 
     def encode(self, column: pd.Series) -> np.ndarray:
         return (column.to_numpy(float, na_value=self.fill)[:, None] - self.mean) / self.scale
@@ -53,8 +57,9 @@ class Categorical:
     def units(self) -> list[str]:
         return [f"{self.name} = {label}" for label in self.labels]
 
-    def read(self, table: Table, name: str) -> pd.Categorical:
-        return as_classes(table.numbers(name)) if self.numeric else table.labels(name, self.labels)
+    @property
+    def format(self) -> Format:
+        return Format("number") if self.numeric else Format("text", known=tuple(self.labels))
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's place in `labels`, or -1."""
@@ -70,12 +75,17 @@ class Categorical:
 Column = Numeric | Categorical
 
 
-def fit_column(column: pd.Series, kind: str) -> Column:
-    """The rule for a column's training rows. `kind` is what the table holds there."""
+def fit_columns(data: Dataset, rows: np.ndarray) -> tuple[list[Column], list[Column]]:
+    """The rules for the inputs and for the targets, from the rows at these places."""
+    fitted = {name: fit_column(c.iloc[rows], data.formats[name]) for name, c in data.frame.items()}
+    return [fitted[name] for name in data.features], [fitted[name] for name in data.targets]
+
+
+def fit_column(column: pd.Series, form: Format) -> Column:
     name = str(column.name)
     if is_text(column):
         labels = list(column.cat.remove_unused_categories().cat.categories)
-        return Categorical(name, labels, numeric=kind == "number")
+        return Categorical(name, labels, numeric=form.kind == "number")
     values = column.dropna().to_numpy() if column.count() else np.zeros(1)
     low, high = float(values.min()), float(values.max())
     if max(-low, high) > 1e150:
@@ -84,7 +94,8 @@ def fit_column(column: pd.Series, kind: str) -> Column:
     spread = float(values.std()) if low < high else 0.0
     scale = spread or 1.0
     mean, median = float(values.mean()), float(np.median(values))
-    return Numeric(name, mean, scale, median, low, high, date=kind == "date")
+    is_date = form.kind == "date"
+    return Numeric(name, mean, scale, median, low, high, is_date, form.decimal, form.day_first)
 
 
 def units(columns: Sequence[Column]) -> list[str]:

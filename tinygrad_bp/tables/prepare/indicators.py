@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
+from ..read.saved import refuse
 from ..read.table import Table
 from ..text import listed
-from .dataset import find_all
-from .screening import is_id
+from .screening import counts_rows, is_id
 
 
 def read_indicators(
     table: Table, features: Sequence[str] = (), ignore: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The named columns, or else every column of amounts. Decisions go into `table.notes`."""
-    named, ignored = find_all(table, features), find_all(table, ignore)
-    columns: dict[str, np.ndarray] = {}
+    named, ignored = table.find_all(features), table.find_all(ignore)
+    columns: dict[str, pd.Series] = {}
     left_out: dict[str, list[str]] = {}
     for name in named or table.names:
         if name in ignored:
@@ -25,15 +24,15 @@ def read_indicators(
             left_out.setdefault(reason, []).append(name)
         else:
             columns[name] = table.numbers(name)
-            gaps = np.isnan(columns[name])
-            table.refuse(name, gaps, "is a gap; fill it, or leave the column out with --ignore")
+            gaps = pd.Series("", table.frame.index, name=name)[columns[name].isna()]
+            refuse(table.source, gaps, "is a gap; fill it, or leave the column out with --ignore")
     if not columns:
         raise ValueError(f"{table.source} has no column of amounts; name some with --features")
     if not named and (earlier := _earlier_result(columns)):
         left_out["an earlier score and its grade"] = earlier
         columns = {name: values for name, values in columns.items() if name not in earlier}
     for reason, names in left_out.items():
-        table.note(f"Left out ({reason}): {listed(names)}.")
+        table.notes.append(f"Left out ({reason}): {listed(names)}.")
     return pd.DataFrame(columns)
 
 
@@ -41,12 +40,12 @@ def _unfit(table: Table, name: str) -> str | None:
     if table.kind(name) != "number":
         return "not numbers"
     values = table.numbers(name)
-    if np.isnan(values).all():
+    if not values.count():
         return "empty"
-    return "IDs" if is_id(name, values) else None
+    return "IDs" if is_id(name, values) or counts_rows(values.to_numpy()) else None
 
 
-def _earlier_result(columns: dict[str, np.ndarray]) -> list[str]:
+def _earlier_result(columns: dict[str, pd.Series]) -> list[str]:
     """A sheet that was scored before must not have its score counted as an indicator."""
     last = list(columns)[-2:]
     return last if len(columns) > 2 and last in (["score", "grade"], ["最终得分", "评级分"]) else []

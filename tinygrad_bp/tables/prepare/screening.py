@@ -1,18 +1,22 @@
-"""Spotting what would mislead a network or its score: IDs, leaks, codes for gaps, copied rows."""
+"""Spotting what would mislead a network or its score: IDs, leaks, and codes for gaps."""
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 MAX_CATEGORIES = 1_000
-_ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
+ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
 _SERIAL_NAME = re.compile(
     r"(?i:(?:\b|_)(?:no|nr|number|index|code|row|phone)\.?$|^#$|^unnamed: 0)"
     r"|[a-z](?:No|Number|Code)$|(?:号|号码|代码|编码)$"
 )
 _TIME_NAME = re.compile("(?i)time|date|时间")
-_NINES = re.compile(r"-9{2,}(?:\.9+)?")
+_NINES = re.compile(r"-?9{2,}(?:\.9+)?")
+# One digit, repeated or with zeros after it, or the end of an integer type.
+_CODE = re.compile(r"-?(?:([1-9])\1+(?:\.\1+)?|[1-9]0+|\d+999|1e\+\d+|3276[78]|65535)")
 
 
 def is_text(column: pd.Series) -> bool:
@@ -36,7 +40,7 @@ def unfit_inputs(
         return unfit
     for name in others:
         title = "index" if name == nameless else name
-        if not is_text(inputs[name]) and is_id(title, inputs[name].to_numpy()):
+        if not is_text(inputs[name]) and is_id(title, inputs[name]):
             unfit[name] = "IDs"
         elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
             unfit[name] = "the target recoded"
@@ -50,19 +54,32 @@ def _uninformative(column: pd.Series) -> str | None:
     if not is_text(column):
         if column.min() == column.max():
             return "constant"
-        return "dates" if _are_dates(column.dropna()) else None
+        if is_nearly_empty(column):
+            return "nearly empty"
+        return "dates" if are_dates(column.dropna()) else None
     counts = column.value_counts().loc[lambda counts: counts > 0]
     if len(counts) == 1 and filled == len(column):
         return "constant"
     sentences = np.mean([len(text.encode()) > 24 for text in counts.index[:1000]]) >= 0.5
     if sentences and len(counts) > 2 and (filled < len(column) / 2 or (counts == 1).mean() > 0.3):
         return "free text"
+    if len(counts) > 1 and is_nearly_empty(column):  # one label is a tick, and a gap is its "no"
+        return "nearly empty"
     if len(counts) > max(4, 0.7 * filled) or len(counts) > max(20, 0.3 * filled):
         return "IDs or names"
     return f"over {MAX_CATEGORIES:,} categories" if len(counts) > MAX_CATEGORIES else None
 
 
-def _are_dates(column: pd.Series) -> bool:
+def is_nearly_empty(column: pd.Series) -> bool:
+    return column.count() < 0.1 * len(column)
+
+
+def are_years(column: pd.Series) -> bool:
+    values = column.dropna()
+    return not is_text(column) and bool(values.between(1700, 2200).all() and not any(values % 1))
+
+
+def are_dates(column: pd.Series) -> bool:
     """Whether numbers are dates such as 20240131, or seconds since 1970 under a fitting name."""
     if column.between(1e9, 3e9).all() or column.between(1e12, 3e12).all():
         return _TIME_NAME.search(str(column.name)) is not None
@@ -72,20 +89,28 @@ def _are_dates(column: pd.Series) -> bool:
     return bool(pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all())
 
 
-def is_id(name: str, values: np.ndarray) -> bool:
-    values = values[~np.isnan(values)]
+def is_id(name: str, column: pd.Series) -> bool:
+    values = column.dropna().to_numpy()
     if np.any(values % 1):
         return False
     distinct = len(pd.unique(values))
     unique = distinct > 0.95 * len(values)
-    if _ID_NAME.search(name):
+    if ID_NAME.search(name):
         return unique or distinct > 20
     if unique and _SERIAL_NAME.search(name):
         return True
+    return counts_rows(values) and not are_years(column)
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    if len(values) < 8 or np.any(values % 1):
+        return False
+    distinct = len(pd.unique(values))
+    unique = distinct > 0.95 * len(values)
     counting = np.mean(np.abs(np.diff(values)) == 1) > 0.8 and (unique or distinct > 60)
     # Row numbers in any order: all distinct, with few of their range left out.
     dense = distinct == len(values) and distinct > 20 and np.ptp(values) < 1.2 * len(values)
-    return bool(len(values) >= 8 and (counting or dense))
+    return bool(counting or dense)
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:
@@ -121,67 +146,70 @@ def _is_recoded(column: pd.Series, answer: pd.Series) -> bool:
     return bool(len(x) >= 30 and edges.sum() == levels - 1 and close)
 
 
-def determines(column: pd.Series, answer: pd.Series, as_id: bool = False) -> bool:
-    """Whether neighbours in this input, or rows with the same ID, agree on the target."""
+def determines(column: pd.Series, answer: pd.Series) -> bool:
+    """Whether neighbours in this input agree on the target."""
     x, y = _sample(column, answer)
-    order = np.argsort(x, kind="stable")
-    steps = np.diff(y[order])
-    if as_id:
-        steps = steps[np.diff(x[order]) == 0]
+    steps = np.diff(y[np.argsort(x, kind="stable")])
     if len(steps) < 29:
         return False
     # Neighbours must differ far less than two random rows, whose chance of unequal classes is the
     # Gini impurity, and whose mean squared difference is twice the variance.
-    share = 0.2 if as_id else 0.03
     if is_text(answer):
         shares = np.unique(y, return_counts=True)[1] / len(y)
-        return bool(np.mean(steps != 0) < 2 * share * (1 - shares @ shares))
-    return bool(np.mean(steps**2) < 2 * share * y.var())
+        return bool(np.mean(steps != 0) < 0.06 * (1 - shares @ shares))
+    return bool(np.mean(steps**2) < 0.06 * y.var())
 
 
-def summands(inputs: dict[str, pd.Series], answer: pd.Series) -> list[str]:
-    """The inputs, if they are a few among others, of which the target is an exact weighted sum."""
-    names = [name for name, column in inputs.items() if not is_text(column)]
-    if is_text(answer) or not 2 <= len(names) <= 200:
-        return []
-    rows = slice(None, None, len(answer) // 2000 + 1)
-    sample = np.column_stack([*(inputs[name].iloc[rows] for name in names), answer.iloc[rows]])
-    sample = sample[(np.abs(sample) < 1e100).all(axis=1)]
-    if len(sample) < len(names) + 20:
-        return []
-    sample = (sample - sample.mean(axis=0)) / (sample.std(axis=0) + 1e-300)
-    x, y = sample[:, :-1], sample[:, -1]
-    weights = np.linalg.lstsq(x, y)[0]
-    used = [name for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3]
-    return used if np.std(x @ weights - y) < 1e-5 and 1 < len(used) < len(inputs) else []
+def gap_codes(columns: dict[str, pd.Series]) -> dict[str, float]:
+    """For each column of numbers that has one, a value such as -999 or -200 that marks a gap."""
+    ends = {name: list(_ends(column.dropna().to_numpy())) for name, column in columns.items()}
+    codes = {end.value for found in ends.values() for end in found if end.is_code}
+    # A code that is plain in one column needs only to stand apart in another.
+    return {
+        name: end.value
+        for name, found in ends.items()
+        for end in found
+        if end.is_code or (end.value in codes and end.is_apart)
+    }
 
 
-def gap_code(values: np.ndarray) -> float | None:
-    """A value such as -999 that lies far below all the others."""
-    low = float(np.nanmin(values, initial=0))
-    if not _NINES.fullmatch(f"{low:.12g}"):
-        return None
-    rest = values[values > low]
-    if len(rest) <= 4:
-        return None
-    # It is a code if no other value is negative, or if it lies three ranges below them.
-    far = rest.min() >= 0 or rest.min() - low > 3 * np.ptp(rest)
-    return low if far else None
+class _End(NamedTuple):
+    """A column's highest or lowest value."""
+
+    value: float
+    is_apart: bool
+    is_code: bool
 
 
-def originals(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:
-    """For each row, the place of the first row that it is a copy of, or else its own.
+def _ends(values: np.ndarray) -> Iterator[_End]:
+    if len(values) < 6:
+        return
+    for value in float(values.max()), float(values.min()):
+        text = f"{value:.12g}"
+        if not _CODE.fullmatch(text) and value >= 0:
+            continue
+        rest = values[values != value]
+        levels = len(pd.unique(rest[:100_000]))
+        if len(rest) < 5 or levels < 2:
+            continue
+        distance, span = np.abs(rest - value).min(), np.ptp(rest)
+        lone_negative = value < 0 <= rest.min()
+        recurs = len(values) - len(rest) >= 2
+        if _NINES.fullmatch(text):
+            is_code = distance > 3 * span or (lone_negative and (recurs or distance > span / 10))
+        else:  # among a few levels, such as doses, one may well be far from the others
+            far = distance > 3 * span or (lone_negative and distance > span / 2)
+            is_code = far and recurs and levels >= 10
+        yield _End(value, lone_negative or distance > span / 2, bool(is_code))
 
-    Where the inputs have few values, rows are equal by chance, and count as separate cases.
-    """
-    rows = np.arange(len(frame))
-    groups, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
-    if not 20 <= len(distinct) < 0.99 * len(frame):
-        return rows
-    shares = (frame[name].value_counts(normalize=True, dropna=False) for name in inputs)
-    chance = np.prod([share @ share for share in shares]) * len(frame) ** 2
-    sizes = np.bincount(groups)
-    equal_pairs = sizes @ (sizes - 1)
-    if equal_pairs < 10 * chance:
-        return rows
-    return np.unique(groups, return_index=True)[1][groups]
+
+def has_samples_in_columns(frame: pd.DataFrame) -> bool:
+    """Whether a wide table names a quantity at the start of each row."""
+    first, others = frame.iloc[:, 0], frame.iloc[:, 1:]
+    if not (1 < len(frame) < others.shape[1] and is_text(first) and first.is_unique):
+        return False
+    if len({re.sub(r"\d+", "", name) for name in others}) == 1:
+        return True  # day1, day2, ..., with no column that stands out as the target
+    sizes = np.log10(others.select_dtypes(float).abs().where(lambda cells: cells > 0))
+    # Each row keeps to a scale of its own.
+    return bool(sizes.mean(axis=1).std() > max(0.5, 2 * sizes.std(axis=1).median()))

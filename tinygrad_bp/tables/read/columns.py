@@ -1,134 +1,160 @@
-"""Reading a whole column of cells as numbers, and judging what kind of column it is."""
+"""A column of cells as numbers, dates or labels, and the facts that settle how it is read."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from ..text import key
-from .values import is_date, is_money, is_symbol, read_amount
+from ..text import as_text, key, quoted
+from .amounts import Parsed
+from .saved import Saved
+from .values import GAPS, NUMBER_GAPS, is_date, is_money, read_number
 
-# Digits that are a code and no amount: 007, or more than a float holds.
-_CODE = re.compile(r"0\d+|\d{17,}")
-_PLAIN_DECIMAL = re.compile(r"[.,](?:\d\d?|\d{4,})(?!\d)|(?<!\d)0[.,]|\d{4}[.,]")
-_USUAL_GAPS = dict.fromkeys(["", "NA", "N/A", "?", "null", "NULL"], "nan")
-
-
-@dataclass
-class Parsed:
-    """A column's cells, read as numbers under each decimal mark."""
-
-    point: np.ndarray
-    comma: np.ndarray
-    text: np.ndarray  # which cells are neither numbers nor gaps
-    unit: str = ""
-    kind: str = ""
-
-    @property
-    def likely(self) -> np.ndarray:
-        return np.where(np.isnan(self.point), self.comma, self.point)
-
-    def marks(self) -> set[str]:
-        """The decimal marks that some cell can only be read with."""
-        point, comma = ~np.isnan(self.point), ~np.isnan(self.comma)
-        only = {"point": point & ~comma, "comma": comma & ~point}
-        return {mark for mark, cells in only.items() if cells.any()}
+EPOCH = np.datetime64("1970-01-01", "us")
 
 
-def parse(cells: np.ndarray, gaps: Collection[str]) -> Parsed:
-    if cells.dtype.kind in "fiu":
-        values = cells.astype(float)
-        return Parsed(values, values, np.zeros(len(cells), bool))
-    if (plain := _parse_plain(cells)) is not None:
-        return plain
-    codes, distinct = pd.factorize(cells)
-    readings = np.full((len(distinct) + 1, 2), np.nan)  # the last is for pandas' own gaps
-    text = np.zeros(len(readings), bool)
-    units = np.full(len(readings), "", object)
-    for code, cell in enumerate(distinct):
-        if number := read_amount(cell):
-            readings[code] = number.point, number.comma
-            units[code] = number.unit
-        else:
-            text[code] = key(cell) not in gaps
-    unit = ""
-    if units.any():
-        unit, strays = _shared_unit(units, np.fmin(*np.abs(readings).T), text, codes)
-        readings[strays] = np.nan
-        text[strays] = [key(cell) not in gaps for cell in distinct[strays[:-1]]]
-    return Parsed(readings[codes, 0], readings[codes, 1], text[codes], unit)
+@dataclass(frozen=True)
+class Format:
+    """How a column is written. What is left empty is judged from its cells."""
+
+    kind: str = ""  # "number", "date" or "text"
+    decimal: str = ""  # "point" or "comma"
+    day_first: bool | None = None
+    gaps: tuple[str, ...] = ()  # values that mark gaps, besides the usual ones
+    known: tuple[str, ...] = ()  # values that are data, whatever they look like
 
 
-def _shared_unit(
-    units: np.ndarray, sizes: np.ndarray, text: np.ndarray, codes: np.ndarray
-) -> tuple[str, np.ndarray]:
-    """A column's unit, and which of its distinct numbers are not in it."""
-    folded = np.frompyfunc(key, 1, 1)(units)
-    counts = pd.Series(folded[codes]).value_counts().drop("", errors="ignore")
-    same = folded == counts.index[0]
-    unit = units[same.argmax()]
-    # Beside 12 kg or 12%, a bare 500 could be anything.
-    if is_money(unit):
-        largest_bare = np.inf
-    elif unit == "%":
-        largest_bare = 1
-    else:
-        largest_bare = 0
-    same |= (units == "") & (sizes <= largest_bare)
-    filled = text | ~np.isnan(sizes)
-    votes = same[codes].sum() if is_symbol(unit) else counts.iloc[0]
-    voters = (filled & (sizes != 0))[codes].sum()  # a zero needs no unit
-    if votes <= voters / 2:
-        return "", units != ""
-    return unit, filled & ~text & ~same
+def read_numbers(
+    saved: Saved, name: str, parsed: Parsed, form: Format, marks: set[str]
+) -> tuple[np.ndarray, Format]:
+    """Float64, with NaN for gaps. `marks` are the decimal marks that the whole table shows."""
+    unit = f" in {quoted(parsed.unit)}" if parsed.unit else ""
+    remedy = "--ignore the column" if saved.named else "--header ROW if the table has a header"
+    advice = f"correct it, give --missing COLUMN=VALUE if it marks a gap, or {remedy}"
+    saved.refuse(name, parsed.text, f"is not a number{unit}; {advice}")
+    if parsed.unit not in ("", "%"):
+        saved.notes.append(f"Read {quoted(name)} as numbers{unit}.")
+    values, own = parsed.likely, parsed.marks()
+    # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
+    doubtful = (parsed.point < parsed.comma) | (parsed.point > parsed.comma)  # NaN is neither
+    mark = min(own) if len(own) == 1 else form.decimal
+    if doubtful.any() and not mark:
+        mark = _likely_mark(parsed, doubtful, own or marks, saved.separator)
+        if not mark:
+            reason = "may hold decimals or thousands; give --decimal point or comma"
+            saved.refuse(name, doubtful, reason)
+        if "comma" in {mark} | marks or np.any(np.abs(parsed.point) > np.abs(parsed.comma)):
+            example = quoted(saved.column(name)[doubtful.argmax()])
+            saved.notes.append(
+                f"In {quoted(name)}, {example} is read with a decimal {mark}; "
+                "--decimal changes that."
+            )
+    if mark == "comma":
+        values[doubtful] = parsed.comma[doubtful]
+    for gap in filter(None, map(read_number, form.gaps)):
+        values[values == gap.likely] = np.nan
+    saved.refuse(name, np.isinf(values), "is not a finite number")
+    return values, replace(form, decimal=mark)
 
 
-def _parse_plain(cells: np.ndarray) -> Parsed | None:
-    """The quick way, for text that float() reads and whose decimal mark is beyond doubt."""
-    try:
-        joined = "\n".join(cells)
-        marks = [mark for mark in ".," if mark in joined]
-        # float() also takes 1_000, and three digits after a mark could be thousands.
-        if "_" in joined or len(marks) > 1 or (marks and not _PLAIN_DECIMAL.search(joined)):
-            return None
-        texts = joined.replace(",", ".").split("\n")
-        values = np.fromiter(map(float, map(_USUAL_GAPS.get, texts, texts)), float)
-    except (TypeError, ValueError):
-        return None
-    if len(values) != len(cells):
-        return None
-    unreadable = np.broadcast_to(np.nan, len(cells))
-    point = unreadable if "," in marks else values
-    comma = unreadable if "." in marks else values
-    return Parsed(point, comma, np.zeros(len(cells), bool))
+def _likely_mark(
+    parsed: Parsed, doubtful: np.ndarray, marks: set[str], separator: str | None
+) -> str:
+    """The decimal mark of a column that does not show it, or "" if the table does not either."""
+    sizes = np.abs(parsed.point)
+    if not parsed.marks() and np.all(sizes[doubtful] < np.abs(parsed.comma[doubtful])):
+        # Like 1.234, which is thousands only if the table gives a reason to think so.
+        if is_money(parsed.unit) and separator == "semicolon":
+            marks = marks | {"comma"}
+        elif marks != {"comma"}:
+            # As decimals, would they be small numbers beside others in the hundreds?
+            too_small = (sizes[~doubtful] >= 100).any() and sizes[doubtful].max() < 100
+            return "" if too_small and not marks else "point"
+        elif separator == "comma":  # programs that group with points use semicolons
+            return "point"
+        elif doubtful[~np.isnan(sizes)].all():
+            # Many cells, none of them short and few of them round, are fixed decimals.
+            return "point" if np.count_nonzero(parsed.comma[doubtful] % 10) > 20 else ""
+    return min(marks) if len(marks) == 1 else ""
 
 
-def judge(parsed: Parsed, cells: np.ndarray) -> str:
-    """Whether a column is meant to hold numbers, dates or text."""
-    is_number = ~(np.isnan(parsed.point) & np.isnan(parsed.comma))
-    words, count = cells[parsed.text], int(is_number.sum())
-    whole = np.all(parsed.point[is_number] == np.floor(parsed.point[is_number]))
-    if parsed.unit:
-        few = len(pd.unique(cells)) <= min(12, len(cells) if len(words) else len(cells) / 2)
-        if few and whole and not is_symbol(parsed.unit):
-            return "text"  # levels, such as 2级 or 5more
-        # One letter is as likely part of a code, such as 320i beside 520d.
-        if not re.fullmatch("[A-Za-z]", parsed.unit) and all(map(read_amount, words[:200])):
-            return "number"  # 12 lb among kg is to be refused, and not mistaken for a name
-        if len(words) > 0.15 * count:
-            return "text"
-    if not len(words):
-        if whole and any(_CODE.fullmatch(str(cell).strip()) for cell in pd.unique(cells)):
-            return "text"
-        return "number"
-    sample = words[:: len(words) // 200 + 1]
-    if len(words) > count and sum(map(is_date, sample)) > 0.8 * len(sample):
-        return "date"
-    numbers, spellings = len(pd.unique(cells[is_number])), len(pd.unique(words))
-    common = len(words) >= max(3, 0.05 * count)
-    mostly_words = len(words) > count and numbers <= max(spellings, 2)
-    levels = common and numbers <= 12 and whole  # 1, 2, 3+
-    codes = common and spellings > 10 and len(words) > 0.15 * count  # 113803, PC 17599
-    return "text" if mostly_words or levels or codes else "number"
+def read_labels(saved: Saved, name: str, form: Format) -> pd.Categorical:
+    """Text, with each label in its commonest spelling, or as it is known."""
+    codes, distinct = pd.factorize(saved.column(name))
+    counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+    keys, texts = [key(cell) for cell in distinct], [as_text(cell) for cell in distinct]
+    rarest_first = np.argsort(-counts, kind="stable")[::-1]  # so the commonest overwrites
+    spelling = {keys[code]: texts[code] for code in rarest_first}
+    spelling |= {key(label): label for label in form.known if key(label) in spelling}
+    gaps = GAPS - _labels_like_gaps(spelling) - set(map(key, form.known)) | set(map(key, form.gaps))
+    order = {k: code for code, k in enumerate(sorted(spelling.keys() - gaps, key=_natural))}
+    merged = {t for k, t in zip(keys, texts, strict=True) if k in order and t != spelling[k]}
+    if merged and len(order) <= 100:  # more are names, which nothing learns from
+        example = min(merged)
+        saved.notes.append(
+            f"In {quoted(name)}, {quoted(example)} counts as {quoted(spelling[key(example)])}"
+            + (f", and so on for {len(merged) - 1} more." if len(merged) > 1 else ".")
+        )
+    recoded = np.array([order.get(k, -1) for k in keys] + [-1])[codes]
+    return pd.Categorical.from_codes(recoded, pd.Index([spelling[k] for k in order], object))
+
+
+def _labels_like_gaps(spelling: Mapping[str, str]) -> set[str]:
+    """Gaps that their company shows to be labels: - beside +, NA beside EU, and sodium."""
+    others = [text for k, text in spelling.items() if k not in GAPS]
+    labels = {"-", "--"} if "+" in spelling else set()
+    if spelling.get("na") == "Na" or (
+        others and all(re.fullmatch("[A-Z]{2}", text) and text != "NO" for text in others)
+    ):
+        labels.add("na")
+    return labels
+
+
+def _natural(label: str) -> tuple[bool, int, str]:
+    """Sorts whole numbers by size, before other labels."""
+    return (False, len(label), label) if label.isdecimal() else (True, 0, label)
+
+
+def holds_dates(cells: np.ndarray) -> bool:
+    if cells.dtype != object:
+        return cells.dtype.kind == "M"
+    sample = pd.unique(cells[:: len(cells) // 2000 + 1])[:30]
+    dates = [is_date(cell) for cell in sample if key(cell) not in NUMBER_GAPS]
+    return sum(dates) > 0.8 * len(dates)
+
+
+def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Format]:
+    """Datetime64 in UTC, with NaT for gaps. A time with no date falls on the first day of 1970."""
+    codes, distinct = pd.factorize(pd.Series(saved.column(name)))
+    cells = pd.Series([as_text(cell) for cell in distinct], dtype=object)
+    texts = cells.str.replace("[年月]", "-", regex=True).str.replace("日|-$", "", regex=True)
+    texts = texts.str.replace(r"^(?=\d\d?:)", "1970-01-01 ", regex=True)
+    parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)\D").dropna().astype(int)
+    day_first, month_first = (parts > 12).any()
+    order = bool(day_first) if day_first != month_first else form.day_first
+    if order is None or (day_first and month_first):
+        unclear = np.append(texts.index.isin(parts.index[parts[0] != parts[1]]), False)
+        saved.refuse(name, unclear[codes], "could be day first or month first; write 2024-01-31")
+
+    dates = np.full(len(texts) + 1, np.datetime64("NaT", "us"))  # the last is for pandas' own gaps
+    for pattern in ("ISO8601", None, "mixed"):  # from quick to slow; None takes the first cell's
+        left = np.flatnonzero(np.isnat(dates[:-1]))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            found = pd.to_datetime(
+                texts[left], format=pattern, dayfirst=bool(order), errors="coerce", utc=True
+            )
+        dates[left] = found.dt.tz_localize(None)
+    if form.gaps:
+        dates[:-1][cells.map(key).isin(list(map(key, form.gaps)))] = np.datetime64("NaT", "us")
+    words = cells[np.isnat(dates[:-1])]
+    words = words[~words.map(key).isin([*NUMBER_GAPS, *map(key, form.gaps)])]
+    saved.refuse(name, np.isin(codes, words.index), "is not a date")
+    return dates[codes], replace(form, day_first=order)
+
+
+def as_days(dates: pd.Series) -> pd.Series:
+    """Days since 1970, with NaN for gaps."""
+    return (dates - EPOCH) / np.timedelta64(1, "D")

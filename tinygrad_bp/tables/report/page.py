@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix
 from ... import charts, nn
 from ...viz.draw import draw
 from ..model import scoring
-from ..model.run import Run, class_codes
+from ..model.run import Run
 from ..prepare.encoding import Categorical
 from ..text import printable
 
@@ -34,14 +34,15 @@ summary { cursor: pointer; }
 
 
 def report_html(run: Run, command: str | None = None) -> str:
-    title = f"{', '.join(run.data.targets)}: {run.data.task} from {run.data.table.source}"
+    title = f"{', '.join(run.data.targets)}: {run.data.task} from {run.data.source}"
     sections: dict[str, Iterable[str]] = {
         "Scores": [
             _table(run.score_table()),
             _tag(
                 "p",
-                "Each score comes from rows that its model was not trained on. The linear "
-                "baseline is ridge or logistic regression on the same rows and inputs.",
+                "But for the training line, each score comes from rows that its model was not "
+                "trained on. The linear baseline is ridge or logistic regression on the same rows "
+                "and inputs.",
             ),
         ],
         "What was read and decided": ["<ul>", *(_tag("li", note) for note in run.notes), "</ul>"],
@@ -96,28 +97,31 @@ def _training(run: Run) -> Iterator[str]:
 
 def _outcomes(run: Run) -> Iterator[str]:
     yield from map(_table, run.class_tables())
-    for target, actual, predicted in run.outcomes():
-        if not isinstance(target, Categorical):
+    for outcome in run.outcomes:
+        name = outcome.actual.name
+        if run.data.task == "regression":
+            actual, predicted = outcome.actual.to_numpy(), outcome.predicted.to_numpy()
             chart = charts.predicted_against_actual(actual, predicted)
-            yield _figure(f"{target.name}: predicted against actual", chart)
-            yield _figure(f"{target.name}: residuals", charts.residuals(actual, predicted))
+            yield _figure(f"{name}: predicted against actual", chart)
+            yield _figure(f"{name}: residuals", charts.residuals(actual, predicted))
             continue
-        labels, codes = class_codes(target, actual, predicted)
+        labels, *codes = outcome.class_codes()
         sizes = np.bincount(codes[0], minlength=len(labels))
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
         chart = charts.confusion(confusion_matrix(*codes, labels=shown), [labels[k] for k in shown])
         part = f" of the {_MOST_CLASSES} largest classes" if len(labels) > _MOST_CLASSES else ""
-        yield _figure(f"{target.name}: confusion matrix{part}", chart)
+        yield _figure(f"{name}: confusion matrix{part}", chart)
 
 
 def _importance(run: Run) -> Iterator[str]:
-    falls = scoring.importance(run.predictor, run.test, run.seed).head(_MOST_BARS)
+    rows, which = (run.data.frame, "training") if run.test is None else (run.test, "held-out")
+    falls = scoring.importance(run.predictor, rows, run.seed).head(_MOST_BARS)
     if falls.empty:
         yield _tag("p", f"It takes two held-out rows, and {scoring.MAX_RANKED} inputs at most.")
         return
     name = "accuracy" if run.data.task == "classification" else "R²"
     chart = charts.bars(list(falls.index), list(falls), f"fall in {name}")
-    yield _figure(f"How far the held-out {name} falls when one column is shuffled", chart)
+    yield _figure(f"How far the {which} {name} falls when one column is shuffled", chart)
 
 
 def _network(run: Run) -> Iterator[str]:

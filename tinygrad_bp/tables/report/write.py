@@ -13,6 +13,10 @@ import numpy as np
 import pandas as pd
 
 from ...files import replacing
+from ..read.cells import BLOCK
+from ..read.locate import distinct_names
+from ..read.saved import Saved
+from ..read.table import Table
 from ..read.values import read_number
 from ..text import printable
 
@@ -30,6 +34,27 @@ def check_table_path(path: str | os.PathLike[str]) -> str:
 def refuse_overwrite(out: Path | None, table: Path) -> None:
     if out and out.exists() and table.exists() and out.samefile(table):
         raise ValueError(f"--out would overwrite the table {table}; choose another name")
+
+
+def beside(saved: Saved, added: pd.DataFrame, table: Table | None = None) -> Iterator[pd.DataFrame]:
+    """The cells as they were saved, then more columns. `table` gives numbers in place of digits.
+
+    In blocks, so that a large table is never held as Python strings all at once.
+    """
+    names = distinct_names([*saved.names, *added.columns], saved.notes)
+
+    def block(rows: slice) -> pd.DataFrame:
+        columns = [saved.cells(name, rows) for name in saved.names]
+        for place, name in enumerate(saved.names):
+            if table and table.frame[name].dtype == float:
+                numbers = table.frame[name].to_numpy()[rows]
+                columns[place] = np.where(np.isnan(numbers), columns[place], numbers)
+        series = [pd.Series(cells, dtype=object, copy=False) for cells in columns]
+        series += [column.iloc[rows].reset_index(drop=True) for _, column in added.items()]
+        return pd.DataFrame(dict(zip(names, series, strict=True)), copy=False)
+
+    size = 5 * BLOCK
+    return (block(slice(start, start + size)) for start in range(0, len(added), size))
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,85 @@
+"""What a run will train and be scored on: its tables, each read once, and the rows held out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..prepare import splits
+from ..prepare.dataset import Dataset, prepare
+from ..prepare.encoding import fit_columns
+from ..prepare.new_rows import read_rows
+from ..prepare.targets import with_targets
+from ..read.table import load_table, open_with
+from ..text import counted, quoted
+
+
+@dataclass
+class Plan:
+    data: Dataset
+    train: np.ndarray  # places in `data`
+    test: pd.DataFrame | None
+    notes: list[str]
+    test_size: float
+    seed: int
+    shuffled: bool  # the held-out rows were drawn at random
+    in_order: bool
+
+
+def plan_run(
+    table: Any,
+    target: str | Sequence[str] = (),
+    *,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    task: str | None = None,
+    group: str | None = None,
+    test: Any = None,
+    test_sheet: str | int | None = None,
+    test_size: float = 0.2,
+    in_order: bool = False,
+    seed: int = 0,
+    reading: Mapping[str, Any] | None = None,
+) -> Plan:
+    reading = dict(reading or {})
+    if test_sheet is not None and test is None:
+        test = table
+    if in_order and (test is not None or test_size == 0):
+        raise ValueError("--in-order holds rows out; leave out --test, or --test-size 0")
+    source = load_table(table, **reading)
+    if in_order and group is None and "date" in map(source.kind, source.names):
+        group = "none"  # the latest dates are asked for, whoever they are of
+    data = prepare(source, target, features, ignore, task, group)
+    notes, train, held = list(data.notes), np.arange(len(data)), None
+    if test is not None:
+        if test_sheet is not None:
+            reading["sheet"] = test_sheet
+        held, which = _test_table(data, test, reading, notes)
+    elif in_order:
+        train, rows = splits.last_rows(data, test_size)
+        held = data.frame.iloc[rows]
+        which = "at the end" if data.dates is None else f"with the latest {quoted(data.dates.name)}"
+    elif test_size != 0:
+        train, rows = splits.holdout(data, test_size, seed)
+        held, which = data.frame.iloc[rows], "at random"
+    rest = "none" if held is None else f"{len(held):,} {which}"
+    notes.append(f"Trained on {counted(len(train), 'row')}, and held out {rest}.")
+    return Plan(data, train, held, notes, test_size, seed, test is None and not in_order, in_order)
+
+
+def _test_table(
+    data: Dataset, source: Any, reading: Mapping[str, Any], notes: list[str]
+) -> tuple[pd.DataFrame, str]:
+    saved, typing = open_with(source, reading)
+    inputs, targets = fit_columns(data, np.arange(len(data)))
+    test = read_rows(saved, [*inputs, *targets], [data.columns], data.missing, **typing)
+    notes += saved.notes
+    test = test[with_targets(saved.source, test[data.targets], notes)]
+    known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, test))
+    if shared := int(new.isin(known).sum()):
+        notes.append(
+            f"{shared:,} of the {len(new):,} test rows equal a training row, and may flatter."
+        )
+    return test, f"of {saved.source}"

@@ -1,0 +1,91 @@
+"""Finding the rows that belong together: those of one subject, and copies."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ..text import counted, key, quoted
+from .screening import ID_NAME, are_years, is_text
+
+_SUBJECT_NAME = re.compile(
+    r"id|(?:subj(?:ect)?|participant|patient|person|individual|volunteer|respondent|speaker"
+    r"|user|customer|student|animal|rat|mouse|specimen|sample|受试者|被试|患者|病人|样本|样品)"
+    r"[ _.-]?(?:id|no|nr|num|number|code|name|#|编?号)?"
+)
+
+
+def find_subject(candidates: pd.DataFrame, inputs: pd.DataFrame) -> str | None:
+    """The column, if any, that tells which of many subjects each row was measured on."""
+    numbers = inputs.select_dtypes(float)
+    numbers = numbers.loc[:, [column.iloc[:5000].nunique() > 2 for _, column in numbers.items()]]
+    found = []
+    for name, column in candidates.select_dtypes(["category", float]).items():
+        if not is_text(column) and (np.any(column.dropna() % 1) or are_years(column)):
+            continue
+        sizes = column.value_counts().loc[lambda sizes: sizes > 0]
+        recurs = 5 <= len(sizes) <= 0.75 * sizes.sum() and sizes.iloc[0] <= len(column) / 3
+        if not recurs or sizes.sum() < len(column) / 2:
+            continue
+        # A few words under "subject" are school subjects.
+        coded = len(sizes) > 20 or all(re.search(r"\d|^.$", str(label)) for label in sizes.index)
+        if coded and _SUBJECT_NAME.fullmatch(key(name)):
+            return name
+        is_id = len(sizes) > 20 and ID_NAME.search(name)
+        if is_id or (
+            len(sizes) >= 10 and _fixes(column, numbers.drop(columns=name, errors="ignore"))
+        ):
+            found.append(name)
+    return found[0] if found else None
+
+
+def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
+    """Whether rows with the same value in a column are near copies in most of these inputs."""
+    if numbers.shape[1] < 2:
+        return False
+    if not is_text(column) and column.nunique() < 0.6 * np.ptp(column.dropna()):
+        return False  # an amount, since subjects are numbered with few numbers left out
+    rows = column.dropna().sort_values().index[:20_000]
+    by_value = numbers.loc[rows].iloc[:, :50].groupby(column[rows], observed=True)
+    # Against the next value's rows, since an amount such as age fixes other inputs smoothly.
+    between = by_value.mean().diff().pow(2).median()
+    return bool((by_value.var().mean() < 0.1 * between).mean() >= 0.75)
+
+
+def group_rows(
+    frame: pd.DataFrame, inputs: list[str], subjects: pd.Series | None, notes: list[str]
+) -> np.ndarray:
+    """A number for each row, which rows that belong together share."""
+    groups = _copies(frame, inputs)
+    if copies := len(frame) - groups.max() - 1:
+        notes.append(
+            f"Found {counted(copies, 'repeated row')}. "
+            "No row is scored by a network that trained on its copy."
+        )
+    if subjects is None:
+        return groups
+    codes, names = pd.factorize(subjects)
+    notes.append(
+        f"Rows with the same {quoted(subjects.name)} stay on one side of every split, so the "
+        f"scores are for new ones; there are {len(names):,}. --group COL or none changes that."
+    )
+    # Link each row's copies to its subject. A row with no subject stands alone.
+    size, known = len(frame), codes >= 0
+    links = (np.ones(known.sum()), (groups[known], size + codes[known]))
+    _, parts = connected_components(coo_array(links, shape=(2 * size, 2 * size)), directed=False)
+    return pd.factorize(parts[groups])[0]
+
+
+def _copies(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:
+    """Where the inputs have few values, rows are equal by chance, and count as separate cases."""
+    rows = np.arange(len(frame))
+    groups, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
+    if not 20 <= len(distinct) < 0.99 * len(frame):
+        return rows
+    shares = (frame[name].value_counts(normalize=True, dropna=False) for name in inputs)
+    chance = np.prod([share @ share for share in shares]) * len(frame) ** 2
+    sizes = np.bincount(groups)
+    equal_pairs = sizes @ (sizes - 1)
+    return rows if equal_pairs < 10 * chance else groups
