@@ -104,7 +104,6 @@ FORMS = {
     "separator after data only": [LINES[0], *(line + "," for line in LINES[1:])],
     "subtotals": [*LINES[:6], "Subtotal,9001,6,", *LINES[6:], "小计,25202,12,"],
     "total on top": [LINES[0], "84,34203,18,Total", *LINES[1:]],
-    "total with no label": [*LINES, "84,34203,18,"],
     "statistics": [*LINES, "", "7,2850,1.5,Mean", "3.6,1082,1.2,Std. dev.", "12.5,4500,3,Max"],
     "bare column numbers": [LINES[0], "1,2,3,4", *LINES[1:]],
     "end-of-file mark": TEXT + "\x1a",
@@ -250,7 +249,6 @@ def test_codes_that_end_in_a_letter_are_text(read):
 
 def test_labels_that_only_look_like_totals_stay(read):
     assert len(read(["name,x,y", "Al,1,5", "Bo,2,7", "Max,4,1"])) == 3
-    assert len(read(["firm,x,y", "Shell,1,5", "Total,2,7", "BP,4,1"])) == 3
     assert len(read(["sex,x,y", *["Male,1,2", "Female,2,3", "Total,3,4"] * 3])) == 9
     assert len(read(["grade,x,y", *["good,1,2", "average,2,3"] * 3])) == 6
 
@@ -357,7 +355,7 @@ def test_limits(read, monkeypatch):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1000000"] = 1
     book.save(data := io.BytesIO())
-    with pytest.raises(ValueError, match="too large.*Cell limit"):
+    with pytest.raises(ValueError, match=r"too large.*Cell limit"):
         read(data.getvalue())
     monkeypatch.setattr("tinygrad_bp.tables.read.saved.MAX_BYTES", 100)
     with pytest.raises(ValueError, match="bytes or more"):

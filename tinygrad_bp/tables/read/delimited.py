@@ -19,7 +19,9 @@ _MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\
 def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     guessed = encoding is None
     if encoding is None:
-        best = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE + _LEGACY).best()
+        matches = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE + _LEGACY)
+        # Its ranking can put the cp1252 "âˆ’1" above the UTF-8 "−1".
+        best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
         if best is None:
             raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
         encoding = best.encoding
@@ -89,7 +91,7 @@ def _records(lines: list[str], mark: str) -> Iterator[Row]:
     start = 1
     try:
         for fields in reader:
-            yield start, fields
+            yield start, fields if "".join(fields).strip() else []
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"row {start} has a stray or unclosed quote mark ({error})") from None

@@ -43,7 +43,7 @@ class Top:
         first = next(filter(self._is_data, rows), len(rows))
         if not self.numeric.any() and first > min(3, rows[-1]):
             # All is text, and little recurs: only its place marks the header.
-            head = next(row for row in rows if counts[row] * 2 > max(counts))
+            head = next((row for row in rows if counts[row] * 2 > max(counts)), 0)
             return head, head + 1
         best = max(range(first), key=lambda row: (counts[row], self.sizes[row]), default=None)
         if best is None or not self._names_most(best, first):

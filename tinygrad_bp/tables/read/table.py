@@ -82,7 +82,7 @@ def type_columns(
     """Read these columns, each by what is known of its format.
 
     `decimal` is "point" or "comma". `missing` is a value that marks a gap, a list of them, or a
-    dict of either by column. `keep` likewise gives values that are data, though they look like gaps.
+    dict of either by column. `keep` likewise gives values that look like gaps, but are data.
     """
     if decimal not in (None, "point", "comma"):
         raise ValueError(f"decimal must be 'point' or 'comma', not {decimal!r}")
