@@ -44,7 +44,7 @@ def predict(
     for note in dict.fromkeys(rows.notes):
         say(note, err=True)
     if flagged := int((answers["warning"] != "").sum()):
-        say(f"Flagged {counted(flagged, 'row')} in the last column.", err=True)
+        say(f"Flagged {counted(flagged, 'row')} in the last column, the warnings.", err=True)
     if out is None:
         for text in csv_texts(blocks):
             click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)

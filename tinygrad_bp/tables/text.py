@@ -13,6 +13,8 @@ _WHOLE = re.compile(r"0*([1-9]\d*|0)(?:\.0*)?")
 
 def as_text(cell: Any) -> str:
     """A cell as one line of text, with no padding or control characters."""
+    if isinstance(cell, str) and cell.isascii() and cell.isalnum():  # as most are
+        return cell
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     elif isinstance(cell, datetime.datetime) and cell.time() == datetime.time():

@@ -249,6 +249,7 @@ def test_codes_that_end_in_a_letter_are_text(read):
 
 def test_labels_that_only_look_like_totals_stay(read):
     assert len(read(["name,x,y", "Al,1,5", "Bo,2,7", "Max,4,1"])) == 3
+    assert len(read(["firm,x,y", "Shell,1,5", "Total,2,7", "BP,4,1"])) == 3
     assert len(read(["sex,x,y", *["Male,1,2", "Female,2,3", "Total,3,4"] * 3])) == 9
     assert len(read(["grade,x,y", *["good,1,2", "average,2,3"] * 3])) == 6
 

@@ -51,7 +51,7 @@ def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
     by_value = numbers.loc[rows].iloc[:, :50].groupby(column[rows], observed=True)
     # Against the next value's rows, since an amount such as age fixes other inputs smoothly.
     between = by_value.mean().diff().pow(2).median()
-    return bool((by_value.var().mean() < 0.1 * between).mean() >= 0.75)
+    return bool((by_value.var().mean() < 0.1 * between).mean() >= 0.6)
 
 
 def group_rows(
@@ -71,11 +71,12 @@ def group_rows(
         f"Rows with the same {quoted(subjects.name)} stay on one side of every split, so the "
         f"scores are for new ones; there are {len(names):,}. --group COL or none changes that."
     )
-    # Link each row's copies to its subject. A row with no subject stands alone.
-    size, known = len(frame), codes >= 0
-    links = (np.ones(known.sum()), (groups[known], size + codes[known]))
-    _, parts = connected_components(coo_array(links, shape=(2 * size, 2 * size)), directed=False)
-    return pd.factorize(parts[groups])[0]
+    size = len(frame)
+    codes = np.where(codes < 0, size + groups, codes)  # a row with no subject stands alone
+    links = coo_array((np.ones(size), (groups, size + codes)), shape=(3 * size, 3 * size))
+    joined = pd.factorize(connected_components(links, directed=False)[1][groups])[0]
+    # Equal rows that would join most of the subjects are equal by chance.
+    return joined if joined.max() + 1 >= len(names) / 2 else codes
 
 
 def _copies(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:

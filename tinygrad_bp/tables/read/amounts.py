@@ -92,8 +92,11 @@ def _parse_plain(cells: np.ndarray) -> Parsed | None:
         # float() also takes 1_000, and three digits after a mark could be thousands.
         if "_" in joined or len(marks) > 1 or (marks and not _PLAIN_DECIMAL.search(joined)):
             return None
-        texts = joined.replace(",", ".").split("\n")
-        values = np.fromiter(map(float, map(_USUAL_GAPS.get, texts, texts)), float)
+        texts = joined.replace(",", ".").split("\n") if "," in marks else cells.tolist()
+        try:
+            values = np.array(texts, float)
+        except ValueError:  # looking each cell up takes as long again
+            values = np.array(list(map(_USUAL_GAPS.get, texts, texts)), float)
     except (TypeError, ValueError):
         return None
     if len(values) != len(cells):

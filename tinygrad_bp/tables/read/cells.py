@@ -10,7 +10,7 @@ import numpy as np
 MAX_BYTES = 2 * 10**9
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
-BLOCK = 2000  # rows
+BLOCK = 250  # rows; so few that their cells stay in the processor's cache
 
 Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells; an empty cell is ""
 

@@ -14,6 +14,7 @@ from .saved import Saved
 from .values import GAPS, NUMBER_GAPS, is_date, is_money, read_number
 
 EPOCH = np.datetime64("1970-01-01", "us")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)\D")
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def read_labels(saved: Saved, name: str, form: Format) -> pd.Categorical:
     """Text, with each label in its commonest spelling, or as it is known."""
     codes, distinct = pd.factorize(saved.column(name))
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
-    keys, texts = [key(cell) for cell in distinct], [as_text(cell) for cell in distinct]
+    texts = [as_text(cell) for cell in distinct]
+    keys = [key(text) for text in texts]
     rarest_first = np.argsort(-counts, kind="stable")[::-1]  # so the commonest overwrites
     spelling = {keys[code]: texts[code] for code in rarest_first}
     spelling |= {key(label): label for label in form.known if key(label) in spelling}
@@ -128,31 +130,39 @@ def holds_dates(cells: np.ndarray) -> bool:
 
 def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Format]:
     """Datetime64 in UTC, with NaT for gaps. A time with no date falls on the first day of 1970."""
-    codes, distinct = pd.factorize(pd.Series(saved.column(name)))
-    cells = pd.Series([as_text(cell) for cell in distinct], dtype=object)
-    texts = cells.str.replace("[年月]", "-", regex=True).str.replace("日|-$", "", regex=True)
-    texts = texts.str.replace(r"^(?=\d\d?:)", "1970-01-01 ", regex=True)
-    parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)\D").dropna().astype(int)
-    day_first, month_first = (parts > 12).any()
-    order = bool(day_first) if day_first != month_first else form.day_first
-    if order is None or (day_first and month_first):
-        unclear = np.append(texts.index.isin(parts.index[parts[0] != parts[1]]), False)
-        saved.refuse(name, unclear[codes], "could be day first or month first; write 2024-01-31")
+    cells = saved.column(name)
+    if cells.dtype.kind == "M":
+        return cells, form
+    codes, distinct = pd.factorize(cells)
+    texts = np.array([_plain_date(cell) for cell in distinct], object)
+    starts = filter(None, map(_DAY_AND_MONTH.match, {text[:6] for text in texts}))
+    pairs = {found[0]: (int(found[1]), int(found[2])) for found in starts}
+    day_first, month_first = (any(pair[k] > 12 for pair in pairs.values()) for k in (0, 1))
+    order = day_first if day_first != month_first else form.day_first
+    unclear = tuple(start for start, (a, b) in pairs.items() if a != b and max(a, b) <= 12)
+    if order is None and unclear:
+        faulty = np.array([*(text.startswith(unclear) for text in texts), False])[codes]
+        saved.refuse(name, faulty, "could be day first or month first; write it as 2024-01-31")
 
+    marks = {_plain_date(gap).casefold() for gap in form.gaps}
+    left = np.flatnonzero([text.casefold() not in marks for text in texts])
     dates = np.full(len(texts) + 1, np.datetime64("NaT", "us"))  # the last is for pandas' own gaps
     for pattern in ("ISO8601", None, "mixed"):  # from quick to slow; None takes the first cell's
-        left = np.flatnonzero(np.isnat(dates[:-1]))
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            found = pd.to_datetime(
-                texts[left], format=pattern, dayfirst=bool(order), errors="coerce", utc=True
-            )
-        dates[left] = found.dt.tz_localize(None)
-    if form.gaps:
-        dates[:-1][cells.map(key).isin(list(map(key, form.gaps)))] = np.datetime64("NaT", "us")
-    words = cells[np.isnat(dates[:-1])]
-    words = words[~words.map(key).isin([*NUMBER_GAPS, *map(key, form.gaps)])]
-    saved.refuse(name, np.isin(codes, words.index), "is not a date")
+            dates[left] = pd.to_datetime(
+                texts[left], format=pattern, dayfirst=bool(order and pairs), errors="coerce", utc=True
+            ).tz_localize(None)
+        left = left[np.isnat(dates[left])]
+    words = [code for code in left if key(distinct[code]) not in NUMBER_GAPS]
+    saved.refuse(name, np.isin(codes, words), "is not a date")
     return dates[codes], replace(form, day_first=order)
+
+
+def _plain_date(cell: object) -> str:
+    text = str(cell).strip()
+    if not text.isascii():
+        text = re.sub("[年月]", "-", key(text)).replace("日", "").rstrip("-")
+    return f"1970-01-01 {text}" if ":" in text[:3] else text
 
 
 def as_days(dates: pd.Series) -> pd.Series:

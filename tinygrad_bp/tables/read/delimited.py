@@ -13,13 +13,16 @@ from .cells import Row, Rows
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 # With more candidates than these, half of the small GBK and cp1252 files are misread.
 _UNICODE, _LEGACY = ["utf_8", "utf_16", "utf_16_le"], ["gb18030", "cp1252"]
+_MOST_MESS = 3  # the default of 0.2 rejects short tables with symbols; this rejects binary files
 _MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\s*\{\s*")')
 
 
 def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     guessed = encoding is None
     if encoding is None:
-        matches = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE + _LEGACY)
+        matches = charset_normalizer.from_bytes(
+            data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
+        )
         # Its ranking can put the cp1252 "âˆ’1" above the UTF-8 "−1".
         best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
         if best is None:

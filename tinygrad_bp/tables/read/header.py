@@ -130,7 +130,7 @@ class Top:
             return False
         regular = len(own) > 2 and np.allclose(steps, steps[0])
         years = np.all((own > 1800) & (own < 2200) & (own % 1 == 0))
-        if self.words[row].any():
+        if self.words[row].any() or (regular and years):
             return bool(regular or years or len(own) > 4)
         outside = ~((below <= own).any(axis=0) & (below >= own).any(axis=0))
         whole = (own % 1 == 0) & ((below % 1 > 0).mean(axis=0) > 0.5)

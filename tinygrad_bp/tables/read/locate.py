@@ -49,7 +49,8 @@ def find_table(grid: Grid, header: int | None, separator: str | None) -> Layout:
     extra = _repeats(grid, body, columns, top.keys[:start]) | _captions(grid, body, columns, top)
     for column in np.unique(columns[[0, (~top.numeric).argmax()]]):
         if (~extra).sum() > 1:
-            extra[~extra] = _totals(grid.column(column, body[~extra]))
+            full = grid.filled[np.ix_(body[~extra], columns)].all(axis=1)
+            extra[~extra] = _totals(grid.column(column, body[~extra]), full)
     if extra.all():
         raise ValueError("it has a header but no data rows")
     if extra.any():
@@ -104,12 +105,14 @@ def _captions(grid: Grid, body: np.ndarray, columns: np.ndarray, top: Top) -> np
     return lone
 
 
-def _totals(labels: np.ndarray) -> np.ndarray:
-    """Which of a column's cells mark totals, or statistics at its foot."""
+def _totals(labels: np.ndarray, full: np.ndarray) -> np.ndarray:
+    """Which of a column's cells mark totals, or statistics at its foot. `full` rows have no gap."""
     codes, distinct = pd.factorize(labels)
     found = np.array([bool(_TOTAL.fullmatch(str(label))) for label in distinct])[codes]
     if found.sum() > max(1, len(labels) / 5):  # then it is a category, beside Male and Female
         found[:] = False
+    if found.sum() == 1 and key(labels[found][0]) == "total":
+        found[1:-1] &= ~full[1:-1]  # among the others, it is the firm of that name
     foot, uses = len(labels), np.bincount(codes)[codes]
     while foot > 1 and uses[foot - 1] == 1:
         if not (found[foot - 1] or _STATISTIC.fullmatch(key(labels[foot - 1]))):

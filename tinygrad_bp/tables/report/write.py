@@ -53,7 +53,7 @@ def beside(saved: Saved, added: pd.DataFrame, table: Table | None = None) -> Ite
         series += [column.iloc[rows].reset_index(drop=True) for _, column in added.items()]
         return pd.DataFrame(dict(zip(names, series, strict=True)), copy=False)
 
-    size = 5 * BLOCK
+    size = 10 * BLOCK
     return (block(slice(start, start + size)) for start in range(0, len(added), size))
 
 
