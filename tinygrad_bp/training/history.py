@@ -21,6 +21,7 @@ class History:
     validation_metrics: dict[str, list[float]] = field(default_factory=dict)
     best_epoch: int | None = None  # with `patience`, the index of the epoch whose weights were kept
     diagnoses: list[str] = field(default_factory=list)  # why the run learned nothing, if so
+    diverged: bool = False  # and was undone, which `fit` raises and `fit_many` only notes
 
     def _series(self) -> dict[str, dict[str, list[float]]]:
         """The loss and each metric, in training and in validation."""

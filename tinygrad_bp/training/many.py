@@ -78,7 +78,8 @@ def _alone(steps: Steps, plan: Epochs) -> History:
     try:
         return run_steps(steps, plan)
     except Diverged as error:
-        return History(plan.backend.replace("auto", "native"), diagnoses=[str(error)])
+        backend = plan.backend.replace("auto", "native")
+        return History(backend, diagnoses=[str(error)], diverged=True)
 
 
 def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
@@ -165,7 +166,7 @@ class _Lanes:
                 self._hand_back(i)
                 conclude(steps, history, start, plan.batch_size)
         except Diverged as error:
-            history.diagnoses = [str(error)]
+            history.diagnoses, history.diverged = [str(error)], True
         return history
 
 
