@@ -1,5 +1,6 @@
 """The estimators, as scikit-learn's users meet them."""
 
+import os
 import pickle
 
 import numpy as np
@@ -19,11 +20,18 @@ SPECIES = IRIS.target_names[IRIS.target]
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 3))
 Y = X @ rng.normal(size=(3, 2)) + rng.normal(size=(60, 2)) / 10
-# One network and no search, to keep the tests quick. The defaults pass these checks too.
+# One network and no search, to keep the tests quick.
 QUICK = {"hidden_layer_sizes": (8,), "max_iter": 40, "random_state": 0}
 
 
-@parametrize_with_checks([BPClassifier(**QUICK, solver="lbfgs"), BPRegressor(**QUICK, solver="lm")])
+CHECKED = [BPClassifier(**QUICK, solver="lbfgs"), BPRegressor(**QUICK, solver="lm")]
+CHECKED += [BPClassifier(**QUICK, solver="adam"), BPRegressor(**QUICK, solver="adam")]
+# The whole choice for each check takes minutes: CONFORMANCE=all pytest tests/test_estimators.py
+if os.environ.get("CONFORMANCE") == "all":
+    CHECKED += [kind(solver=s) for kind in (BPClassifier, BPRegressor) for s in ("auto", "adam")]
+
+
+@parametrize_with_checks(CHECKED)
 def test_conformance(estimator, check):
     check(estimator)
 
@@ -56,6 +64,21 @@ def test_given_settings_are_followed_and_the_seed_decides():
     assert first.n_iter_ == len(first.loss_curve_) == 7
     assert np.array_equal(first.predict(X), again.predict(X))
     assert not np.allclose(first.predict(X), other.predict(X))
+
+
+@pytest.mark.parametrize("solver", ["auto", "adam"])
+def test_a_single_row_is_fitted(solver):
+    assert BPRegressor(solver=solver).fit(X[:1], [5.0]).predict(X[:1]) == pytest.approx(5, abs=0.01)
+
+
+def test_copies_and_groups_stay_in_one_validation_fold():
+    x, y = np.tile(X, (3, 1)), np.tile(np.random.default_rng(1).normal(size=len(X)), 3)
+    near = x + np.random.default_rng(2).normal(0, 1e-3, x.shape)
+    model = BPRegressor(random_state=0)
+    # The targets are noise, which only a network that validation let memorise can fit.
+    assert model.fit(x, y).score(x, y) < 0.3
+    assert model.fit(near, y, groups=[f"s{k % len(X)}" for k in range(len(x))]).score(x, y) < 0.3
+    assert model.fit(near, y).score(x, y) > 0.7
 
 
 def test_alpha_is_that_of_scikit_learn():

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .tables.select.choose import train_network
-from .tables.select.problem import outputs_of
+from .tables.select.ensemble import outputs_of
 from .tables.select.settings import Recipe
 
 
@@ -43,7 +43,7 @@ class _Estimator(BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _train(self, x: np.ndarray, y: np.ndarray, classes: list[int]) -> None:
+    def _train(self, x: np.ndarray, y: np.ndarray, classes: list[int], groups: Any) -> None:
         hidden: Any = self.hidden_layer_sizes
         batch_size: Any = None if self.batch_size == "auto" else self.batch_size
         if self.early_stopping not in ("auto", True, False):
@@ -71,7 +71,12 @@ class _Estimator(BaseEstimator):
             factor = 1 if classes else 2
             recipe = replace(recipe, weight_decay=recipe.weight_decay / rows * factor)
         scaler = _scaler(x)
-        trained = train_network(scaler.transform(x), y, classes, recipe, progress=self.verbose)
+        if groups is not None:
+            check_consistent_length(x, groups)
+            groups = np.unique(column_or_1d(groups), return_inverse=True)[1]
+        trained = train_network(
+            scaler.transform(x), y, classes, recipe, progress=self.verbose, groups=groups
+        )
         self.scaler_, self.model_, self.description_ = scaler, trained.model, trained.description
         self.loss_curve_, self.n_iter_ = trained.history.loss, len(trained.history.loss)
 
@@ -90,13 +95,14 @@ class BPClassifier(ClassifierMixin, _Estimator):
                     is true unless both hidden_layer_sizes and max_iter are given.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows of one group stay in one validation fold. With no `groups`, copies do."""
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         classes, numbers = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"a classifier needs two classes or more, but y has one class: {y[0]}")
-        self._train(X, numbers[:, None], [len(classes)])
+        self._train(X, numbers[:, None], [len(classes)], groups)
         self.classes_ = classes
         return self
 
@@ -114,11 +120,11 @@ class BPClassifier(ClassifierMixin, _Estimator):
 class BPRegressor(RegressorMixin, _Estimator):
     """As BPClassifier, for one or several numeric targets, which it scales too."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         columns = np.asarray(y, np.float64).reshape(len(y), -1)
         scaler = _scaler(columns)
-        self._train(X, scaler.transform(columns), [])
+        self._train(X, scaler.transform(columns), [], groups)
         self.target_scaler_ = scaler
         return self
 

@@ -36,11 +36,11 @@ def test_a_trained_model_runs_in_onnxruntime(saved, tmp_path):
     assert_same(shares, expected.filter(like="probability"))
 
 
-@pytest.mark.parametrize("name", ["iris.onnx", "iris.XLSX", "iris.md"])
-def test_only_an_earlier_export_is_overwritten(saved, name, tmp_path):
+@pytest.mark.parametrize(("name", "again"), [("iris.onnx", 0), ("iris.XLSX", 2), ("iris.md", 2)])
+def test_only_an_earlier_onnx_export_is_overwritten(saved, name, again, tmp_path):
     path = tmp_path / name
-    assert [run("export", saved, "--out", path).exit_code for _ in range(2)] == [0, 0]
-    path.write_bytes(mine := b"My notes\n" + path.read_bytes() * name.endswith("md"))
+    assert [run("export", saved, "--out", path).exit_code for _ in range(2)] == [0, again]
+    path.write_bytes(mine := b"My notes\n")
     refused = run("export", saved, "--out", path)
     assert (refused.exit_code, path.read_bytes()) == (2, mine)
     assert "--force" in refused.stderr

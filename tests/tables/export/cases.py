@@ -10,6 +10,7 @@ from tinygrad_bp import nn
 from tinygrad_bp.nn.activations import ACTIVATIONS
 from tinygrad_bp.tables.model.predictor import Predictor
 from tinygrad_bp.tables.prepare.encoding import Categorical, Numeric, units
+from tinygrad_bp.tables.select.ensemble import Encoder, Ensemble, Features
 
 AWKWARD = [
     "=1+1",
@@ -32,7 +33,7 @@ INPUTS = [
 ROWS = pd.DataFrame(
     [
         [3000.25, "=1+1", "2022-01-05", "large", -3e-7],
-        [None, None, None, None, None],
+        [None, None, None, None, -3e-7],
         [-999, "ab", "2021-12-31", "SMALL", -2.5e-7],
         [4e6, "unheard of", "2022-03-01", "small", -3.5e-7],  # which saturates every unit
         [-4e6, "a*", "2022-03-01", "unknown", -3.5e-7],
@@ -73,6 +74,24 @@ def mlp(*hidden, activation="tanh", **options):
     return lambda inputs, outputs: nn.MLP([inputs, *hidden, outputs], activation, 0, **options)
 
 
+def ensemble(*classes, count=3):
+    def build(inputs, outputs):
+        logarithms = Features("asinh", [0, inputs - 1], [-1.5, 0.3], [0.01, 2])
+        ramps = Features("ramp", [0, 0, inputs - 1], [-1, -0.5, -2], [0.5, 1, 4])
+        encoders = {
+            "binned": Encoder([logarithms, Features("linear", [3, 1], [0, 0], [1, 1]), ramps]),
+            "plain": Encoder([Features("linear", range(inputs), [0] * inputs, [1] * inputs)]),
+        }
+        members = [nn.MLP([7, 4, 3, outputs], "relu", seed) for seed in range(2)]
+        members.append(nn.MLP([inputs, 2, outputs], "tanh", 2))
+        shares = [0.5, 0.2, 0.3] if count == 3 else [1.0]
+        return Ensemble(
+            encoders, members[:count], ["binned", "binned", "plain"][:count], shares, classes
+        )
+
+    return build
+
+
 def predictor_of(build, targets=(PRICE,), inputs=INPUTS, bands=()):
     nn.manual_seed(0)
     network = build(len(units(inputs)), len(units(targets)))
@@ -91,16 +110,24 @@ CASES = {
     "two amounts": (mlp(4), [PRICE, Numeric("loss", -2.5, 0.1, 0, 0, 1)]),
     "classes": (mlp(4, activation="relu"), [SPECIES]),
     "two classes": (mlp(4), [Categorical("stars", ["1", "2", "10"], numeric=True), SPECIES]),
-    "numbers only": (mlp(4), [PRICE], INPUTS[:1]),
+    "numbers only": (mlp(4), [PRICE], INPUTS[::4]),
     "text only": (mlp(4), [Categorical("dose", ["0.5", "2"], numeric=True)], INPUTS[1:2]),
     "residual": (functools.partial(residual_mlp.build, width=4), [SPECIES]),
     "normalised": (normalised, [SPECIES]),
     "handmade": (Handmade, [SPECIES]),
+    "one member": (ensemble(count=1),),
+    "ensemble": (ensemble(),),
+    "ensemble of classes": (ensemble(3, 2), [SPECIES, Categorical("ripe", ["no", "yes"])]),
 }
 
 
 def case(name):
     return predictor_of(*CASES[name])
+
+
+def answered(predictor):
+    """The rows that have an input. `predict` leaves the others blank, which an export does not."""
+    return ROWS[predictor.predict(ROWS)["warning"] != "no inputs"]
 
 
 def days(column):

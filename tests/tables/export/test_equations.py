@@ -12,7 +12,7 @@ from tests.tables.export.cases import (
     CASES,
     INPUTS,
     PRICE,
-    ROWS,
+    answered,
     assert_same,
     case,
     days,
@@ -57,10 +57,11 @@ def worked_out(tokens, row):
 @pytest.mark.parametrize("name", CASES)
 def test_the_equations_reproduce_predict(name, tmp_path):
     predictor = case(name)
-    tokens, expected = parsed(predictor, tmp_path), predictor.predict(ROWS).drop(columns="warning")
+    rows = answered(predictor)
+    tokens, expected = parsed(predictor, tmp_path), predictor.predict(rows).drop(columns="warning")
     if predictor.task == "classification":
         expected = expected.filter(like="probability")
-    rows = ROWS.assign(day=days(ROWS["day"])).to_dict("records")
+    rows = rows.assign(day=days(rows["day"])).to_dict("records")
     assert_same([worked_out(tokens, row) for row in rows], expected.astype(float))
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.tables.export.cases import CASES, ROWS, assert_same, case, days
+from tests.tables.export.cases import CASES, ROWS, answered, assert_same, case, days
 from tinygrad_bp.tables.export import export_predictor
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -29,7 +29,7 @@ def run(path, rows):
 def test_onnxruntime_reproduces_predict(name, tmp_path):
     predictor, path = case(name), tmp_path / "model.onnx"
     export_predictor(predictor, path)
-    for rows in (ROWS, ROWS[:1]):
+    for rows in (answered(predictor), ROWS[:1]):
         expected, outputs = predictor.predict(rows), run(path, rows)
         assert_same(outputs.pop("warning"), expected.pop("warning") != "")
         columns = [column for out in outputs.values() for column in out.reshape(len(rows), -1).T]

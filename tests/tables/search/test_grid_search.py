@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.tables.search.small import GRID, TRIALS, search, table
 from tinygrad_bp.tables.search import Grid, trials
-from tinygrad_bp.tables.search.ranking import rank
+from tinygrad_bp.tables.search.ranking import Entry, rank, winner
 from tinygrad_bp.tables.select.settings import Recipe
 
 
@@ -128,6 +129,34 @@ def test_rank_takes_the_mean_over_seeds_and_gives_ties_to_the_smaller_network():
     assert (entries[1].score, entries[1].spread) == pytest.approx((0.35, 0.3 / math.sqrt(2)))
 
 
+def test_the_smallest_network_that_the_folds_cannot_tell_from_the_best_wins():
+    ranking = [
+        Entry(Recipe(), (0.9, 0.7, 0.83)),
+        Entry(Recipe((8,)), (0.8, 0.8, 0.8)),
+        Entry(Recipe((8,), lr=0.1), (0.8, 0.8, 0.79)),
+        Entry(Recipe((2,)), (0.85, 0.66, 0.79)),  # as close, but behind on every fold
+        Entry(Recipe((1,)), (0.9, 0.9, math.nan)),
+    ]
+    assert winner(ranking) is ranking[1]
+
+
+def test_a_score_is_that_of_a_network_which_never_saw_the_fold():
+    noise = table().assign(y=np.random.default_rng(1).normal(size=75))
+    noise = noise.assign(**{name: np.sin(noise["x"] * (9 + k)) for k, name in enumerate("abcd")})
+    grid = replace(GRID, hidden=[(32,)], lr=[0.05], epochs=300)
+    found = search(pd.concat([noise] * 2), target="y", grid=grid, seeds=1)
+    assert found.run.results["train"].network["r2"] > 0.9
+    assert found.ranking[0].score < 0
+
+
+def test_the_automatic_choice_competes_when_no_setting_is_given(monkeypatch):
+    for name, values in {"_HIDDEN": [(1,)], "_ACTIVATIONS": ["tanh"], "_RATES": [1e-5]}.items():
+        monkeypatch.setattr(f"tinygrad_bp.tables.search.grid.{name}", values)
+    found = search(grid=Grid(), seeds=1)
+    assert found.winner.recipe == Recipe() and found.winner.score > 0.9
+    assert [record["saved"] for record in found.records()] == [True, False, False]
+
+
 def test_the_grid_has_no_repeats_and_no_rate_for_second_order_trainers():
     grid = Grid([(4,), [4], 4], ["tanh"], ["adam", "lm"], [0.1, 0.2, 0.1], [0])
     methods = [(recipe.trainer, recipe.lr) for recipe in grid.recipes(100, 1)]
@@ -138,4 +167,4 @@ def test_the_grid_has_no_repeats_and_no_rate_for_second_order_trainers():
 
 def test_a_worker_with_other_code_refuses():
     with pytest.raises(ValueError, match="another version"):
-        trials.run_trial(trials.Study(None, [], "other"), trials.Trial(Recipe(), 0))
+        trials.run_trials(trials.Study(None, "other"), [Recipe()])

@@ -17,7 +17,8 @@ def export_predictor(
 ) -> None:
     """Write a predictor, with its whole encoding, in the format that the suffix names.
 
-    Without `force`, only an earlier export is overwritten: an .xlsx file may well be the table.
+    Without `force`, only an earlier ONNX export is overwritten. A workbook may well be the table,
+    and equations may have been edited.
     """
     path = Path(path)
     name = _WRITERS.get(path.suffix.lower())
@@ -29,11 +30,9 @@ def export_predictor(
         if error.name != "onnx":
             raise
         raise ValueError("ONNX export needs an extra: pip install 'tinygrad-bp[onnx]'") from error
-    old = path.read_bytes() if not force and path.is_file() else b""
-    if old and not writer.wrote(old):
+    if not force and path.is_file() and not (name == "onnx_file" and writer.wrote(path)):
         raise FileExistsError(
-            f"{path} exists, and is not an export as it was written; choose another --out, "
-            "or give --force to overwrite it"
+            f"{path} exists; choose another --out, or give --force to overwrite it"
         )
     content = writer.render(predictor, network_steps(predictor))
     with replacing(path) as scratch:

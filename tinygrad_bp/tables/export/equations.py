@@ -1,27 +1,27 @@
 """A predictor as Markdown: a table of its symbols, then equations that also run as Python."""
 
 import re
-import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model.predictor import Predictor
 from ..prepare.encoding import Categorical, Numeric
+from ..select.ensemble import Ensemble
 from ..text import as_text, counted
-from .formulas import Call, Dense, Reduce, Step, check_size, number, spell
-from .schema import PRODUCER, gap_numbers, outputs_by_target, training_range
+from .formulas import Call, Dense, Pick, Reduce, Step, check_size, number, spell
+from .schema import outputs_by_target, training_range
 
 _WIDTH = 84
 
 
 def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     check_size(steps, "Markdown")
-    widths = [step.width for step in steps if not isinstance(step.formula, Call | Reduce)]
     equations = [f"{_element(s, k)} = {_formula(s, k)}" for s in steps[1:] for k in range(s.width)]
     if any("sigmoid(" in line for line in equations):
         equations.insert(0, "def sigmoid(z): return (1 + tanh(z / 2)) / 2  # 1 / (1 + exp(-z))")
     parts = [
         f"# Equations for {', '.join(_literal(target.name) for target in predictor.targets)}",
-        f"The network's layers have {', '.join(map(str, widths))} units. It takes "
+        f"{_outline(predictor, steps)} It takes "
         f"{counted(len(predictor.inputs), 'column')}. Every number is given in full, and the "
         "blocks run in order as Python, after `from math import *`.",
         "## Inputs",
@@ -31,16 +31,16 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
         "## Prediction",
         *_answers(predictor, steps[-1]),
     ]
-    return _signed_off("".join(f"{part}\n\n" for part in parts).encode(errors="replace"))
+    return "\n\n".join(parts).encode(errors="replace") + b"\n"
 
 
-def wrote(content: bytes) -> bool:
-    return content == _signed_off(content.rpartition(b"<!--")[0])
-
-
-def _signed_off(text: bytes) -> bytes:
-    """The text with a last line, unseen when rendered, that an edit would no longer match."""
-    return text + f"<!-- {PRODUCER} {zlib.crc32(text):08x} -->\n".encode()
+def _outline(predictor: Predictor, steps: Sequence[Step]) -> str:
+    if isinstance(predictor.network, Ensemble) and len(predictor.network.members) > 1:
+        sizes = Counter("-".join(map(str, member.sizes)) for member in predictor.network.members)
+        members = ", ".join(f"{count} of size {size}" for size, count in sizes.items())
+        return f"The model is a weighted mean of networks: {members}."
+    widths = [step.width for step in steps if isinstance(step.formula, Dense | None)]
+    return f"The network's layers have {', '.join(map(str, widths))} units."
 
 
 def _inputs(predictor: Predictor) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _inputs(predictor: Predictor) -> Iterator[str]:
         name = _literal(column.name)
         if column.date:
             name += ", in days since 1970-01-01"
-        marks = "".join(f", also in place of {number(m)}" for m in gap_numbers(predictor, column))
+        marks = "".join(f", also in place of {number(m)}" for m in predictor.gap_numbers(column))
         numbers.append([f"`u_{place}`", name, training_range(column), number(column.fill) + marks])
         shift = _signed(-column.mean)
         scaling.append(f"x_{place} = (u_{place} {shift}) / {number(column.scale)}")
@@ -103,6 +103,8 @@ def _formula(step: Step, place: int) -> str:
             row = enumerate(weight[place])
             products = [f"{_signed(w)} * {_element(source, k)}" for k, w in row if w]
             return _sum([_signed(bias[place]), *products])
+        case Pick(elements):
+            return _element(*elements[place])
         case Reduce(name, source):
             return f"{name}([{_listed(_element(source, k) for k in range(source.width))}])"
     assert isinstance(step.formula, Call)

@@ -38,6 +38,7 @@ SPELLINGS = {
     "log": Spelling("log({})", "LN({})", "Log"),
     "sin": Spelling("sin({})", "SIN({})", "Sin"),
     "tanh": Spelling("tanh({})", "TANH({})", "Tanh"),
+    "arcsinh": Spelling("asinh({})", "ASINH({})", "Asinh"),
     # A spreadsheet's EXP fails where NumPy's gives infinity.
     "sigmoid": Spelling("sigmoid({})", "1/(1+EXP(MIN(-({}),700)))", "Sigmoid"),
 }
@@ -49,7 +50,7 @@ class Step:
 
     name: str
     width: int
-    formula: "Dense | Reduce | Call | None" = None
+    formula: "Dense | Pick | Reduce | Call | None" = None
 
 
 @dataclass
@@ -57,6 +58,11 @@ class Dense:
     source: Step
     weight: np.ndarray  # (outputs, inputs)
     bias: np.ndarray
+
+
+@dataclass
+class Pick:
+    elements: list[tuple[Step, int]]  # each is a step, and a place in it
 
 
 @dataclass

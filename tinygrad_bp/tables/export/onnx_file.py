@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from onnx import TensorProto, helper, numpy_helper
 from ..model.predictor import Predictor
 from ..prepare.encoding import Categorical, Numeric
 from ..text import key
-from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
-from .schema import PRODUCER, answer_name, class_values, gap_numbers, outputs_by_target
+from .formulas import SPELLINGS, Call, Dense, Pick, Reduce, Step, Term
+from .schema import answer_name, class_values, outputs_by_target
 
+_PRODUCER = "tinygrad-bp"
 # Newer opsets lose float64 kernels in onnxruntime, or are refused by it.
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
 _DOUBLE, _INT, _BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
@@ -80,7 +82,7 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
             if any(node.domain == domain for node in graph.nodes)
         ],
         ir_version=_IR_VERSION,
-        producer_name=PRODUCER,
+        producer_name=_PRODUCER,
     )
     facts = {
         "numbers": [column.name for column in numeric],
@@ -94,8 +96,9 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     return model.SerializeToString()
 
 
-def wrote(content: bytes) -> bool:
-    return PRODUCER.encode() in content[:32]  # the producer's name follows the version
+def wrote(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _PRODUCER.encode() in file.read(32)  # the producer's name follows the version
 
 
 def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor) -> tuple[str, str]:
@@ -105,7 +108,7 @@ def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor)
     ).T
     values = graph.input("numbers", _DOUBLE, len(columns))
     gap = graph("Not", graph("Equal", values, values))
-    marks = [gap_numbers(predictor, column) for column in columns]
+    marks = [predictor.gap_numbers(column) for column in columns]
     for k in range(max(map(len, marks))):
         row = [own[k] if k < len(own) else np.nan for own in marks]
         gap = graph("Or", gap, graph("Equal", values, row))
@@ -136,6 +139,10 @@ def _network(graph: _OnnxGraph, steps: Sequence[Step], x: str) -> str:
         if not isinstance(term, Call):
             return values[term] if isinstance(term, Step) else term
         op, args = SPELLINGS[term.name].onnx, [value(arg) for arg in term.args]
+        if op == "Asinh":  # which onnxruntime has in float32 only
+            (z,) = args
+            root = graph("Sqrt", graph("Add", graph("Mul", z, z), 1.0))
+            return graph("Mul", graph("Sign", z), graph("Log", graph("Add", graph("Abs", z), root)))
         if op == "Where":
             args[0] = graph("Cast", args[0], to=_BOOL)
         result = graph(op, *args)
@@ -145,6 +152,13 @@ def _network(graph: _OnnxGraph, steps: Sequence[Step], x: str) -> str:
         match step.formula:
             case Dense(source, weight, bias):
                 values[step] = graph("Gemm", values[source], weight, bias, transB=1)
+            case Pick(elements):
+                starts, width = {}, 0
+                for source in dict.fromkeys(source for source, _ in elements):
+                    starts[source], width = width, width + source.width
+                joined = graph("Concat", *map(values.get, starts), axis=1)
+                places = [starts[source] + place for source, place in elements]
+                values[step] = graph("Gather", joined, places, axis=1)
             case Reduce("sum", source):
                 values[step] = graph("ReduceSum", values[source], [1])
             case Reduce("max", source):

@@ -1,6 +1,5 @@
 """What every export needs to know of a predictor's columns."""
 
-import contextlib
 import datetime
 
 import numpy as np
@@ -8,10 +7,7 @@ import pandas as pd
 
 from ..model.predictor import Predictor
 from ..prepare.encoding import Categorical, Column, Numeric
-from ..read.table import Table
-from ..select.problem import class_blocks
-
-PRODUCER = "tinygrad-bp"
+from ..select.ensemble import class_blocks
 
 
 def outputs_by_target(predictor: Predictor) -> list[tuple[Column, range]]:
@@ -27,15 +23,6 @@ def answer_name(predictor: Predictor, word: str, target: Column) -> str:
 def class_values(target: Categorical) -> np.ndarray:
     """The classes as `predict` gives them: numbers if the table had numbers, else text."""
     return pd.to_numeric(target.labels) if target.numeric else np.array(target.labels, object)
-
-
-def gap_numbers(predictor: Predictor, column: Numeric) -> list[float]:
-    """The numbers that mark a gap in a column."""
-    numbers: list[float] = []
-    for mark in predictor.missing.get(column.name, []):
-        with contextlib.suppress(ValueError):  # it is a word
-            numbers += column.read(Table.of({"mark": [mark]}, decimal="point"), "mark").tolist()
-    return [number for number in numbers if np.isfinite(number)]
 
 
 def as_typed(column: Numeric, value: float) -> float | datetime.datetime:

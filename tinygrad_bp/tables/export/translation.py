@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...graph.simplify import simplified
 from ...purity import TraceError
 from ...transforms import vmap
 from ..model.predictor import Predictor
-from .formulas import SPELLINGS, Call, Dense, Reduce, Step, Term
+from .formulas import SPELLINGS, Call, Dense, Pick, Reduce, Step, Term
 
 _DEEPEST = 8  # calls within calls, before a formula gets a step of its own
 
@@ -112,7 +112,7 @@ class _Reader:
             self.terms[var] = term = self._add(formula, var.size)
         return term
 
-    def _add(self, formula: Dense | Reduce | Call, width: int) -> Step:
+    def _add(self, formula: Dense | Pick | Reduce | Call, width: int) -> Step:
         letter = "z" if isinstance(formula, Dense) else "h"
         count = sum(step.name[0] == letter for step in self.steps)
         self.steps.append(Step(f"{letter}{count + 1}", width, formula))
@@ -132,7 +132,9 @@ class _Reader:
         if op is ops.reduce_sum or op is ops.reduce_max:
             return self._add(Reduce(op.name, self.step(first)), 1)
         if op is ops.slice_ or op is ops.concatenate:
-            return self._moved(var)
+            return self._moved(var, var.args)
+        if op is ops.gather and all(index in self.constants for index in var.args[1:]):
+            return self._moved(var, [first])
         to_float = op is ops.astype and var.dtype.kind == "f"
         if to_float or op in (ops.reshape, ops.transpose, ops.broadcast_to):
             self.uses[var] += self.uses[first] - 1  # it is the same term under another name
@@ -175,20 +177,23 @@ class _Reader:
                     return step
         return None
 
-    def _moved(self, var: Var) -> Term:
-        """A slice or a concatenation, as products with matrices of zeros and ones."""
+    def _moved(self, var: Var, sources: Sequence[Var]) -> Step:
+        """The result of an op that only moves the elements of these arguments."""
+        elements: list[tuple[Step, int]] = []
+        numbers = {}
+        for source in dict.fromkeys(sources):
+            numbers[source] = len(elements) + np.arange(source.size).reshape(source.shape)
+            step = self.step(source) if source in self.terms else self._repeated(source)
+            elements += [(step, place) for place in range(source.size)]
         # Running the op on each element's number shows where it goes.
-        places, start = {}, 0
-        for arg in dict.fromkeys(var.args):
-            places[arg] = start + np.arange(arg.size).reshape(arg.shape)
-            start += arg.size
-        moved = computed(var, [places[arg] for arg in var.args]).ravel()
-        total: Term | None = None
-        for arg, numbers in places.items():
-            choice = moved[:, None] == numbers.ravel()
-            part = self._dense(arg, choice) if arg in self.terms else choice @ self._constant(arg)
-            total = part if total is None else Call("add", total, part)
-        return 0.0 if total is None else total
+        moved = computed(var, [numbers.get(arg, self.constants.get(arg)) for arg in var.args])
+        return self._add(Pick([elements[number] for number in moved.ravel()]), var.size)
+
+    def _repeated(self, constant: Var) -> Step:
+        """A constant for each row, as a layer that has only a bias."""
+        row = self.steps[0]
+        layer = Dense(row, np.zeros((constant.size, row.width)), self._constant(constant))
+        return self._add(layer, constant.size)
 
 
 def _depth(term: Term) -> int:

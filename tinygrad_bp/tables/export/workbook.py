@@ -5,7 +5,6 @@ A user's text goes only into cells of its own, never into a formula.
 """
 
 import io
-import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,8 +19,8 @@ from ..prepare.encoding import Categorical, Numeric
 from ..read.values import NUMBER_GAPS
 from ..report.write import sheet_cell
 from ..text import key
-from .formulas import Call, Dense, Reduce, Step, check_size, spell
-from .schema import PRODUCER, as_typed, class_values, gap_numbers, outputs_by_target, training_range
+from .formulas import Call, Dense, Pick, Reduce, Step, check_size, spell
+from .schema import as_typed, class_values, outputs_by_target, training_range
 
 _MOST_INPUTS = 2**14 - 3  # a unit's weights lie in one row, after three other cells
 _BOLD = Font("Calibri", 11, b=True)
@@ -67,7 +66,7 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
         form.cell(row, 3).font, form.cell(row, 4).font = _GREY, _RED
         marks: list = [key(mark) for mark in predictor.missing.get(column.name, [])]
         if isinstance(column, Numeric):
-            numbers = gap_numbers(predictor, column)
+            numbers = predictor.gap_numbers(column)
             marks += [_Formula(f"DATE(1970,1,1)+{n}") for n in numbers] if column.date else numbers
         is_gap = _gap_test(gaps, row, column.name, marks)
         if isinstance(column, Numeric):
@@ -85,17 +84,9 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     selection.sqref = "B2"
     form.sheet_properties.pageSetUpPr.fitToPage = True
     form.page_setup.fitToHeight = 0
-    book.properties.creator = PRODUCER
     content = io.BytesIO()
     book.save(content)
-    with zipfile.ZipFile(content, "a") as archive:
-        archive.comment = PRODUCER.encode()  # which ends the file, until it is saved again
     return content.getvalue()
-
-
-def wrote(content: bytes) -> bool:
-    """Whether this is an export that no spreadsheet program has saved since."""
-    return content.endswith(PRODUCER.encode())
 
 
 def _put(sheet: Any, row: int, values: Sequence[Any], column: int = 1) -> None:
@@ -204,6 +195,8 @@ def _network(sheet: Any, steps: Sequence[Step]) -> int:
                     weights = f"D{row}:{get_column_letter(3 + source.width)}{row}"
                     formula = f"C{row}+SUMPRODUCT(MMULT({weights},{whole(source)}))"
                     numbers = [float(bias[place]), *weight[place].tolist()]
+                case Pick(elements):
+                    formula = element(*elements[place])
                 case Reduce(name, source):
                     formula = f"{name.upper()}({whole(source)})"
                 case Call() as call:

@@ -13,14 +13,29 @@ import safetensors.numpy
 from ... import nn
 from ...files import replacing
 from ..prepare.encoding import Categorical, Column, Numeric, units
-from ..text import quoted
+from ..select.ensemble import Encoder, Ensemble, Features
+from ..text import listed, quoted
 from .custom_network import ModelFile
-from .predictor import Predictor
+from .predictor import Predictor, class_counts
 
-FORMAT = 1
+FORMAT = 2
 MODEL = "model.safetensors"  # its name in a run's folder
 _KEY = "tinygrad_bp"
 _KINDS: dict[str, Any] = {"numeric": Numeric, "categorical": Categorical}
+# A later release may add a key that changes predictions, so an unknown one must not be skipped.
+_KEYS = {
+    "format",
+    "architecture",
+    "inputs",
+    "targets",
+    "columns",
+    "missing",
+    "bands",
+    "probe",
+    "run",
+}
+
+State = dict[str, np.ndarray]
 
 
 def save_predictor(
@@ -28,18 +43,9 @@ def save_predictor(
 ) -> None:
     """Write a predictor. `run` is a free record of how it was made."""
     network = predictor.network
-    architecture: dict[str, Any] = {"kind": "custom"}
-    if _is_plain_mlp(network):
-        assert isinstance(network, nn.MLP)
-        architecture = {
-            "kind": "mlp",
-            "sizes": [int(size) for size in network.sizes],
-            "activation": network.activation,
-            "dtype": network.parameters()[0].dtype.name,
-        }
     metadata = {
         "format": FORMAT,
-        "architecture": architecture,
+        "architecture": _architecture(network),
         "inputs": [_described(column) for column in predictor.inputs],
         "targets": [_described(column) for column in predictor.targets],
         "columns": predictor.columns,
@@ -65,8 +71,7 @@ def load_predictor(
         state = safetensors.numpy.load_file(path)
         inputs, targets = ([_column(**c) for c in metadata[k]] for k in ("inputs", "targets"))
         widths = len(units(inputs)), len(units(targets))
-        custom = metadata["architecture"]["kind"] == "custom"
-        network = None if custom else _build_mlp(metadata["architecture"], state, widths)
+        network = _build(metadata["architecture"], state, widths, class_counts(targets))
         probe = np.array(metadata["probe"], float).reshape(-1, widths[1])
         missing = {name: list(values) for name, values in metadata["missing"].items()}
         columns, bands = list(metadata["columns"]), [float(cut) for cut in metadata["bands"]]
@@ -101,12 +106,41 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is cut short, or is not a saved model ({error})") from error
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is a safetensors file, but not a tinygrad-bp model") from error
-    if version != FORMAT:
+    if version not in (1, FORMAT):
         raise ValueError(
-            f"{path} has format {quoted(version)}, and this release reads format {FORMAT}; "
+            f"{path} has format {quoted(version)}, and this release reads formats 1 and {FORMAT}; "
             "upgrade tinygrad-bp"
         )
+    if version == 1:
+        return _from_format_1(metadata)
+    if unknown := sorted(metadata.keys() - _KEYS):
+        raise ValueError(
+            f"{path} has {listed(unknown)}, which this release does not know; upgrade tinygrad-bp"
+        )
     return metadata
+
+
+def _from_format_1(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 only adds to it, and the defaults of a column's new keys mean what it meant."""
+    return {key: value for key, value in metadata.items() if key in _KEYS} | {"format": 2}
+
+
+def _architecture(network: nn.Module) -> dict[str, Any]:
+    if _is_plain_mlp(network):
+        return {"kind": "mlp", **_layers(network)}
+    if type(network) is not Ensemble:
+        return {"kind": "custom"}
+    members = zip(network.members, network.reads, network.shares, strict=True)
+    return {
+        "kind": "ensemble",
+        "encoders": {name: [f.curve for f in own] for name, own in network.encoders.items()},
+        "members": [{"encoder": e, "share": share, **_layers(mlp)} for mlp, e, share in members],
+    }
+
+
+def _layers(mlp: Any) -> dict[str, Any]:
+    sizes, dtype = [int(size) for size in mlp.sizes], mlp.parameters()[0].dtype.name
+    return {"sizes": sizes, "activation": mlp.activation, "dtype": dtype}
 
 
 def _is_plain_mlp(network: nn.Module) -> bool:
@@ -118,21 +152,58 @@ def _is_plain_mlp(network: nn.Module) -> bool:
     return same_layers and _shapes(network.state_dict()) == _shapes(plain.state_dict())
 
 
-def _shapes(state: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+def _shapes(state: State) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in state.items()}
 
 
-def _build_mlp(
-    architecture: dict[str, Any], state: dict[str, np.ndarray], widths: tuple[int, int]
-) -> nn.Module:
-    sizes, dtype = architecture["sizes"], architecture["dtype"]
-    if architecture["kind"] != "mlp" or dtype not in ("float32", "float64"):
+def _build(
+    architecture: dict[str, Any], state: State, widths: tuple[int, int], classes: list[int]
+) -> nn.Module | None:
+    """A network of the right shape for the state, or None if it is a custom one."""
+    kind, (inputs, outputs) = architecture["kind"], widths
+    if kind == "custom":
+        return None
+    if kind == "mlp":
+        return _build_mlp(architecture, state, "", widths)
+    if kind != "ensemble":
         raise ValueError("the architecture is of an unknown kind")
+    encoders = {
+        name: Encoder(
+            _build_features(curve, state, f"encoders.{name}.{k}.", inputs)
+            for k, curve in enumerate(curves)
+        )
+        for name, curves in architecture["encoders"].items()
+    }
+    members, reads, shares = [], [], []
+    for k, member in enumerate(architecture["members"]):
+        width = sum(len(features.source) for features in encoders[member["encoder"]])
+        members.append(_build_mlp(member, state, f"members.{k}.", (width, outputs)))
+        reads.append(member["encoder"])
+        shares.append(float(member["share"]))
+    if min(shares) <= 0 or not np.isclose(sum(shares), 1):
+        raise ValueError("the members' shares are not positive parts of 1")
+    return Ensemble(encoders, members, reads, shares, classes)
+
+
+def _build_features(curve: str, state: State, prefix: str, inputs: int) -> Features:
+    source, origin, width = (state[prefix + name] for name in ("source", "origin", "width"))
+    is_alike = source.shape == origin.shape == width.shape == (len(source),)
+    if not (is_alike and np.isin(source, range(inputs)).all() and (width > 0).all()):
+        raise ValueError(f"the features {prefix[:-1]} are impossible")
+    return Features(curve, source, origin, width)
+
+
+def _build_mlp(
+    layers: dict[str, Any], state: State, prefix: str, widths: tuple[int, int]
+) -> nn.MLP:
+    sizes, dtype = layers["sizes"], layers["dtype"]
+    if dtype not in ("float32", "float64"):
+        raise ValueError("the weights are of an unknown type")
     # Before anything is allocated, since the sizes could be any numbers at all.
-    shapes = [state[f"{2 * layer}.weight"].shape for layer in range(len(sizes) - 1)]
+    shapes = [state[f"{prefix}{2 * layer}.weight"].shape for layer in range(len(sizes) - 1)]
     if shapes != list(zip(sizes[1:], sizes, strict=False)) or (sizes[0], sizes[-1]) != widths:
         raise ValueError("the layer sizes do not fit the weights and the columns")
-    return nn.MLP(sizes, architecture["activation"], 0, dtype=dtype)
+    return nn.MLP(sizes, layers["activation"], 0, dtype=dtype)
 
 
 def _described(column: Column) -> dict[str, Any]:
@@ -144,6 +215,11 @@ def _column(kind: str, **fields: Any) -> Column:
     if isinstance(column, Numeric):
         numbers = [column.mean, column.scale, column.fill, column.low, column.high]
         sound = np.isfinite(numbers).all() and column.scale > 0
+        sound &= column.decimal in ("", "point", "comma") and column.day_first in (
+            None,
+            True,
+            False,
+        )
     else:
         # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))

@@ -17,7 +17,7 @@ from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns
 from ..prepare.new_rows import read_rows
 from ..read.table import open_with
 from ..select.choose import Trained, train_network
-from ..select.problem import class_blocks, outputs_of
+from ..select.ensemble import class_blocks, outputs_of
 from ..select.settings import Recipe
 from ..text import listed
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..select.candidates import usual_epochs
 from ..select.settings import SECOND_ORDER, Recipe
 
 MAX_TRIALS = 100_000
@@ -60,7 +61,7 @@ class Grid:
                 hidden=hidden,
                 activation=activation,
                 trainer=method.trainer,
-                epochs=self.epochs,
+                epochs=self.epochs or (None if method.lr is None else usual_epochs(rows)),
                 lr=method.lr,
                 batch_size=method.batch_size,
                 weight_decay=decay,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..select.choose import simplest
 from ..select.settings import Recipe
 from .trials import Trial
 
@@ -13,8 +14,20 @@ from .trials import Trial
 @dataclass(frozen=True)
 class Entry:
     recipe: Recipe  # with its best seed
-    score: float  # the mean over folds and seeds, or NaN if any of them diverged
-    spread: float  # the standard deviation between folds
+    by_fold: tuple[float, ...]  # the means over seeds, with NaN where one diverged
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.by_fold))
+
+    @property
+    def spread(self) -> float:
+        return float(np.std(self.by_fold, ddof=1))
+
+    @property
+    def units(self) -> float:
+        """Its hidden units. The automatic choice may have any number."""
+        return np.inf if self.recipe.hidden is None else sum(self.recipe.hidden)
 
     def settings(self) -> dict[str, Any]:
         names = ["hidden", "activation", "trainer", "lr", "weight_decay", "seed"]
@@ -37,11 +50,17 @@ def rank(
         seeded = [replace(recipe, seed=seed) for seed in seeds]
         table = np.array([[scores[Trial(each, k)] for k in range(folds)] for each in seeded])
         best = seeded[table.mean(axis=1).round(12).argmax()]
-        entries.append(Entry(best, float(table.mean()), float(table.mean(axis=0).std(ddof=1))))
+        entries.append(Entry(best, tuple(table.mean(axis=0).tolist())))
     return sorted(entries, key=_standing)
 
 
-def _standing(entry: Entry) -> tuple[float, int]:
+def winner(ranking: Sequence[Entry]) -> Entry:
+    """The smallest network of those that the folds cannot tell from the best."""
+    losses = [-np.array(entry.by_fold) for entry in ranking]
+    return ranking[simplest(losses, [entry.units for entry in ranking])]
+
+
+def _standing(entry: Entry) -> tuple[float, float]:
     """Equal scores, which accuracies often are, go to fewer hidden units, then to grid order."""
     loss = np.inf if np.isnan(entry.score) else -round(entry.score, 12)
-    return loss, sum(entry.recipe.hidden or ())
+    return loss, entry.units

@@ -1,26 +1,29 @@
-"""One trial, which trains a recipe on a fold and scores it, and the record of finished ones."""
+"""Trials, which each score a recipe on a fold, and the record of finished ones."""
 
 import functools
 import hashlib
 import json
-import math
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ...files import replacing
 from ...training.diagnosis import TrainingWarning
-from ..model import scoring
-from ..model.predictor import fit_predictor, truth
+from ..model.predictor import class_counts, encode_targets
+from ..prepare import splits
 from ..prepare.dataset import Dataset
+from ..prepare.encoding import encode, fit_columns
+from ..select.candidates import Candidate
+from ..select.choose import choose
+from ..select.ensemble import class_blocks
+from ..select.problem import Problem
 from ..select.settings import Recipe
 
 METRICS = {"classification": "accuracy", "regression": "r2"}
@@ -35,27 +38,24 @@ class Trial(NamedTuple):
 class Study:
     """All that a worker is sent besides its trial. It holds no held-out row or unused column."""
 
-    data: Dataset
-    folds: list[scoring.Split]
+    problem: Problem
     code: str
 
     @classmethod
-    def of(cls, data: Dataset, rows: np.ndarray, folds: int, seed: int) -> "Study":
-        # A score needs none of the table's raw cells.
-        data = replace(data, frame=data.frame.iloc[rows], table=data.table.part(slice(0)))
-        return cls(data, scoring.folds(data, folds, seed), code_digest())
+    def of(cls, data: Dataset, count: int, seed: int, balance: bool) -> "Study":
+        inputs, targets = fit_columns(data, np.arange(len(data)))
+        folds = np.empty(len(data), int)
+        for fold, split in enumerate(splits.folds(data, count, seed)):
+            folds[split.test] = fold
+        x, y = encode(inputs, data.frame), encode_targets(targets, data.frame)
+        return cls(Problem(x, y, class_counts(targets), folds, balance), code_digest())
 
     def digest(self) -> str:
         """What two studies share only if a trial gives the same score in both."""
-        data = self.data
-        labels = [
-            list(column.cat.categories)
-            for _, column in data.frame.select_dtypes("category").items()
-        ]
-        digest = hashlib.sha256(repr((self.code, data.features, data.targets, labels)).encode())
-        digest.update(pd.util.hash_pandas_object(data.frame, index=False).to_numpy().tobytes())
-        for fold in self.folds:
-            digest.update(np.append(fold.test, -1).tobytes())
+        problem = self.problem
+        digest = hashlib.sha256(repr((self.code, problem.x.shape, problem.classes)).encode())
+        for array in (problem.x, problem.y, problem.folds, problem.weights):
+            digest.update(array.tobytes())
         return digest.hexdigest()
 
 
@@ -66,20 +66,34 @@ def code_digest() -> str:
     return hashlib.sha256("".join(sources).encode()).hexdigest()
 
 
-def run_trial(study: Study, trial: Trial) -> tuple[Trial, float]:
-    """The trial with its accuracy or R² on its fold, which is NaN if training diverged."""
+def run_trials(study: Study, recipes: Sequence[Recipe]) -> dict[Trial, float]:
+    """The accuracy or R² of each recipe on each fold, which is NaN if training diverged."""
     if study.code != code_digest():
         raise ValueError("a worker has another version of tinygrad-bp; install the same on all")
-    data, split = study.data, study.folds[trial.fold]
+    problem = study.problem
     with _trial_conditions():
-        try:
-            predictor, _ = fit_predictor(data, split.train, trial.recipe)
-        except FloatingPointError:
-            return trial, math.nan
-        frame = data.frame.iloc[split.test]
-        answers = scoring.network_answers(predictor, frame)
-    scores = scoring.score(data.task, truth(predictor.targets, frame), answers, ())
-    return trial, scores[METRICS[data.task]]
+        if recipes[0].trainer == "auto":
+            answers = [choose(problem, recipe).answers for recipe in recipes]
+        else:
+            tried = problem.cross_validate([Candidate(recipe) for recipe in recipes])
+            answers = [each.answers for each in tried]
+    return {
+        Trial(recipe, fold): float(score)
+        for recipe, own in zip(recipes, answers, strict=True)
+        for fold, score in enumerate(_scores(problem, own))
+    }
+
+
+def _scores(problem: Problem, answers: np.ndarray) -> np.ndarray:
+    if problem.classes:
+        picked = [answers[:, block].argmax(axis=1) for block in class_blocks(problem.classes)]
+        hits = np.mean(picked == problem.y.T, axis=0)
+        by_row = np.where(np.isfinite(answers).all(axis=1), hits, np.nan)
+    else:
+        by_row = 1 - problem.losses(answers)  # as the scaled targets have a variance of 1
+    weights = problem.weights
+    scores = np.bincount(problem.folds, by_row * weights) / np.bincount(problem.folds, weights)
+    return np.where(np.isfinite(scores), scores, np.nan)
 
 
 class _Conditions:

@@ -1,4 +1,4 @@
-"""Running trials side by side, and yielding each with its score as it finishes."""
+"""Running trials side by side, and yielding the scores of each batch as it finishes."""
 
 import logging
 import pickle
@@ -8,30 +8,30 @@ from concurrent.futures import BrokenExecutor
 
 import joblib
 
+from ..select.settings import Recipe
 from ..text import counted
-from .trials import Study, Trial, run_trial
+from .trials import Study, Trial, run_trials
 
-Scored = Generator[tuple[Trial, float], None, None]
+Scored = Generator[dict[Trial, float], None, None]
+Batches = Sequence[Sequence[Recipe]]
 _CONNECT_SECONDS = 10
 
 
-def on_cores(study: Study, trials: Sequence[Trial], jobs: int | None) -> Scored:
-    count = min(jobs or joblib.cpu_count(), len(trials))
-    # One at a time, since a batch's finished trials would be lost with its last.
+def on_cores(study: Study, batches: Batches, jobs: int | None) -> Scored:
+    count = min(jobs or joblib.cpu_count(), len(batches))
+    # One at a time, since finished trials would be lost with the last of joblib's own batch.
     parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"\d+ tasks ")  # joblib's, on being interrupted
-            yield from parallel(joblib.delayed(run_trial)(study, trial) for trial in trials)
+            yield from parallel(joblib.delayed(run_trials)(study, batch) for batch in batches)
     except BrokenExecutor as error:
         raise ChildProcessError(
             "a worker process ended, perhaps for lack of memory; try fewer --jobs"
         ) from error
 
 
-def on_cluster(
-    study: Study, trials: Sequence[Trial], address: str, tell: Callable[[str], None]
-) -> Scored:
+def on_cluster(study: Study, batches: Batches, address: str, tell: Callable[[str], None]) -> Scored:
     try:
         import distributed
     except ModuleNotFoundError as error:
@@ -51,7 +51,7 @@ def on_cluster(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 shared = client.submit(pickle.loads, pickle.dumps(study), pure=False)
-            futures = client.map(run_trial, [shared] * len(trials), trials, pure=False)
+            futures = client.map(run_trials, [shared] * len(batches), batches, pure=False)
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()
     except (ValueError, MemoryError):

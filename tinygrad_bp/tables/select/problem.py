@@ -1,40 +1,32 @@
-"""Encoded rows, their loss, and the training of one network on them."""
+"""Rows in folds, and the training of many candidates on many folds at once."""
 
-import itertools
+import functools
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import nn, optim
-from ...core import Tensor, no_grad
-from ...core.tensor import wrap
-from ...training.epochs import Epochs
-from ...training.fit import run_steps
+from ...core import Tensor
+from ...training.diagnosis import TrainingWarning
 from ...training.history import History
-from ...training.rows import Batch, Rows
-from ...training.steps import Steps
+from ...training.many import fit_many
+from .candidates import Candidate, usual_epochs
+from .encodings import Encodings
+from .ensemble import answers_of, class_blocks, outputs_of
+from .folds import NEVER
 from .settings import SECOND_ORDER, Recipe
 
-_BLOCK = 8192
-
-
-def class_blocks(classes: Sequence[int]) -> list[slice]:
-    """The output columns that hold each target's logits."""
-    return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(classes)])]
-
-
-def outputs_of(model: nn.Module, x: np.ndarray) -> np.ndarray:
-    """The model's outputs in float64, worked out a block of rows at a time to bound memory."""
-    with no_grad():
-        blocks = np.split(x, range(_BLOCK, len(x), _BLOCK))
-        parts = [model(Tensor(np.asarray(block, float, order="C"))).numpy() for block in blocks]
-    return np.concatenate(parts, dtype=float)
+Metrics = Mapping[str, Callable[..., Tensor]]
+_NO_FOLD = NEVER - 1  # what a network holds out if it trains on all the rows
+_MOST_STACKED = 1_000_000  # weights; more gain nothing by training at once
 
 
 class Run(NamedTuple):
-    model: Any
+    network: Any  # which reads what its candidate's encoder gives
     history: History
 
     @property
@@ -44,12 +36,17 @@ class Run(NamedTuple):
         return len(self.history.loss) if best is None else best + 1
 
 
-class _Plan(NamedTuple):
-    optimizer: optim.Optimizer
-    epochs: int
-    patience: int
-    batch_size: int | None = None
-    scheduler: Any = None
+class Tried(NamedTuple):
+    candidate: Candidate
+    runs: list[Run]  # one for each fold
+    answers: np.ndarray  # for each validation row, from the run that held it out; NaN if diverged
+
+
+class _Rows(NamedTuple):
+    x: Any
+    y: Any
+    fold: Any
+    weight: Any
 
 
 @dataclass
@@ -57,105 +54,217 @@ class Problem:
     x: np.ndarray
     y: np.ndarray
     classes: Sequence[int]
-    metrics: Mapping[str, Callable[..., Tensor]]
-    progress: bool | None
+    folds: np.ndarray  # each row's, or NEVER
     balance: bool = False
+    progress: bool | None = False
 
-    @property
-    def outputs(self) -> int:
-        return sum(self.classes) or self.y.shape[1]
+    def __post_init__(self) -> None:
+        self.outputs = sum(self.classes) or self.y.shape[1]
+        self.held = np.flatnonzero(self.folds != NEVER)
+        self.weights = np.ones(len(self.y), np.float32)
+        if self.balance and self.classes:
+            rarities = np.mean([1 / np.bincount(labels)[labels] for labels in self.y.T], axis=0)
+            self.weights[:] = rarities / rarities.mean()
 
-    @property
-    def cells(self) -> int:
-        """A measure of what an epoch costs, in which the hidden layers count as 50 columns."""
-        return len(self.x) * (self.x.shape[1] + self.outputs + 50)
+    @functools.cached_property
+    def encodings(self) -> Encodings:
+        return Encodings(self.x)
 
-    def row_losses(self, output: Tensor, y: Any) -> Any:
-        if not self.classes:
-            return nn.mse_loss(output, y, "none").mean(axis=1)
-        blocks = enumerate(class_blocks(self.classes))
-        return sum(
-            nn.cross_entropy(output[:, block], y[:, k], "none", weight=self._class_weights(k))
-            for k, block in blocks
-        )
+    def losses(self, answers: np.ndarray) -> np.ndarray:
+        """Each validation row's squared error, which for classes is its Brier score."""
+        errors = _errors(answers, self.y[self.held], self.classes)
+        return (errors**2).sum(axis=1) * self.weights[self.held]
 
-    def _class_weights(self, target: int) -> np.ndarray | None:
-        counts = np.bincount(self.y[:, target], minlength=self.classes[target])
-        return counts.mean() / np.maximum(counts, 1) if self.balance else None
+    def cross_validate(self, candidates: Sequence[Candidate]) -> list[Tried]:
+        """Train each candidate without each fold, which stops it early if its recipe validates."""
+        folds, tried = self.folds[self.held], {}
+        for pack in packs(candidates):
+            runs = iter(self._train(pack, range(folds.max() + 1)))
+            for candidate in pack:
+                own = [next(runs) for _ in range(folds.max() + 1)]
+                answers = np.full((len(folds), self.outputs), np.nan)
+                for fold, (network, history) in enumerate(own):
+                    if not history.diverged:
+                        rows = self.x[self.held[folds == fold]]
+                        answers[folds == fold] = self._answers(candidate, network, rows)
+                tried[candidate] = Tried(candidate, own, answers)
+        return [tried[candidate] for candidate in candidates]
 
-    def train(
-        self, recipe: Recipe, held: np.ndarray | None = None, stop_after: int | None = None
-    ) -> Run:
-        """Train one network to a complete recipe, on all the rows but those that are `held`."""
-        model = self.network(recipe)
-        forward, loss = model, lambda output, y: self.row_losses(output, y).mean()
-        if recipe.trainer == "lm" and self.classes:
-            forward, loss = nn.Sequential(model, self._probabilities), self._brier_score
-        dtype = model.parameters()[0].dtype
-        arrays = [
-            self.x.astype(dtype, copy=False),
-            self.y if self.classes else self.y.astype(dtype),
-        ]
-        x, y = map(wrap, arrays)
-        training, validation = Rows(Batch(x, (y,))), None
-        if held is not None:
-            kept = np.delete(np.arange(len(x)), held)
-            training, validation = (Rows(training.source, wrap(rows)) for rows in (kept, held))
-        plan = self._plan(recipe, model.parameters(), training.count)
-        # A linear model has one minimum, and weight decay alone keeps it from overfitting.
-        patience = plan.patience if validation and recipe.hidden != () else None
-        steps = Steps(
-            forward,
-            loss,
-            plan.optimizer,
-            self.metrics,
-            training,
-            validation,
-            patience,
-            plan.scheduler,
-        )
-        history = run_steps(
-            steps,
-            Epochs(stop_after or plan.epochs, plan.batch_size, True, recipe.seed, self.progress),
-        )
-        return Run(model.eval(), history)
+    def train(self, candidate: Candidate, metrics: Metrics, stop_after: int | None = None) -> Run:
+        """Train one network on all the rows."""
+        alone = replace(candidate, recipe=replace(candidate.recipe, validate=False))
+        return self._train([alone], [_NO_FOLD], metrics, stop_after)[0]
 
-    def network(self, recipe: Recipe) -> nn.Module:
-        if recipe.build:
-            return recipe.build(self.x.shape[1], self.outputs, recipe.seed)
+    def _answers(self, candidate: Candidate, network: nn.Module, x: np.ndarray) -> np.ndarray:
+        encoder = self.encodings[candidate.encoding].encoder
+        with np.errstate(all="ignore"):
+            return outputs_of(lambda x: answers_of(network(encoder(x)), self.classes), x)
+
+    def _train(
+        self,
+        pack: Sequence[Candidate],
+        folds: Sequence[int],
+        metrics: Metrics | None = None,
+        stop_after: int | None = None,
+    ) -> list[Run]:
+        """A run for each candidate and each fold in turn."""
+        recipe, encoding = pack[0].recipe, self.encodings[pack[0].encoding]
         # Noisy gradient steps lose nothing in float32, and run twice as fast.
-        dtype = np.float64 if recipe.trainer in SECOND_ORDER else np.float32
-        sizes = [self.x.shape[1], *(recipe.hidden or ()), self.outputs]
-        return nn.MLP(sizes, recipe.activation or "identity", recipe.seed, dtype=dtype)
+        dtype = np.float64 if recipe.trainer in SECOND_ORDER or recipe.build else np.float32
+        x = self.x if recipe.build else outputs_of(encoding, self.x, dtype)
+        y = self.y if self.classes else self.y.astype(dtype)
+        rows = _Rows(x, y, self.folds.astype(np.float32), self.weights)
+        epochs, batch_size = self._schedule(recipe)
+        is_all_held = len(self.held) == len(x)
+        if is_all_held and folds[0] != _NO_FOLD and batch_size and not recipe.batch_size:
+            rows = _padded(rows, batch_size)
+        validation = rows if is_all_held else _Rows(*(part[self.held] for part in rows))
+        # A linear model has one minimum, and weight decay alone keeps it from overfitting.
+        stops_early = recipe.validate and recipe.hidden != ()
 
-    def _plan(self, recipe: Recipe, params: list, rows: int) -> _Plan:
-        decay = recipe.weight_decay or 0.0
+        learners, optimizers = [], []
+        for candidate in pack:
+            for fold in folds:
+                network = self._network(candidate.recipe, x.shape[1], max(fold, 0), dtype)
+                learners.append(_Learner(network, candidate, self.classes, fold, rows, validation))
+                optimizers.append(_optimizer(candidate.recipe, network.parameters()))
+        histories = []
+        weights = sum(parameter.size for parameter in learners[0].parameters())
+        step = 1 if recipe.build else max(1, _MOST_STACKED // weights)  # ours are sure to stack
+        for start in range(0, len(learners), step):
+            together, own = learners[start : start + step], optimizers[start : start + step]
+            schedulers = [
+                optim.lr_scheduler.CosineAnnealingLR(o, epochs) for o in own if batch_size
+            ]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", TrainingWarning)  # only the winner's matter
+                histories += fit_many(
+                    together,
+                    rows,
+                    rows,
+                    loss=_sum_of_squares if recipe.trainer == "lm" else _mean,
+                    optimizers=own,
+                    schedulers=schedulers or None,
+                    epochs=stop_after or epochs,
+                    batch_size=batch_size,
+                    seed=recipe.seed,
+                    validation=(validation, validation) if stops_early else None,
+                    patience=max(10, epochs // (3 if batch_size else 8)) if stops_early else None,
+                    metrics={n: together[0].measure(m) for n, m in (metrics or {}).items()},
+                    progress=self.progress,
+                )
+        finished = (lambda network: network.eval()) if recipe.build else encoding.absorbed
+        return [Run(finished(each.network), h) for each, h in zip(learners, histories, strict=True)]
+
+    def _network(self, recipe: Recipe, inputs: int, fold: int, dtype: Any) -> nn.Module:
+        if recipe.build:
+            return recipe.build(inputs, self.outputs, recipe.seed + fold)
+        sizes = [inputs, *(recipe.hidden or ()), self.outputs]
+        return nn.MLP(sizes, recipe.activation or "identity", recipe.seed + fold, dtype=dtype)
+
+    def _schedule(self, recipe: Recipe) -> tuple[int, int | None]:
+        """The most epochs, and the batch size if the trainer takes batches."""
+        rows = len(self.x)
         if recipe.trainer in SECOND_ORDER:
-            most = 100 if recipe.trainer == "lm" else 400
-            optimizer = SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
-            return _Plan(optimizer, recipe.epochs or most, most // 8)
-        batch_size = recipe.batch_size or 32 * int(np.clip(len(self.x) // 4000, 1, 8))
-        while not recipe.batch_size and rows % batch_size == 1:  # BatchNorm refuses a single row
+            return recipe.epochs or (100 if recipe.trainer == "lm" else 400), None
+        batch_size = recipe.batch_size or 2 ** int(np.clip(np.log2(3 * rows**0.5), 5, 8))
+        # BatchNorm refuses a last batch of a single row.
+        while not recipe.batch_size and rows > batch_size and rows % batch_size == 1:
             batch_size += 1
-        # Fewer epochs for a larger table, but enough of them for some 4,000 updates.
-        usual = max(np.clip(6e7 / self.cells, 10, 200), min(4000 * batch_size / rows, 1000))
-        epochs = recipe.epochs or int(usual)
-        # Adam moves every weight by about its rate, and a unit with many inputs feels them all.
-        widest = max(p.shape[-1] if p.ndim > 1 else 1 for p in params)
-        lr = recipe.lr or min(0.01, 0.1 / widest**0.5)
-        if recipe.trainer == "sgd":
-            descent: optim.Optimizer = optim.SGD(params, lr, 0.9, weight_decay=decay)
+        return recipe.epochs or usual_epochs(rows, effort=4), batch_size
+
+
+def packs(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    """Those that differ only in rates and penalties, and so can train side by side."""
+    found = defaultdict(list)
+    for candidate in dict.fromkeys(candidates):
+        form = replace(candidate.recipe, lr=None, weight_decay=None)
+        found[form, candidate.encoding, bool(candidate.lasso)].append(candidate)
+    return list(found.values())
+
+
+def _padded(rows: _Rows, batch_size: int) -> _Rows:
+    """In whole batches, since a short one would need machine code of its own."""
+    count = len(rows.x)
+    places = np.arange(count + -count % batch_size)
+    padded = _Rows(*(part[places % count] for part in rows))
+    padded.weight[count:] = 0
+    return padded
+
+
+def _optimizer(recipe: Recipe, params: list) -> optim.Optimizer:
+    decay = float(recipe.weight_decay or 0)
+    if recipe.trainer in SECOND_ORDER:
+        return SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
+    # Adam moves every weight by about its rate, and a unit with many inputs feels them all.
+    widest = max(p.shape[-1] if p.ndim > 1 else 1 for p in params)
+    if recipe.trainer == "sgd":
+        return optim.SGD(
+            params, float(recipe.lr or min(0.01, 0.1 / widest**0.5)), 0.9, weight_decay=decay
+        )
+    return optim.Adam(params, float(recipe.lr or min(0.03, 0.15 / widest**0.5)), weight_decay=decay)
+
+
+class _Learner(nn.Module):
+    """A network with its loss on each row. It trains outside its fold, and is evaluated inside.
+
+    All the folds' learners can then be fed the same batches, as `fit_many` feeds them.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        candidate: Candidate,
+        classes: Sequence[int],
+        fold: int,
+        training: _Rows,
+        validation: _Rows,
+    ) -> None:
+        self.network, self.classes = network, list(classes)
+        self.trainer, self.validates = candidate.recipe.trainer, candidate.recipe.validate
+        self.fold = Tensor(np.float32(fold))
+        self.lasso = Tensor(np.float32(candidate.lasso)) if candidate.lasso else None
+        self.training_share = Tensor(np.mean(training.weight * (training.fold != fold)))
+        self.validation_share = self.training_share
+        if fold != _NO_FOLD:
+            self.validation_share = Tensor(np.mean(validation.weight * (validation.fold == fold)))
+
+    def forward(self, rows: _Rows) -> Any:
+        if self.training or not self.validates:
+            weights = rows.weight * (rows.fold != self.fold) / self.training_share
         else:
-            descent = optim.Adam(params, lr, weight_decay=decay)
-        scheduler = optim.lr_scheduler.CosineAnnealingLR(descent, epochs)
-        return _Plan(descent, epochs, max(10, epochs // 4), batch_size, scheduler)
+            weights = rows.weight * (rows.fold == self.fold) / self.validation_share
+        outputs = self.network(rows.x)
+        errors = _errors(answers_of(outputs, self.classes), rows.y, self.classes)
+        if self.trainer == "lm":  # which needs the errors themselves
+            return errors * np.sqrt(weights)[:, None]
+        loss = objective = (errors**2).sum(axis=1) * weights
+        if self.classes:
+            blocks = enumerate(class_blocks(self.classes))
+            entropies = (nn.cross_entropy(outputs[:, b], rows.y[:, k], "none") for k, b in blocks)
+            objective = sum(entropies) * weights
+        if self.lasso is not None:
+            objective = objective + self.lasso * abs(self.network[0].weight).sum()
+        if self.trainer == "lbfgs" or not self.validates:
+            return objective
+        # The objective gives the gradient, but the squared error is shown and picks the epoch.
+        # Cross-entropy would stop too soon, at the first few rows that are confidently wrong.
+        return loss.detach() + (objective - objective.detach())
 
-    # Levenberg-Marquardt needs squared errors. Those of the probabilities leave the outputs logits.
+    def measure(self, metric: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda _losses, rows: metric(self.network(rows.x), rows.y)
 
-    def _probabilities(self, logits: Tensor) -> Any:
-        blocks = class_blocks(self.classes)
-        return np.concatenate([nn.softmax(logits[:, block], 1) for block in blocks], axis=1)
 
-    def _brier_score(self, probabilities: Tensor, y: Tensor) -> Tensor:
-        chosen = [y[:, k, None] == np.arange(count) for k, count in enumerate(self.classes)]
-        return nn.mse_loss(probabilities, np.concatenate(chosen, axis=1), "sum") / len(y)
+def _errors(answers: Any, y: Any, classes: Sequence[int]) -> Any:
+    if not classes:
+        return (answers - y) / y.shape[1] ** 0.5
+    chosen = [y[:, k, None] == np.arange(count) for k, count in enumerate(classes)]
+    return answers - np.concatenate(chosen, axis=1)
+
+
+def _mean(losses: Tensor, _rows: _Rows) -> Tensor:
+    return losses.mean()
+
+
+def _sum_of_squares(errors: Tensor, _rows: _Rows) -> Tensor:
+    return (errors**2).sum(axis=1).mean()
