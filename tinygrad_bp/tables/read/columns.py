@@ -150,7 +150,11 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
     for pattern in ("ISO8601", None, "mixed"):  # from quick to slow; None takes the first cell's
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             dates[left] = pd.to_datetime(
-                texts[left], format=pattern, dayfirst=bool(order and pairs), errors="coerce", utc=True
+                texts[left],
+                format=pattern,
+                dayfirst=bool(order and pairs),
+                errors="coerce",
+                utc=True,
             ).tz_localize(None)
         left = left[np.isnat(dates[left])]
     words = [code for code in left if key(distinct[code]) not in NUMBER_GAPS]

@@ -120,7 +120,7 @@ def simplest(losses: Sequence[np.ndarray], sizes: Sequence[Any]) -> int:
     means = [own.mean().round(12) for own in losses]
     best = losses[int(np.nanargmin(means))]
     gaps = [own - best for own in losses]
-    close = [k for k, gap in enumerate(gaps) if gap.mean() <= gap.std() / len(gap) ** 0.5 + 1e-12]
+    close = [k for k, gap in enumerate(gaps) if gap.mean() <= gap.std(ddof=1) / len(gap) ** 0.5 + 1e-12]
     return min(close, key=lambda k: (sizes[k], means[k]))
 
 
