@@ -45,6 +45,8 @@ def test_the_task_follows_from_the_target(values, task):
         ([f"{k:03}" for k in range(N)], Y, "IDs or names"),
         ([0.1] * N, Y, "constant"),
         ([None] * N, Y, "empty"),
+        (np.where(np.arange(N) < 3, A, np.nan), Y, "nearly empty"),
+        (pd.date_range("2024-01-01", periods=N).strftime("%Y%m%dT%H%M%S"), Y, "dates"),
         (pd.date_range("2024-01-01", periods=N), Y, "dates"),
         (pd.date_range("2024-01-01", periods=N).strftime("%d %b %Y"), Y, "dates"),
         ([f"The sample was spoiled on try {k}" if k < 9 else "" for k in range(N)], Y, "free text"),
@@ -68,6 +70,7 @@ def test_real_inputs_are_kept():
         "month": [f"{k % 12:02}" for k in range(N)],
         "price": RNG.choice(10**6, N, replace=False),
         "acid": RNG.integers(90, size=N),
+        "year": np.arange(N) + 1900,
         "tick": np.where(A > 1, "x", ""),
     }
     assert prepared(Y + 50 * flag, **columns).features == ["a", "b", *columns]
@@ -145,6 +148,68 @@ def test_dates_and_ids_written_as_numbers_are_left_out():
         day=20200101 + order % 28 + order // 28 * 100,
         timestamp=1.6e9 + order * 3600,
         CustomerCode=order * 37 + 1000,
+        date=45000 + order * 3,
         people=1.6e9 + order**2,
     )
     assert data.features == ["a", "b", "people"]
+
+
+def coded(column, code, rows=10):
+    return np.where(np.arange(N) < rows, code, column)
+
+
+@pytest.mark.parametrize(
+    ("column", "gaps"),
+    [
+        (coded(A * 8 + 15, -200), 10),
+        (coded(A * B, 9999.9, rows=1), 1),
+        (coded(np.arange(N) % 5, 99), 10),
+        (coded(A * B, 32767), 10),
+        (coded(A * B, -200, rows=1), 0),  # an outlier
+        (coded(200 + 1000 * A**2, -99, rows=1), 0),  # a loss among profits
+        (coded(A * B + 500, 0), 0),
+        (coded(A * B, 5123.4), 0),  # one large subject
+        (coded(np.arange(N) % 4, 100), 0),  # the highest dose
+        (coded(np.arange(N) % 30, -1), 0),  # a frost
+    ],
+)
+def test_a_value_that_recurs_far_from_the_rest_is_a_gap(column, gaps):
+    assert prepared(c=column).frame["c"].isna().sum() == gaps
+
+
+def test_a_code_that_one_column_shows_holds_in_the_others():
+    data = prepared(coded(Y, -200), wide=coded(1000 * A**2, -200, rows=20))
+    assert (len(data), data.frame["wide"].isna().sum()) == (N - 10, 10)
+    assert data.missing == {"wide": ["-200"], "y": ["-200"]}
+
+
+def test_a_code_can_be_kept():
+    table = load_table({"a": A, "y": coded(Y, -99)}, keep="-99.0")
+    assert prepare(table).frame["y"].min() == -99
+
+
+def test_columns_by_list_number_and_range():
+    columns = {"c-d": A * B, "e": A**2, "f": B**2}
+    assert prepared(options={"features": ["1-3"]}, **columns).features == ["a", "b", "c-d"]
+    assert prepared(options={"features": ["c-d,1,e-f"]}, **columns).features == [
+        "c-d",
+        "a",
+        "e",
+        "f",
+    ]
+    assert prepared(options={"target": "f,y", "ignore": "2-4"}, **columns).features == ["a"]
+    for wrong in ("0", "2-9", "3-1", "a-"):
+        with pytest.raises(ValueError, match=f"no column '{wrong}'"):
+            prepared(options={"features": wrong}, **columns)
+
+
+def test_samples_in_columns_are_refused_and_a_wide_table_is_not():
+    cells = 1 + np.random.default_rng(0).random((6, 12))
+    names = pd.DataFrame({"name": ["flow", "COD", "TN", "TP", "pH", "energy"]})
+    days = names.join(pd.DataFrame(cells).add_prefix("day"))
+    towns = names.join(pd.DataFrame(cells * 10.0 ** np.c_[:6], columns=list("abcdefghijkl")))
+    for frame, target in (days, ()), (days, "energy"), (towns, ()):
+        with pytest.raises(ValueError, match="--transpose"):
+            prepare(load_table(frame), target)
+    assert prepare(load_table(days), "day11").targets == ["day11"]
+    assert prepare(load_table(days.rename(columns={"day11": "fat"}))).targets == ["fat"]

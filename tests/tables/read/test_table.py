@@ -119,6 +119,7 @@ FORMS = {
     "numbers as text": workbook(data=[HEADER, *([str(cell) for cell in row] for row in ROWS)]),
     "offset": workbook(data=[[], ["Trees"], [], *([None, *row] for row in [HEADER, *ROWS])]),
     "later sheet": workbook(blank=[], notes=[["Read me"], ["by", "us"]], data=[HEADER, *ROWS]),
+    "scratch sheet": workbook(scratch=[[k / 2] for k in range(20)], data=[HEADER, *ROWS]),
     "margin note": workbook(data=[HEADER, [*ROWS[0], None, "check"], *ROWS[1:]]),
 }
 
@@ -136,6 +137,18 @@ def test_legacy_encodings(read, encoding, names, label):
     frame = read("\n".join([names, *[f"1.5,2,{label}"] * 6]).encode(encoding))
     assert ",".join(frame) == names
     assert set(frame.iloc[:, 2]) == {label}
+
+
+def test_labels_in_gbk_under_a_plain_header(read):
+    lines = ["age,kind", *(f"{20 + k},{'男女'[k % 3 == 0]}" for k in range(30))]
+    assert set(read("\n".join(lines).encode("gbk"))["kind"]) == {"男", "女"}
+
+
+def test_a_guess_at_a_legacy_encoding_shows_its_words(read):
+    frame = read(("температура,погода\n" + "1.5,облачно\n2,ясно\n" * 9).encode("cp1251"))
+    assert f"such as '{frame.columns[0]}'" in frame.attrs["notes"][0]
+    assert "--encoding" in frame.attrs["notes"][0]
+    assert "--encoding" not in read("温度,b\n1,2").attrs["notes"][0]
 
 
 def test_a_given_encoding_is_used_and_reported(read):
@@ -190,6 +203,9 @@ def test_no_header(read, lines):
         ("id,size,,y\n,w,h,\n1,2,3,4\n5,6,7,8", "id w h y", 2),
         ("a,a,b\n1,2,3\n4,5,6", "a a_(2) b", 2),
         ("x,,y,\nmin,max,min,max\n1,2,3,4\n5,6,7,8", "x_min x_max y_min y_max", 2),
+        ("n,x,,y,,z\n,a,b,a,b,\n1,2,3,4,5,6\n7,8,8,1,2,3", "n x_a x_b y_a y_b z", 2),
+        ("day,9:00,10:00,y\n2024-01-01,1,2,3\n2024-01-02,3,1,2", "day 9:00 10:00 y", 2),
+        ("what,2000,2001,2002\npop,5,9000,3\ngdp,4000,2,2500\npop,7,8,9", "what 2000 2001 2002", 3),
     ],
 )
 def test_the_header_is_found(read, text, names, rows):
@@ -238,7 +254,7 @@ def test_other_columns_or_an_option_settle_the_decimal_mark(read):
     assert list(read("a;b\n1,5;1.200\n2,5;950")["b"]) == [1200, 950]
     assert list(read("a;b\n1.5;1,200\n2.5;950")["b"]) == [1200, 950]
     assert list(read('a,b\n"1,5",25.461\n"2,5",28.972')["b"]) == [25.461, 28.972]
-    assert read(["a;b", *(f"1,5;25.4{k}" for k in range(11, 50))])["b"][0] == 25.411
+    assert read(["a;b", *(f"1,5;25.4{k}" for k in range(11, 50))])["b"][0] == 25411
     assert list(read("a;b\n1;1,200\n2;3,400", decimal="comma")["b"]) == [1.2, 3.4]
 
 
@@ -257,6 +273,26 @@ def test_labels_that_only_look_like_totals_stay(read):
 def test_values_can_be_declared_missing(read):
     frame = read("a,b\n0.0,ND\n1,2\n3,4\n5,6", missing={"A": "0", "b": ["nd"]})
     assert frame.isna().sum().tolist() == [1, 1]
+
+
+def test_a_value_can_be_missing_everywhere_or_kept(read):
+    text = "a,b,c\n0,1,x\n1,0,NA\n2,3,x\n4,5,y"
+    assert read(text, missing=0).isna().sum().tolist() == [1, 1, 1]
+    assert read(text, missing=0, keep={"a": 0, "c": "NA"}).isna().sum().tolist() == [0, 1, 0]
+
+
+def test_samples_in_columns_are_transposed(read):
+    lines = [",".join(map(str, column)) for column in zip(HEADER, *ROWS, strict=True)]
+    pd.testing.assert_frame_equal(read(["Trees", "", *lines], transpose=True), CLEAN)
+    with pytest.raises(ValueError, match="rows 1 and 4 differ"):
+        read([*lines[:3], lines[3].removesuffix(",elm")], transpose=True)
+
+
+def test_rows_keep_their_places_across_blocks(read):
+    lines = ["a,b", *(f"{k},{k % 7}" for k in range(900))]
+    lines[600] += ",,"
+    frame = read([*lines[:251], "", "A,B", *lines[251:]])
+    assert frame.to_numpy().tolist() == [[k, k % 7] for k in range(900)]
 
 
 def replaced(row, line):
@@ -279,7 +315,6 @@ def replaced(row, line):
         (replaced(5, '4.5,1,3,"oak'), "row 5 has a stray or unclosed quote"),
         ("a\n1,5\n7,5\n3,5", "row 2 has 2 fields where 1"),
         ("a;b\n1;1,200\n2;3,400", "row 2, column 'b'.*--decimal"),
-        ("a;b\n1,5;1.200\n2,5;3.400", "row 2, column 'b'.*--decimal"),
         ("a;b\n1.5;1.200 €\n2.5;3.400 €", "row 2, column 'b'.*--decimal"),
         ("a;b\n1;1.200\n2;950", "row 2, column 'b'.*--decimal"),
         ("x,7,2\n1,5,3\n4,9,1\n2,6,4", "whether row 1 is a header.*--header 1"),
@@ -318,6 +353,17 @@ def test_sheets_by_name_or_number(read):
     assert [len(read(book, sheet=sheet)) for sheet in (None, "TWO", 2)] == [12, 3, 3]
 
 
+def test_an_error_names_the_sheet_and_the_others(read):
+    with pytest.raises(ValueError, match=r"sheet 'one', not 'two'.*'heavy' is not a number"):
+        read(workbook(one=[HEADER, *ROWS, [1, "heavy", 2, "oak"]], two=[HEADER]))
+
+
+def test_clock_times_name_a_workbooks_columns(read):
+    rows = [[datetime.date(2024, 2, k), k / 2, 7 - k] for k in range(1, 6)]
+    frame = read(workbook(data=[["day", datetime.time(9), datetime.time(10)], *rows]))
+    assert (list(frame), len(frame)) == (["day", "09:00:00", "10:00:00"], 5)
+
+
 def test_merged_cells_and_dates_in_a_workbook(read):
     day = datetime.datetime(2024, 1, 31)
     rows = [["plot", "day", "x"], ["north", day, 1], [None, day, 2], ["south", day, 3]]
@@ -326,17 +372,25 @@ def test_merged_cells_and_dates_in_a_workbook(read):
     assert set(frame["day"]) == {day}
 
 
-def test_open_document(read):
-    def row(*cells):
-        cell = '<table:table-cell office:value-type="float" office:value="{}"/>'
-        return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
+def test_open_document_with_merged_cells(read):
+    def cell(value, more=""):
+        return f'<table:table-cell {more} office:value-type="float" office:value="{value}"/>'
 
+    rows = [
+        cell(1.5, 'table:number-columns-repeated="2"') + cell(2, 'table:number-rows-spanned="2"'),
+        cell(3) + cell(4) + "<table:covered-table-cell/>",
+    ]
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table")
+    )
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        table = f'<table:table table:name="s">{row(1.5, 2)}{row(3, 4)}</table:table>'
-        archive.writestr("content.xml", f"<office:document>{table}</office:document>")
-    assert read(data.getvalue(), "t.ods").to_numpy().tolist() == [[1.5, 2], [3, 4]]
+        table = f'<table:table table:name="s">{table}</table:table>'
+        archive.writestr("content.xml", f"<office:document {spaces}>{table}</office:document>")
+    assert read(data.getvalue(), "t.ods").to_numpy().tolist() == [[1.5, 1.5, 2], [3, 4, 2]]
 
 
 def test_dates_as_days(tmp_path):
@@ -345,6 +399,9 @@ def test_dates_as_days(tmp_path):
         return list(as_days(load_table(tmp_path / "t.csv").column("day")))
 
     assert days("1970-01-02", "1970年2月1日") == [1, 31]
+    assert days("19700102T120000", "19700201T000000") == [1.5, 31]
+    assert days("2 Jan 1970", "Feb 1 1970", "1970-01-03") == [1, 31, 2]
+    assert days("6:00", "18:00:00") == [0.25, 0.75]
     assert days("02/01/1970", "13/01/1970") == days("01/02/1970", "01/13/1970") == [1, 12]
     with pytest.raises(ValueError, match=r"row 2.*day first or month first"):
         days("02/01/1970", "03/01/1970")

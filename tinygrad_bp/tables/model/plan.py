@@ -11,6 +11,7 @@ from ..prepare import splits
 from ..prepare.dataset import Dataset, prepare
 from ..prepare.encoding import fit_columns
 from ..prepare.new_rows import read_rows
+from ..prepare.screening import find_dates
 from ..prepare.targets import with_targets
 from ..read.table import load_table, open_with
 from ..text import counted, quoted
@@ -49,7 +50,7 @@ def plan_run(
     if in_order and (test is not None or test_size == 0):
         raise ValueError("--in-order holds rows out; leave out --test, or --test-size 0")
     source = load_table(table, **reading)
-    if in_order and group is None and "date" in map(source.kind, source.names):
+    if in_order and group is None and find_dates(source.frame) is not None:
         group = "none"  # the latest dates are asked for, whoever they are of
     data = prepare(source, target, features, ignore, task, group)
     notes, train, held = list(data.notes), np.arange(len(data)), None
@@ -61,6 +62,9 @@ def plan_run(
         train, rows = splits.last_rows(data, test_size)
         held = data.frame.iloc[rows]
         which = "at the end" if data.dates is None else f"with the latest {quoted(data.dates.name)}"
+        if data.dates is None:
+            unread = [fault for name, fault in source.faults.items() if source.kind(name) == "date"]
+            notes += [f"Took the file's order for that of time: {fault}." for fault in unread[:1]]
     elif test_size != 0:
         train, rows = splits.holdout(data, test_size, seed)
         held, which = data.frame.iloc[rows], "at random"

@@ -100,7 +100,7 @@ def score(actual: pd.Series, estimate: pd.DataFrame, bands: Sequence[float] = ()
 def _class_scores(true: np.ndarray, shares: np.ndarray) -> Scores:
     """A class that training never met is -1."""
     answers, present = shares.argmax(axis=1), np.unique(true)
-    ranked = present[present >= 0] if len(present) > 1 else []
+    ranked = present[present >= 0] if len(present) > 1 else present[:0]
     areas = [metrics.roc_auc_score(true == k, shares[:, k]) for k in ranked]
     return {
         "accuracy": float(np.mean(true == answers)),

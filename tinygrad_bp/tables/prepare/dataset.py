@@ -70,7 +70,7 @@ def prepare(
     roles = Counter([*targets, *named, *ignored])
     if twice := [name for name in table.names if roles[name] > 1]:
         raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
-    candidates = named or [name for name in table.names if not roles[name]]
+    candidates = named or [name for name in table.names if not roles[name] and name != subject]
     if not candidates:
         raise ValueError(f"{table.source} needs an input column beside {listed(targets)}")
 
@@ -96,7 +96,7 @@ def prepare(
     if group is None:
         measured = frame[[name for name in inputs if name not in left_out]]
         subject = find_subject(whole.drop(columns=[*targets, *table.faults]), measured)
-    if subject in inputs and not named:
+    if subject and not named:
         left_out[subject] = "subjects"
     for reason in dict.fromkeys(left_out.values()):
         notes.append(
@@ -109,7 +109,7 @@ def prepare(
     frame = frame[[*used, *targets]]
     _review_inputs(frame[used], frame[targets], notes)
     groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
-    dates = _dates(whole.drop(columns=targets))
+    dates = screening.find_dates(whole.drop(columns=targets))
     formats = {name: formats[name] for name in frame}
     return Dataset(
         frame, used, targets, task, groups, dates, formats, table.source, table.names, notes
@@ -164,24 +164,6 @@ def _blank_gap_codes(
                 f"is far from the rest. If it is data, give --keep {text}."
             )
     return formats
-
-
-def _dates(frame: pd.DataFrame) -> pd.Series | None:
-    """The column that best orders the rows in time: a sorted one, and of those the finest."""
-    sorted_ones, others = [], []
-    for _, column in frame.select_dtypes(["datetime", float]).items():
-        filled = column.dropna()
-        is_sorted = filled.is_monotonic_increasing or filled.is_monotonic_decreasing
-        if len(filled) < 0.9 * len(column) or filled.min() == filled.max():
-            continue
-        if column.dtype.kind == "M":
-            column = as_days(column)
-            is_time = is_sorted or not column.between(0, 1).all()  # not just hours of the day
-        else:  # years in no order are more likely those of a birth or a building
-            is_time = screening.are_dates(filled) or (is_sorted and screening.are_years(filled))
-        if is_time:
-            (sorted_ones if is_sorted else others).append(column)
-    return max(sorted_ones, key=pd.Series.nunique, default=others[0] if others else None)
 
 
 def _review_inputs(inputs: pd.DataFrame, answers: pd.DataFrame, notes: list[str]) -> None:

@@ -36,7 +36,8 @@ class Numeric:
 
     @property
     def format(self) -> Format:
-        return Format("date" if self.date else "number", self.decimal, self.day_first)
+        kind, size = "date" if self.date else "number", max(abs(self.mean), self.scale)
+        return Format(kind, self.decimal, self.day_first, size=size)
 
     def encode(self, column: pd.Series) -> np.ndarray:
         return (column.to_numpy(float, na_value=self.fill)[:, None] - self.mean) / self.scale

@@ -49,9 +49,11 @@ def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
         return False  # an amount, since subjects are numbered with few numbers left out
     rows = column.dropna().sort_values().index[:20_000]
     by_value = numbers.loc[rows].iloc[:, :50].groupby(column[rows], observed=True)
-    # Against the next value's rows, since an amount such as age fixes other inputs smoothly.
-    between = by_value.mean().diff().pow(2).median()
-    return bool((by_value.var().mean() < 0.1 * between).mean() >= 0.6)
+    means = by_value.mean()
+    steps = means.diff().pow(2).median()
+    # An amount such as age can fix other inputs too, but in small steps from value to value.
+    fixed = (by_value.var().mean() < 0.1 * steps) & (steps > 0.15 * means.var())
+    return bool(fixed.mean() >= 0.6)
 
 
 def group_rows(

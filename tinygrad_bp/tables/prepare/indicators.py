@@ -7,7 +7,7 @@ import pandas as pd
 from ..read.saved import refuse
 from ..read.table import Table
 from ..text import listed
-from .screening import counts_rows, is_id
+from .screening import are_dates, counts_rows, is_id
 
 
 def read_indicators(
@@ -42,10 +42,12 @@ def _unfit(table: Table, name: str) -> str | None:
     values = table.numbers(name)
     if not values.count():
         return "empty"
+    if are_dates(values.dropna()):
+        return "dates"
     return "IDs" if is_id(name, values) or counts_rows(values.to_numpy()) else None
 
 
 def _earlier_result(columns: dict[str, pd.Series]) -> list[str]:
     """A sheet that was scored before must not have its score counted as an indicator."""
-    last = list(columns)[-2:]
-    return last if len(columns) > 2 and last in (["score", "grade"], ["最终得分", "评级分"]) else []
+    pairs = (["score", "grade"], ["最终得分", "评级分"])
+    return next((pair for pair in pairs if set(pair) < set(columns)), [])

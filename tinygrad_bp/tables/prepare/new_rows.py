@@ -23,9 +23,7 @@ def read_rows(
 ) -> pd.DataFrame:
     """These columns. A table with no header may have them in one of the `orders`."""
     places = _match(saved, [column.name for column in columns], orders)
-    formats = {
-        places[c.name]: replace(c.format, gaps=tuple(gaps.get(c.name, ()))) for c in columns
-    }
+    formats = {places[c.name]: replace(c.format, gaps=tuple(gaps.get(c.name, ()))) for c in columns}
     table = type_columns(saved, formats, **typing)
     read = {}
     for column in columns:

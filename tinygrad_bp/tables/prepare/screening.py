@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..read.columns import as_days
+
 MAX_CATEGORIES = 1_000
 ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
 _SERIAL_NAME = re.compile(
@@ -14,6 +16,7 @@ _SERIAL_NAME = re.compile(
     r"|[a-z](?:No|Number|Code)$|(?:号|号码|代码|编码)$"
 )
 _TIME_NAME = re.compile("(?i)time|date|时间")
+_DATE_NAME = re.compile("(?i)(?<![a-z])date(?![a-z])|日期")
 _NINES = re.compile(r"-?9{2,}(?:\.9+)?")
 # One digit, repeated or with zeros after it, or the end of an integer type.
 _CODE = re.compile(r"-?(?:([1-9])\1+(?:\.\1+)?|[1-9]0+|\d+999|1e\+\d+|3276[78]|65535)")
@@ -80,13 +83,34 @@ def are_years(column: pd.Series) -> bool:
 
 
 def are_dates(column: pd.Series) -> bool:
-    """Whether numbers are dates such as 20240131, or seconds since 1970 under a fitting name."""
+    """Whether numbers are dates such as 20240131, or Unix or Excel times under a fitting name."""
+    if column.between(15_000, 70_000).all():
+        return _DATE_NAME.search(str(column.name)) is not None
     if column.between(1e9, 3e9).all() or column.between(1e12, 3e12).all():
         return _TIME_NAME.search(str(column.name)) is not None
     if not column.between(19e6, 21e6).all():
         return False
     texts = column.drop_duplicates().map("{:.12g}".format)
     return bool(pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all())
+
+
+def find_dates(frame: pd.DataFrame) -> pd.Series | None:
+    """The column that best orders the rows in time: a sorted one, and of those the finest."""
+    sorted_ones: list[pd.Series] = []
+    others: list[pd.Series] = []
+    for _, column in frame.select_dtypes(["datetime", float]).items():
+        filled = column.dropna()
+        is_sorted = filled.is_monotonic_increasing or filled.is_monotonic_decreasing
+        if len(filled) < 0.9 * len(column) or filled.min() == filled.max():
+            continue
+        if column.dtype.kind == "M":
+            column = as_days(column)
+            is_time = is_sorted or not column.between(0, 1).all()  # not just hours of the day
+        else:  # years in no order are more likely those of a birth or a building
+            is_time = are_dates(filled) or (is_sorted and are_years(filled))
+        if is_time:
+            (sorted_ones if is_sorted else others).append(column)
+    return max(sorted_ones, key=pd.Series.nunique, default=others[0] if others else None)
 
 
 def is_id(name: str, column: pd.Series) -> bool:

@@ -89,7 +89,7 @@ def _strata(data: Dataset, rows: np.ndarray, least: int = 0) -> np.ndarray | Non
 
 def is_sorted_by_class(data: Dataset) -> bool:
     codes = _strata(data, data.time_order())
-    return codes is not None and np.count_nonzero(np.diff(codes)) < 2 * len(np.unique(codes))
+    return codes is not None and len(np.flatnonzero(np.diff(codes))) < 2 * len(np.unique(codes))
 
 
 def has_near_copies(data: Dataset) -> bool:

@@ -53,7 +53,7 @@ class Grid:
         for start, part in zip(range(0, len(numbers), BLOCK), filled, strict=True):
             self.filled[start : start + BLOCK, : part.shape[1]] = part
 
-    def column(self, column: int, rows: np.ndarray) -> np.ndarray:
+    def column(self, column: int | np.integer, rows: np.ndarray) -> np.ndarray:
         """A column's cells in these rows, whose places rise."""
         first, last = rows[0] // BLOCK, rows[-1] // BLOCK
         cells: list[Any] = []

@@ -26,6 +26,7 @@ class Format:
     day_first: bool | None = None
     gaps: tuple[str, ...] = ()  # values that mark gaps, besides the usual ones
     known: tuple[str, ...] = ()  # values that are data, whatever they look like
+    size: float = 0  # of its usual number, which tells 1.234 from 1234 if no mark is known
 
 
 def read_numbers(
@@ -43,7 +44,10 @@ def read_numbers(
     doubtful = (parsed.point < parsed.comma) | (parsed.point > parsed.comma)  # NaN is neither
     mark = min(own) if len(own) == 1 else form.decimal
     if doubtful.any() and not mark:
-        mark = _likely_mark(parsed, doubtful, own or marks, saved.separator)
+        if form.size:
+            mark = _mark_by_size(parsed, doubtful, form.size)
+        else:
+            mark = _likely_mark(parsed, doubtful, own or marks, saved.separator)
         if not mark:
             reason = "may hold decimals or thousands; give --decimal point or comma"
             saved.refuse(name, doubtful, reason)
@@ -61,6 +65,12 @@ def read_numbers(
     return values, replace(form, decimal=mark)
 
 
+def _mark_by_size(parsed: Parsed, doubtful: np.ndarray, size: float) -> str:
+    """The decimal mark that brings a column nearest to its usual size."""
+    readings = {"point": parsed.point[doubtful], "comma": parsed.comma[doubtful]}
+    return min(readings, key=lambda mark: abs(np.log(np.median(abs(readings[mark])) / size)))
+
+
 def _likely_mark(
     parsed: Parsed, doubtful: np.ndarray, marks: set[str], separator: str | None
 ) -> str:
@@ -76,9 +86,6 @@ def _likely_mark(
             return "" if too_small and not marks else "point"
         elif separator == "comma":  # programs that group with points use semicolons
             return "point"
-        elif doubtful[~np.isnan(sizes)].all():
-            # Many cells, none of them short and few of them round, are fixed decimals.
-            return "point" if np.count_nonzero(parsed.comma[doubtful] % 10) > 20 else ""
     return min(marks) if len(marks) == 1 else ""
 
 
@@ -150,7 +157,11 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
     for pattern in ("ISO8601", None, "mixed"):  # from quick to slow; None takes the first cell's
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             dates[left] = pd.to_datetime(
-                texts[left], format=pattern, dayfirst=bool(order and pairs), errors="coerce", utc=True
+                texts[left],
+                format=pattern,
+                dayfirst=bool(order and pairs),
+                errors="coerce",
+                utc=True,
             ).tz_localize(None)
         left = left[np.isnat(dates[left])]
     words = [code for code in left if key(distinct[code]) not in NUMBER_GAPS]

@@ -110,8 +110,9 @@ def open_table(
     `sheet` is a name, or a number from 1. `header` is the header's row number, or 0 for none.
     """
     if not isinstance(source, str | os.PathLike):
-        frame = pd.DataFrame(source)
-        return _of_frame(frame.T if transpose else frame)
+        if transpose:
+            raise ValueError("only a file can be transposed; a DataFrame has .T")
+        return _of_frame(pd.DataFrame(source))
     path = Path(source)
     title = path.name
     try:
