@@ -137,7 +137,7 @@ def run_options(out: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --sheet and the like. The command gets them as `reading`, for `load_table`."""
+    """Add --sheet and the like. The command gets them as `reading`, for `open_table`."""
 
     @functools.wraps(command)
     def gathered(**options: Any) -> None:

@@ -23,7 +23,8 @@ def predict(
     import pandas as pd
 
     from ..tables.model.file_format import load_predictor
-    from ..tables.read.table import load_table, open_with
+    from ..tables.read.saved import open_table
+    from ..tables.read.table import load_table
     from ..tables.report.write import (
         beside,
         check_table_path,
@@ -37,9 +38,9 @@ def predict(
     workbook = out is not None and check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
     predictor = load_predictor(saved, model)
-    rows, typing = open_with(table, reading)
-    answers = predictor.predict(rows, **typing)
-    typed = load_table(rows, **typing) if workbook else None
+    rows = open_table(table, **reading)
+    answers = predictor.predict(rows)
+    typed = load_table(rows) if workbook else None
     blocks = beside(rows, answers, typed)
     for note in dict.fromkeys(rows.notes):
         say(note, err=True)

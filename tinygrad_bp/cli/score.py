@@ -41,7 +41,8 @@ def score(
 
     from ..tables.prepare.indicators import read_indicators
     from ..tables.prepare.weighting import composite_scores
-    from ..tables.read.table import load_table, open_with
+    from ..tables.read.saved import open_table
+    from ..tables.read.table import load_table
     from ..tables.report.write import (
         beside,
         check_table_path,
@@ -59,8 +60,8 @@ def score(
             raise ValueError(f"{out} exists already; name it in --out to replace it")
     workbook = check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
-    saved, typing = open_with(table, reading)
-    rows = load_table(saved, **typing)
+    saved = open_table(table, **reading)
+    rows = load_table(saved)
     indicators = read_indicators(rows, features, ignore)
     names, costs = list(indicators.columns), rows.find_all(cost)
     if strays := [name for name in costs if name not in names]:

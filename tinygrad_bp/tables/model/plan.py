@@ -13,7 +13,8 @@ from ..prepare.encoding import fit_columns
 from ..prepare.new_rows import read_rows
 from ..prepare.screening import find_dates
 from ..prepare.targets import with_targets
-from ..read.table import load_table, open_with
+from ..read.saved import open_table
+from ..read.table import load_table
 from ..text import counted, quoted
 
 
@@ -76,9 +77,9 @@ def plan_run(
 def _test_table(
     data: Dataset, source: Any, reading: Mapping[str, Any], notes: list[str]
 ) -> tuple[pd.DataFrame, str]:
-    saved, typing = open_with(source, reading)
+    saved = open_table(source, **reading)
     inputs, targets = fit_columns(data, np.arange(len(data)))
-    test = read_rows(saved, [*inputs, *targets], [data.columns], data.missing, **typing)
+    test = read_rows(saved, [*inputs, *targets], [data.columns], data.missing)
     notes += saved.notes
     test = test[with_targets(saved.source, test[data.targets], notes)]
     known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, test))

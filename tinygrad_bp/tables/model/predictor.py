@@ -15,7 +15,7 @@ from ...training.metrics import accuracy, band_accuracy, grade
 from ..prepare.dataset import Dataset
 from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
 from ..prepare.new_rows import read_rows
-from ..read.table import open_with
+from ..read.saved import open_table
 from ..select.choose import Trained, train_network
 from ..select.problem import class_blocks, outputs_of
 from ..select.settings import Recipe
@@ -58,10 +58,10 @@ class Predictor:
         `warning`. With several targets, each name but `warning` has `_TARGET` after its first word.
         A row whose inputs are all gaps gets no answer.
         """
-        saved, typing = open_with(rows, reading)
+        saved = open_table(rows, **reading)
         targets = {target.name for target in self.targets}
         orders = [self.columns, [name for name in self.columns if name not in targets]]
-        frame = read_rows(saved, self.inputs, orders, self.missing, **typing)
+        frame = read_rows(saved, self.inputs, orders, self.missing)
         parts = {}
         for target, estimate in zip(self.targets, self.estimates(frame), strict=True):
             suffix = f"_{target.name}" if len(self.targets) > 1 else ""
@@ -103,9 +103,9 @@ class Predictor:
         """The numbers that mark a gap in a column."""
         numbers: list[float] = []
         for mark in self.missing.get(column.name, []):
-            saved, _ = open_with({column.name: [mark]}, {})
+            saved = open_table({column.name: [mark]}, decimal="point")
             with contextlib.suppress(ValueError):  # it is a word
-                numbers += read_rows(saved, [column], [], {}, decimal="point")[column.name].tolist()
+                numbers += read_rows(saved, [column], [], {})[column.name].tolist()
         return [number for number in numbers if np.isfinite(number)]
 
     def _warnings(self, frame: pd.DataFrame) -> np.ndarray:
@@ -171,7 +171,7 @@ def fit_predictor(
         raise ValueError(
             f"the training rows hold one class only of {listed([data.targets[classes.index(1)]])}"
         )
-    _check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
+    check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
     x, y = encode(inputs, data.frame.iloc[rows]), encode_targets(targets, data.frame.iloc[rows])
     curves = _curves(targets, bands)
     trained = train_network(x, y, classes, recipe, curves, progress, groups=data.groups[rows])
@@ -179,7 +179,7 @@ def fit_predictor(
     return predictor, trained
 
 
-def _check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
+def check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
     layers = itertools.pairwise(map(int, [inputs, *hidden, outputs]))
     for count, limit, what in (
         (sum((before + 1) * after for before, after in layers), MAX_WEIGHTS, "weights"),

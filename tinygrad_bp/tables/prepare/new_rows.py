@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -19,12 +18,11 @@ def read_rows(
     columns: Sequence[Column],
     orders: Sequence[list[str]],
     gaps: Mapping[str, list[str]],
-    **typing: Any,
 ) -> pd.DataFrame:
     """These columns. A table with no header may have them in one of the `orders`."""
     places = _match(saved, [column.name for column in columns], orders)
     formats = {places[c.name]: replace(c.format, gaps=tuple(gaps.get(c.name, ()))) for c in columns}
-    table = type_columns(saved, formats, **typing)
+    table = type_columns(saved, formats)
     read = {}
     for column in columns:
         values = table.column(places[column.name])

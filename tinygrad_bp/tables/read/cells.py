@@ -23,7 +23,6 @@ class Rows:
     form: str  # how the file was read, in words
     separator: str | None = None  # of a text file, whose cells are all strings
     remark: str = ""  # a doubt about how it was read
-    other_sheets: bool = False
 
 
 def check_limit(count: int, limit: int, what: str) -> None:

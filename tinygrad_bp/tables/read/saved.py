@@ -4,8 +4,8 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,10 @@ class Saved(Heading):
     cells: Callable[[str, slice], np.ndarray]  # of one column, in some rows
     separator: str | None = None
     holes: bool = False  # empty columns were skipped, so the others' places are in doubt
+    # What the user said of its cells.
+    decimal: str | None = None
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    keep: dict[str, list[str]] = field(default_factory=dict)
 
     def column(self, name: str) -> np.ndarray:
         return self.cells(name, slice(None))
@@ -97,27 +101,44 @@ def refuse(source: str, faulty: pd.Series, reason: str) -> None:
 
 
 def open_table(
-    source: Any,
-    *,
-    sheet: str | int | None = None,
-    encoding: str | None = None,
-    separator: str | None = None,
-    header: int | None = None,
-    transpose: bool = False,
+    source: Any, decimal: str | None = None, missing: Any = (), keep: Any = (), **finding: Any
 ) -> Saved:
     """Find the table in a file, or take anything that makes a DataFrame.
 
-    `sheet` is a name, or a number from 1. `header` is the header's row number, or 0 for none.
+    `decimal` is "point" or "comma". `missing` is a value that marks a gap, a list of them, or a
+    dict of either by column. `keep` likewise gives values that look like gaps, but are data.
     """
-    if not isinstance(source, str | os.PathLike):
-        if transpose:
-            raise ValueError("only a file can be transposed; a DataFrame has .T")
-        return _of_frame(pd.DataFrame(source))
-    path = Path(source)
+    if isinstance(source, Saved):
+        return source
+    if decimal not in (None, "point", "comma"):
+        raise ValueError(f"decimal must be 'point' or 'comma', not {decimal!r}")
+    is_file = isinstance(source, str | os.PathLike)
+    saved = _of_file(Path(source), **finding) if is_file else _of_frame(pd.DataFrame(source))
+    missing, keep = _by_column(saved, missing), _by_column(saved, keep)
+    return replace(saved, decimal=decimal, missing=missing, keep=keep)
+
+
+def _by_column(saved: Saved, given: Any) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {name: [] for name in saved.names}
+    for column, values in given.items() if isinstance(given, Mapping) else [("", given)]:
+        values = values if isinstance(values, list | tuple | set) else [values]
+        for name in [saved.find(column)] if column else saved.names:
+            found[name] += map(as_text, values)
+    return found
+
+
+def _of_file(
+    path: Path,
+    sheet: str | int | None = None,  # a name, or a number from 1
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: int | None = None,  # its row number, or 0 for none
+    transpose: bool = False,
+) -> Saved:
     title = path.name
     try:
         rows = _read_rows(path, None if sheet is None else str(sheet), encoding, separator)
-        if rows.other_sheets:
+        if not rows.separator:
             title = f"{path.name} ({rows.form})"
         if separator is None:
             rows = _unpacked(rows)

@@ -42,7 +42,7 @@ def _read(data: bytes, wanted: str | None) -> Rows:
             row[left : left + 1] = rows[top][left : left + 1]
     others = [name for name in book.sheet_names if name != sheet.name]
     form = f"sheet {quoted(sheet.name)}" + (f", not {listed(others, 3)}" if others else "")
-    return Rows(enumerate(rows, 1), form, other_sheets=bool(others))
+    return Rows(enumerate(rows, 1), form)
 
 
 def _sheet_parts(data: bytes) -> dict[str, bytes]:

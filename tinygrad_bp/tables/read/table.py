@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..text import as_text, key
+from ..text import key
 from .amounts import Parsed, judge, parse
 from .columns import Format, holds_dates, read_dates, read_labels, read_numbers
 from .saved import Heading, Saved, open_table, refuse
 from .values import NUMBER_GAPS, read_number
-
-EVERY_COLUMN = ""  # as a key of `missing` or `keep`
 
 
 @dataclass
@@ -46,7 +44,7 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
     """Read a workbook or a text table as it was saved.
 
     Columns are float64, datetime64 or text, and gaps are NaN. `attrs["notes"]` lists what was
-    decided on the way. The options are those of `open_table` and `type_columns`.
+    decided on the way. The options are those of `open_table`.
     """
     table = load_table(path, **options)
     columns = {}
@@ -61,36 +59,17 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
 
 def load_table(source: Any, **options: Any) -> Table:
     """Every column of a file or a DataFrame."""
-    saved, typing = open_with(source, options)
-    return type_columns(saved, dict.fromkeys(saved.names, Format()), **typing)
+    saved = open_table(source, **options)
+    return type_columns(saved, dict.fromkeys(saved.names, Format()))
 
 
-def open_with(source: Any, options: Mapping[str, Any]) -> tuple[Saved, dict[str, Any]]:
-    """Open a table. Also return those of the options that are for `type_columns`."""
-    typing = {name: options[name] for name in ("decimal", "missing", "keep") if name in options}
-    opening = {name: value for name, value in options.items() if name not in typing}
-    return source if isinstance(source, Saved) else open_table(source, **opening), typing
-
-
-def type_columns(
-    saved: Saved,
-    formats: Mapping[str, Format],
-    decimal: str | None = None,
-    missing: Any = None,
-    keep: Any = None,
-) -> Table:
-    """Read these columns, each by what is known of its format.
-
-    `decimal` is "point" or "comma". `missing` is a value that marks a gap, a list of them, or a
-    dict of either by column. `keep` likewise gives values that look like gaps, but are data.
-    """
-    if decimal not in (None, "point", "comma"):
-        raise ValueError(f"decimal must be 'point' or 'comma', not {decimal!r}")
-    gaps, kept = _by_column(saved, missing), _by_column(saved, keep)
+def type_columns(saved: Saved, formats: Mapping[str, Format]) -> Table:
+    """Read these columns, each by what is known of its format."""
     forms, parsed = {}, {}
     for name, form in formats.items():
-        declared = [gap for gap in (*form.gaps, *gaps[name]) if gap not in kept[name]]
-        form = replace(form, gaps=tuple(declared), known=(*form.known, *kept[name]))
+        kept = saved.keep[name]
+        gaps = tuple(gap for gap in (*form.gaps, *saved.missing[name]) if gap not in kept)
+        form = replace(form, gaps=gaps, known=(*form.known, *kept))
         forms[name], amounts = _survey(saved.column(name), form)
         if amounts:
             parsed[name] = amounts
@@ -104,7 +83,7 @@ def type_columns(
     for name, form in forms.items():
         try:
             if form.kind == "number":
-                form = replace(form, decimal=decimal or ("" if moved else form.decimal))
+                form = replace(form, decimal=saved.decimal or ("" if moved else form.decimal))
                 columns[name], forms[name] = read_numbers(
                     saved, name, parsed.pop(name), form, marks
                 )
@@ -127,14 +106,3 @@ def _survey(cells: np.ndarray, form: Format) -> tuple[Format, Parsed | None]:
     parsed = parse(cells, NUMBER_GAPS | {key(gap) for gap in form.gaps if not read_number(gap)})
     kind = form.kind or judge(parsed, cells)
     return replace(form, kind=kind), parsed if kind == "number" else None
-
-
-def _by_column(saved: Saved, given: Any) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {name: [] for name in saved.names}
-    if given is not None and not isinstance(given, Mapping):
-        given = {EVERY_COLUMN: given}
-    for column, values in (given or {}).items():
-        values = values if isinstance(values, list | tuple | set) else [values]
-        for name in saved.names if column == EVERY_COLUMN else [saved.find(column)]:
-            found[name] += map(as_text, values)
-    return found
