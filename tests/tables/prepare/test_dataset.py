@@ -106,7 +106,8 @@ def test_a_broken_column_can_be_ignored():
         (KIND, {"task": "regression"}, "row 1, column 'y'.*not a number"),
         (KIND, {"target": ["a", "y"]}, "mix classes"),
         ([1] * N, {}, "one value only"),
-        ([None] * N, {}, "no row with a value"),
+        ([None] * N, {"target": "y"}, "no row with a value"),
+        ([1, 2, *[None] * (N - 2)], {}, "nearly empty; name the --target"),
     ],
 )
 def test_impossible_choices_are_refused(y, options, message):

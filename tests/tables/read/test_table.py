@@ -119,7 +119,7 @@ FORMS = {
     "numbers as text": workbook(data=[HEADER, *([str(cell) for cell in row] for row in ROWS)]),
     "offset": workbook(data=[[], ["Trees"], [], *([None, *row] for row in [HEADER, *ROWS])]),
     "later sheet": workbook(blank=[], notes=[["Read me"], ["by", "us"]], data=[HEADER, *ROWS]),
-    "scratch sheet": workbook(scratch=[[k / 2] for k in range(20)], data=[HEADER, *ROWS]),
+    "scratch sheet": workbook(scratch=[[k / 2, k] for k in range(20)], data=[HEADER, *ROWS]),
     "margin note": workbook(data=[HEADER, [*ROWS[0], None, "check"], *ROWS[1:]]),
 }
 
@@ -401,6 +401,7 @@ def test_dates_as_days(tmp_path):
     assert days("1970-01-02", "1970年2月1日") == [1, 31]
     assert days("19700102T120000", "19700201T000000") == [1.5, 31]
     assert days("2 Jan 1970", "Feb 1 1970", "1970-01-03") == [1, 31, 2]
+    assert days("Fri 2 Jan 1970", "19700103 12:00") == [1, 2.5]
     assert days("6:00", "18:00:00") == [0.25, 0.75]
     assert days("02/01/1970", "13/01/1970") == days("01/02/1970", "01/13/1970") == [1, 12]
     with pytest.raises(ValueError, match=r"row 2.*day first or month first"):

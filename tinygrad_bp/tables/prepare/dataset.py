@@ -132,6 +132,8 @@ def _targets(table: Table, asked: str | Sequence[str], taken: list[str | None]) 
         free = [name for name in free if not screening.is_nearly_empty(table.frame[name])]
     targets = table.find_all(asked) or free[-1:]
     for name in targets:
+        if not asked and screening.is_nearly_empty(table.frame[name]):
+            raise ValueError(f"the last column, {quoted(name)}, is nearly empty; name the --target")
         if table.kind(name) == "date":
             raise ValueError(f"the target {quoted(name)} holds dates; choose another with --target")
     return targets

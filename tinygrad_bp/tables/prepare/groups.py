@@ -12,7 +12,7 @@ from .screening import ID_NAME, are_years, is_text
 
 _SUBJECT_NAME = re.compile(
     r"id|(?:subj(?:ect)?|participant|patient|person|individual|volunteer|respondent|speaker"
-    r"|user|customer|student|animal|rat|mouse|specimen|sample|受试者|被试|患者|病人|样本|样品)"
+    r"|user|customer|student|animal|rat|mouse|受试者|被试|患者|病人)"
     r"[ _.-]?(?:id|no|nr|num|number|code|name|#|编?号)?"
 )
 

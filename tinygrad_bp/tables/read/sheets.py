@@ -64,17 +64,22 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
         if key(wanted) not in choices:
             raise ValueError(f"there is no sheet {quoted(wanted)}; it has {listed(names)}")
         return choices[key(wanted)]
-    sizes = {}
+    tables, others = {}, {}
     for about in book.sheets_metadata:
         visible = about.visible == calamine.SheetVisibleEnum.Visible
         if visible and about.typ == calamine.SheetTypeEnum.WorkSheet:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
             top = sheet.to_python(nrows=100)
             rows = sum(any(type(cell) in (int, float) for cell in row) for row in top)
-            if rows >= 10 and sheet.width > 1:
-                return about.name
-            # Few rows of numbers may be a cover sheet's, beside a table of text.
-            sizes[about.name] = (rows + 1) * sheet.height * sheet.width
+            size = sheet.height * sheet.width
+            if rows < 10:  # a cover sheet, or a table of text
+                others[about.name] = (rows + 1) * size
+                continue
+            tables[about.name] = size
+            # Numbers with no name may be a table, or else scratch work before a larger one.
+            if sheet.width > 1 and any(type(cell) is str and cell for row in top for cell in row):
+                break
+    sizes = tables or others
     if not sizes:
         raise ValueError("the workbook has no visible sheet")
     return max(sizes, key=lambda name: sizes[name])

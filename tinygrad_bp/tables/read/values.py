@@ -20,9 +20,10 @@ NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", "..", "n/d", "无", "
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?"
 _DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}|\d{{4}}[-/][01]\d"
     rf"|\d{{4}}年\d\d?月(?:\d\d?日)?|(?:\d\d?[ -])?{_MONTH}[ -](?:\d\d?,? )?(?:\d\d){{1,2}})"
-    rf"(?:,?[ t]{_TIME})?|{_TIME}|\d{{8}}t\d{{4,6}}z?"
+    rf"(?:,?[ t]{_TIME})?|{_TIME}|\d{{8}}(?:t\d{{4,6}}z?| {_TIME})"
 )
 _CURRENCY = r"(?:R|US|HK|[AC])?\$|[€£¥₹元]|USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|Rs\.?"
 _AMOUNT = re.compile(
