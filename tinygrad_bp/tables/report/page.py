@@ -12,7 +12,8 @@ from ...viz.draw import draw
 from ..model import scoring
 from ..model.run import Run
 from ..prepare.encoding import Categorical
-from ..text import printable
+from ..select.ensemble import Ensemble
+from ..text import counted, printable
 
 _MOST_CLASSES, _MOST_BARS, _MOST_WEIGHTS = 30, 25, 20_000
 _STYLE = """
@@ -125,11 +126,14 @@ def _importance(run: Run) -> Iterator[str]:
 
 
 def _network(run: Run) -> Iterator[str]:
-    predictor = run.predictor
+    network, inputs = run.predictor.network, run.predictor.input_labels
+    if isinstance(network, Ensemble):
+        members = counted(len(network.members), "member")
+        yield _tag("p", f"The model has {members}. The first takes the inputs once encoded:")
+        network = network.members[0]
+        inputs = [str(k + 1) for k in range(network.sizes[0])]
     try:
-        picture = draw(
-            predictor.network, inputs=predictor.input_labels, outputs=predictor.output_labels
-        )
+        picture = draw(network, inputs=inputs, outputs=run.predictor.output_labels)
         yield f"<figure>{picture.inline_svg()}</figure>"
     except ValueError as error:  # no reason to lose a trained network
         yield _tag("p", f"This network cannot be drawn: {error}")
@@ -145,6 +149,9 @@ def _weights(run: Run) -> Iterator[str]:
     ]
     if scaling:
         yield _folded("Scaling", _table([["column", "mean", "scale"], *scaling]))
+    if isinstance(predictor.network, Ensemble):
+        yield _tag("p", "To see every member's weights, export the model to a .md file.")
+        return
     state, room = predictor.network.state_dict(), _MOST_WEIGHTS
     dense = isinstance(predictor.network, nn.MLP)
     last_layer = len(predictor.network.modules()) - 2  # an MLP is one of its own modules
