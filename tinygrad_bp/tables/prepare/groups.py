@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from ..text import counted, key, quoted
 from .screening import ID_NAME, are_years, is_text
 
+_MOST_ROWS, _MOST_INPUTS = 20_000, 20  # that are compared between subjects
 _SUBJECT_NAME = re.compile(
     r"id|(?:subj(?:ect)?|participant|patient|person|individual|volunteer|respondent|speaker"
     r"|user|customer|student|animal|rat|mouse|受试者|被试|患者|病人)"
@@ -19,8 +20,8 @@ _SUBJECT_NAME = re.compile(
 
 def find_subject(candidates: pd.DataFrame, inputs: pd.DataFrame) -> str | None:
     """The column, if any, that tells which of many subjects each row was measured on."""
-    numbers = inputs.select_dtypes(float)
-    numbers = numbers.loc[:, [column.iloc[:5000].nunique() > 2 for _, column in numbers.items()]]
+    numbers = inputs.iloc[:_MOST_ROWS].select_dtypes(float)
+    numbers = numbers.loc[:, numbers.nunique() > 2].iloc[:, :_MOST_INPUTS]
     found = []
     for name, column in candidates.select_dtypes(["category", float]).items():
         if not is_text(column) and (np.any(column.dropna() % 1) or are_years(column)):
@@ -34,25 +35,25 @@ def find_subject(candidates: pd.DataFrame, inputs: pd.DataFrame) -> str | None:
         if coded and _SUBJECT_NAME.fullmatch(key(name)):
             return name
         is_id = len(sizes) > 20 and ID_NAME.search(name)
-        if is_id or (
-            len(sizes) >= 10 and _fixes(column, numbers.drop(columns=name, errors="ignore"))
-        ):
+        # Unlike an amount's values, subjects' numbers leave few out.
+        is_label = len(sizes) >= 10 and (is_text(column) or len(sizes) >= 0.6 * np.ptp(sizes.index))
+        if is_id or (is_label and _fixes(column, numbers.loc[:, numbers.columns != name])):
             found.append(name)
     return found[0] if found else None
 
 
 def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
     """Whether rows with the same value in a column are near copies in most of these inputs."""
-    if numbers.shape[1] < 2:
+    codes = pd.factorize(column.iloc[:_MOST_ROWS], sort=True)[0]
+    order = np.argsort(codes)[np.count_nonzero(codes < 0) :]
+    same = np.diff(codes[order]) == 0
+    if numbers.shape[1] < 2 or same.all() or not same.any():
         return False
-    if not is_text(column) and column.nunique() < 0.6 * np.ptp(column.dropna()):
-        return False  # an amount, since subjects are numbered with few numbers left out
-    rows = column.dropna().sort_values().index[:20_000]
-    by_value = numbers.loc[rows].iloc[:, :50].groupby(column[rows], observed=True)
-    means = by_value.mean()
-    steps = means.diff().pow(2).median()
+    x = numbers.to_numpy()[order]
+    steps = pd.DataFrame(np.diff(x, axis=0) ** 2)
+    within, between = steps[same].mean(), steps[~same].median()
     # An amount such as age can fix other inputs too, but in small steps from value to value.
-    fixed = (by_value.var().mean() < 0.1 * steps) & (steps > 0.15 * means.var())
+    fixed = (within < 0.2 * between) & (between > 0.15 * pd.DataFrame(x).var())
     return bool(fixed.mean() >= 0.6)
 
 
@@ -70,8 +71,8 @@ def group_rows(
         return groups
     codes, names = pd.factorize(subjects)
     notes.append(
-        f"Rows with the same {quoted(subjects.name)} stay on one side of every split, so the "
-        f"scores are for new ones; there are {len(names):,}. --group COL or none changes that."
+        f"Rows with the same {quoted(subjects.name)} stay on one side of every split of this "
+        f"table; it has {counted(len(names), 'such group')}. --group COL or none changes that."
     )
     size = len(frame)
     codes = np.where(codes < 0, size + groups, codes)  # a row with no subject stands alone

@@ -78,17 +78,17 @@ def is_nearly_empty(column: pd.Series) -> bool:
 
 
 def are_years(column: pd.Series) -> bool:
-    values = column.dropna()
-    return not is_text(column) and bool(values.between(1700, 2200).all() and not any(values % 1))
+    return 1700 <= column.min() <= column.max() <= 2200 and not np.any(column.dropna() % 1)
 
 
 def are_dates(column: pd.Series) -> bool:
     """Whether numbers are dates such as 20240131, or Unix or Excel times under a fitting name."""
-    if column.between(15_000, 70_000).all():
+    low, high = column.min(), column.max()
+    if 15_000 < low <= high < 70_000:
         return _DATE_NAME.search(str(column.name)) is not None
-    if column.between(1e9, 3e9).all() or column.between(1e12, 3e12).all():
+    if 1e9 <= low <= high <= 3e9 or 1e12 <= low <= high <= 3e12:
         return _TIME_NAME.search(str(column.name)) is not None
-    if not column.between(19e6, 21e6).all():
+    if not 19e6 <= low <= high <= 21e6:
         return False
     texts = column.drop_duplicates().map("{:.12g}".format)
     return bool(pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all())
@@ -99,6 +99,8 @@ def find_dates(frame: pd.DataFrame) -> pd.Series | None:
     sorted_ones: list[pd.Series] = []
     others: list[pd.Series] = []
     for _, column in frame.select_dtypes(["datetime", float]).items():
+        if column.dtype.kind == "f" and column.iloc[0] < 1700:  # as in most columns
+            continue
         filled = column.dropna()
         is_sorted = filled.is_monotonic_increasing or filled.is_monotonic_decreasing
         if len(filled) < 0.9 * len(column) or filled.min() == filled.max():

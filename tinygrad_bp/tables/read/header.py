@@ -124,10 +124,12 @@ class Top:
 
     def _counts_up(self, row: int) -> bool:
         """Whether a row's numbers are names, such as years: rising, and unlike those below."""
-        block = np.vectorize(_magnitude, [float])(self.cells[row:, self.values[row]])
-        own, below, steps = block[0], block[1:], np.diff(block[0])
-        if not (len(below) and len(steps) and (np.all(steps > 0) or np.all(steps < 0))):
+        cells, magnitudes = self.cells[row:, self.values[row]], np.vectorize(_magnitude, [float])
+        own = magnitudes(cells[0])
+        steps = np.diff(own)
+        if min(cells.shape) < 2 or not (np.all(steps > 0) or np.all(steps < 0)):
             return False
+        below = magnitudes(cells[1:])
         regular = len(own) > 2 and np.allclose(steps, steps[0])
         years = np.all((own > 1800) & (own < 2200) & (own % 1 == 0))
         if self.words[row].any() or (regular and years):

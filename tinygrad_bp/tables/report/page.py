@@ -13,7 +13,7 @@ from ..model import scoring
 from ..model.run import Run
 from ..prepare.encoding import Categorical
 from ..select.ensemble import Ensemble
-from ..text import counted, printable
+from ..text import printable
 
 _MOST_CLASSES, _MOST_BARS, _MOST_WEIGHTS = 30, 25, 20_000
 _STYLE = """
@@ -128,8 +128,8 @@ def _importance(run: Run) -> Iterator[str]:
 def _network(run: Run) -> Iterator[str]:
     network, inputs = run.predictor.network, run.predictor.input_labels
     if isinstance(network, Ensemble):
-        members = counted(len(network.members), "member")
-        yield _tag("p", f"The model has {members}. The first takes the inputs once encoded:")
+        which = f"Member 1 of {len(network.members)}" if network.members[1:] else "The network"
+        yield _tag("p", f"{which}, on the inputs as they are encoded for it.")
         network = network.members[0]
         inputs = [str(k + 1) for k in range(network.sizes[0])]
     try:
