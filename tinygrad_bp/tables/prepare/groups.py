@@ -45,7 +45,9 @@ def find_subject(candidates: pd.DataFrame, inputs: pd.DataFrame) -> str | None:
 def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
     """Whether rows with the same value in a column are near copies in most of these inputs."""
     codes = pd.factorize(column.iloc[:_MOST_ROWS], sort=True)[0]
-    order = np.argsort(codes)[np.count_nonzero(codes < 0) :]
+    # Shuffled, since a value's rows are alike merely for being neighbours in time.
+    order = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
+    order = order[np.argsort(codes[order], kind="stable")]
     same = np.diff(codes[order]) == 0
     if numbers.shape[1] < 2 or same.all() or not same.any():
         return False
@@ -53,7 +55,7 @@ def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
     steps = pd.DataFrame(np.diff(x, axis=0) ** 2)
     within, between = steps[same].mean(), steps[~same].median()
     # An amount such as age can fix other inputs too, but in small steps from value to value.
-    fixed = (within < 0.2 * between) & (between > 0.15 * pd.DataFrame(x).var())
+    fixed = (within < 0.1 * between) & (between > 0.15 * pd.DataFrame(x).var())
     return bool(fixed.mean() >= 0.6)
 
 
