@@ -55,7 +55,7 @@ def _fixes(column: pd.Series, numbers: pd.DataFrame) -> bool:
     steps = pd.DataFrame(np.diff(x, axis=0) ** 2)
     within, between = steps[same].mean(), steps[~same].median()
     # An amount such as age can fix other inputs too, but in small steps from value to value.
-    fixed = (within < 0.1 * between) & (between > 0.15 * pd.DataFrame(x).var())
+    fixed = (within < 0.2 * between) & (between > 0.15 * pd.DataFrame(x).var())
     return bool(fixed.mean() >= 0.6)
 
 
