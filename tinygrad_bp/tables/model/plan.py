@@ -11,8 +11,10 @@ from ..prepare import splits
 from ..prepare.dataset import Dataset, prepare
 from ..prepare.encoding import fit_columns
 from ..prepare.new_rows import read_rows
+from ..prepare.screening import find_dates
 from ..prepare.targets import with_targets
-from ..read.table import load_table, open_with
+from ..read.saved import open_table
+from ..read.table import load_table
 from ..text import counted, quoted
 
 
@@ -49,7 +51,7 @@ def plan_run(
     if in_order and (test is not None or test_size == 0):
         raise ValueError("--in-order holds rows out; leave out --test, or --test-size 0")
     source = load_table(table, **reading)
-    if in_order and group is None and "date" in map(source.kind, source.names):
+    if in_order and group is None and find_dates(source.frame) is not None:
         group = "none"  # the latest dates are asked for, whoever they are of
     data = prepare(source, target, features, ignore, task, group)
     notes, train, held = list(data.notes), np.arange(len(data)), None
@@ -61,6 +63,9 @@ def plan_run(
         train, rows = splits.last_rows(data, test_size)
         held = data.frame.iloc[rows]
         which = "at the end" if data.dates is None else f"with the latest {quoted(data.dates.name)}"
+        if data.dates is None:
+            unread = [fault for name, fault in source.faults.items() if source.kind(name) == "date"]
+            notes += [f"Took the file's order for that of time: {fault}." for fault in unread[:1]]
     elif test_size != 0:
         train, rows = splits.holdout(data, test_size, seed)
         held, which = data.frame.iloc[rows], "at random"
@@ -72,9 +77,9 @@ def plan_run(
 def _test_table(
     data: Dataset, source: Any, reading: Mapping[str, Any], notes: list[str]
 ) -> tuple[pd.DataFrame, str]:
-    saved, typing = open_with(source, reading)
+    saved = open_table(source, **reading)
     inputs, targets = fit_columns(data, np.arange(len(data)))
-    test = read_rows(saved, [*inputs, *targets], [data.columns], data.missing, **typing)
+    test = read_rows(saved, [*inputs, *targets], [data.columns], data.missing)
     notes += saved.notes
     test = test[with_targets(saved.source, test[data.targets], notes)]
     known, new = (pd.util.hash_pandas_object(f, index=False) for f in (data.frame, test))

@@ -23,7 +23,6 @@ class Rows:
     form: str  # how the file was read, in words
     separator: str | None = None  # of a text file, whose cells are all strings
     remark: str = ""  # a doubt about how it was read
-    other_sheets: bool = False
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
@@ -53,7 +52,7 @@ class Grid:
         for start, part in zip(range(0, len(numbers), BLOCK), filled, strict=True):
             self.filled[start : start + BLOCK, : part.shape[1]] = part
 
-    def column(self, column: int, rows: np.ndarray) -> np.ndarray:
+    def column(self, column: int | np.integer, rows: np.ndarray) -> np.ndarray:
         """A column's cells in these rows, whose places rise."""
         first, last = rows[0] // BLOCK, rows[-1] // BLOCK
         cells: list[Any] = []
