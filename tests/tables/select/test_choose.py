@@ -6,9 +6,10 @@ import pytest
 
 import tinygrad_bp as tb
 from tinygrad_bp import nn
-from tinygrad_bp.tables.select import choose
+from tinygrad_bp.tables.select import choose, contest
 from tinygrad_bp.tables.select.candidates import Candidate
-from tinygrad_bp.tables.select.choose import simplest, train_network
+from tinygrad_bp.tables.select.choose import train_network
+from tinygrad_bp.tables.select.contest import simplest
 from tinygrad_bp.tables.select.ensemble import Ensemble, outputs_of
 from tinygrad_bp.tables.select.folds import NEVER, make_folds
 from tinygrad_bp.tables.select.problem import Problem
@@ -154,7 +155,7 @@ def test_a_table_too_small_to_validate_is_fitted_whole():
 
 def test_a_large_table_gets_one_fold_and_two_candidates(monkeypatch):
     monkeypatch.setattr(choose, "_SMALL", 0)
-    monkeypatch.setattr(choose, "_MEDIUM", 0)
+    monkeypatch.setattr(contest, "_MEDIUM", 0)
     trained = train_network(X, curve(X), [], Recipe(epochs=60))
     assert (
         trained.model.sizes == [4, 64, 64, 1]

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..model.plan import plan_run
-from ..model.predictor import _check_size as check_size
+from ..model.predictor import check_size
 from ..model.run import Run, execute
 from ..select.candidates import Candidate, count_weights
 from ..select.problem import Problem, packs

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..select.choose import simplest
+from ..select.contest import simplest
 from ..select.settings import Recipe
 from .trials import Trial
 

@@ -21,7 +21,7 @@ from ..prepare import splits
 from ..prepare.dataset import Dataset
 from ..prepare.encoding import encode, fit_columns
 from ..select.candidates import Candidate
-from ..select.choose import choose
+from ..select.contest import choose
 from ..select.ensemble import class_blocks
 from ..select.problem import Problem
 from ..select.settings import Recipe

@@ -31,15 +31,20 @@ class Template(NamedTuple):
 DEEP = Template((64, 64), "relu", "adam", "unskewed", 0.1)
 SMOOTH = Template((10,), "tanh", "lm", "unskewed", 0.03)
 LINEAR = Template((), "identity", "adam", "unskewed", 1)
-USUAL = [
+SIMPLE = [
     LINEAR,
     LINEAR._replace(strength=30),
     LINEAR._replace(encoding="bounded"),
     LINEAR._replace(encoding="bounded", strength=30),
     Template((16,), "silu", "adam", "unskewed", 0.1, 1e-4),
     Template((16,), "silu", "adam", "unskewed", 2, 1e-3),
+]
+LARGER = [
+    Template((32, 32), "silu", "adam", "unskewed", 0.03, 2e-5),
+    Template((32, 32), "silu", "adam", "bounded", 0.03, 2e-5),
     Template((48, 48), "relu", "adam", "binned", 0.1, 1e-4),
     Template((48, 48), "relu", "adam", "binned", 0.1, 1e-3),
+    Template((48, 48), "relu", "adam", "binned", 2, 4e-4),
 ]
 # Where there is little noise, what holds a network back is the optimiser.
 PRECISE = [
@@ -52,16 +57,13 @@ def candidates_for(
     templates: list[Template], recipe: Recipe, rows: int, inputs: int, outputs: int
 ) -> list[Candidate]:
     """The templates that agree with what the user has settled, completed by it."""
-    trainer = recipe.trainer
-    if trainer == "auto" and (recipe.lr or recipe.batch_size or recipe.build):
-        trainer = "adam"
+    trainer = recipe.settled_trainer
     if trainer != "auto" or recipe.hidden or recipe.activation:
         templates = [template for template in templates if template.hidden]
     if trainer in SECOND_ORDER:
-        templates = [SMOOTH._replace(strength=s) for s in (0.03, 0.5, 5)][: len(templates)]
+        templates = [SMOOTH._replace(strength=template.strength) for template in templates]
     elif trainer != "auto":
         templates = [DEEP if template.trainer == "lm" else template for template in templates]
-    has_shape = recipe.hidden is not None or recipe.build is not None
 
     def completed(template: Template) -> Candidate:
         own = replace(recipe, trainer=template.trainer if trainer == "auto" else trainer)
@@ -77,7 +79,7 @@ def candidates_for(
         is_dear = (rows * outputs + weights) * weights**2 > _DEAREST_STEP
         if trainer == "auto" and own.trainer == "lm" and is_dear:
             own = replace(own, trainer="lbfgs")
-        if has_shape:
+        if recipe.has_shape:
             return Candidate(own)
         if own.trainer not in SECOND_ORDER:
             own = replace(own, epochs=recipe.epochs or usual_epochs(rows))

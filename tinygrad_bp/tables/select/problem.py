@@ -12,16 +12,17 @@ import numpy as np
 from ... import nn, optim
 from ...core import Tensor
 from ...training.diagnosis import TrainingWarning
+from ...training.fit import Diverged
 from ...training.history import History
 from ...training.many import fit_many
-from .candidates import Candidate, usual_epochs
+from .candidates import Candidate, Template, candidates_for, usual_epochs
 from .encodings import Encodings
-from .ensemble import answers_of, class_blocks, outputs_of
+from .ensemble import answers_of, outputs_of
 from .folds import NEVER
+from .learner import NO_FOLD, Learner, Rows, errors_of, mean_loss
 from .settings import SECOND_ORDER, Recipe
 
 Metrics = Mapping[str, Callable[..., Tensor]]
-_NO_FOLD = NEVER - 1  # what a network holds out if it trains on all the rows
 _MOST_STACKED = 1_000_000  # weights; more gain nothing by training at once
 
 
@@ -35,18 +36,42 @@ class Run(NamedTuple):
         best = self.history.best_epoch
         return len(self.history.loss) if best is None else best + 1
 
+    def require_sound(self) -> None:
+        if self.history.diverged:
+            raise Diverged(self.history.diagnoses[0])
 
-class Tried(NamedTuple):
+
+@dataclass
+class Tried:
     candidate: Candidate
     runs: list[Run]  # one for each fold
     answers: np.ndarray  # for each validation row, from the run that held it out; NaN if diverged
 
+    @functools.cached_property
+    def history(self) -> History:
+        """The mean of the runs' curves. One that ended sooner counts with its last losses."""
+        histories = [run.history for run in self.runs]
+        epochs = max(len(history.loss) for history in histories)
 
-class _Rows(NamedTuple):
-    x: Any
-    y: Any
-    fold: Any
-    weight: Any
+        def mean(curves: list[list[float]]) -> list[float]:
+            padded = [np.pad(curve, (0, epochs - len(curve)), "edge") for curve in curves if curve]
+            return np.mean(padded, axis=0).tolist() if padded else []
+
+        validation = mean([history.validation_loss for history in histories])
+        return replace(
+            histories[0],
+            loss=mean([history.loss for history in histories]),
+            validation_loss=validation,
+            best_epoch=int(np.nan_to_num(validation, nan=np.inf).argmin()) if validation else None,
+        )
+
+    @functools.cached_property
+    def optimism(self) -> float:
+        """How much the folds flatter it, by each choosing its own epoch and not one for all."""
+        if self.history.best_epoch is None:
+            return 0.0
+        own = [min(run.history.validation_loss, default=np.inf) for run in self.runs]
+        return self.history.validation_loss[self.history.best_epoch] - float(np.mean(own))
 
 
 @dataclass
@@ -72,7 +97,7 @@ class Problem:
 
     def losses(self, answers: np.ndarray) -> np.ndarray:
         """Each validation row's squared error, which for classes is its Brier score."""
-        errors = _errors(answers, self.y[self.held], self.classes)
+        errors = errors_of(answers, self.y[self.held], self.classes)
         return (errors**2).sum(axis=1) * self.weights[self.held]
 
     def cross_validate(self, candidates: Sequence[Candidate]) -> list[Tried]:
@@ -93,7 +118,16 @@ class Problem:
     def train(self, candidate: Candidate, metrics: Metrics, stop_after: int | None = None) -> Run:
         """Train one network on all the rows."""
         alone = replace(candidate, recipe=replace(candidate.recipe, validate=False))
-        return self._train([alone], [_NO_FOLD], metrics, stop_after)[0]
+        (run,) = self._train([alone], [NO_FOLD], metrics, stop_after)
+        run.require_sound()
+        return run
+
+    def candidates(self, templates: list[Template], recipe: Recipe) -> list[Candidate]:
+        found = candidates_for(templates, recipe, *self.x.shape, self.outputs)
+        for k, candidate in enumerate(found):
+            if candidate.encoding in ("bounded", "unskewed") and not self.encodings.skewed:
+                found[k] = replace(candidate, encoding="plain")
+        return list(dict.fromkeys(found))
 
     def _answers(self, candidate: Candidate, network: nn.Module, x: np.ndarray) -> np.ndarray:
         encoder = self.encodings[candidate.encoding].encoder
@@ -113,12 +147,12 @@ class Problem:
         dtype = np.float64 if recipe.trainer in SECOND_ORDER or recipe.build else np.float32
         x = self.x if recipe.build else outputs_of(encoding, self.x, dtype)
         y = self.y if self.classes else self.y.astype(dtype)
-        rows = _Rows(x, y, self.folds.astype(np.float32), self.weights)
+        rows = Rows(x, y, self.folds.astype(np.float32), self.weights)
         epochs, batch_size = self._schedule(recipe)
         is_all_held = len(self.held) == len(x)
-        if is_all_held and folds[0] != _NO_FOLD and batch_size and not recipe.batch_size:
-            rows = _padded(rows, batch_size)
-        validation = rows if is_all_held else _Rows(*(part[self.held] for part in rows))
+        if is_all_held and folds[0] != NO_FOLD and batch_size and not recipe.batch_size:
+            rows = rows.padded(batch_size)
+        validation = rows if is_all_held else Rows(*(part[self.held] for part in rows))
         # A linear model has one minimum, and weight decay alone keeps it from overfitting.
         stops_early = recipe.validate and recipe.hidden != ()
 
@@ -126,7 +160,7 @@ class Problem:
         for candidate in pack:
             for fold in folds:
                 network = self._network(candidate.recipe, x.shape[1], max(fold, 0), dtype)
-                learners.append(_Learner(network, candidate, self.classes, fold, rows, validation))
+                learners.append(Learner(network, candidate, self.classes, fold, rows, validation))
                 optimizers.append(_optimizer(candidate.recipe, network.parameters()))
         histories = []
         weights = sum(parameter.size for parameter in learners[0].parameters())
@@ -142,7 +176,7 @@ class Problem:
                     together,
                     rows,
                     rows,
-                    loss=_sum_of_squares if recipe.trainer == "lm" else _mean,
+                    loss=mean_loss,
                     optimizers=own,
                     schedulers=schedulers or None,
                     epochs=stop_after or epochs,
@@ -183,88 +217,13 @@ def packs(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     return list(found.values())
 
 
-def _padded(rows: _Rows, batch_size: int) -> _Rows:
-    """In whole batches, since a short one would need machine code of its own."""
-    count = len(rows.x)
-    places = np.arange(count + -count % batch_size)
-    padded = _Rows(*(part[places % count] for part in rows))
-    padded.weight[count:] = 0
-    return padded
-
-
 def _optimizer(recipe: Recipe, params: list) -> optim.Optimizer:
     decay = float(recipe.weight_decay or 0)
     if recipe.trainer in SECOND_ORDER:
         return SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
     # Adam moves every weight by about its rate, and a unit with many inputs feels them all.
     widest = max(p.shape[-1] if p.ndim > 1 else 1 for p in params)
+    rate = float(recipe.lr or min(0.03, 0.15 / widest**0.5))
     if recipe.trainer == "sgd":
-        return optim.SGD(
-            params, float(recipe.lr or min(0.01, 0.1 / widest**0.5)), 0.9, weight_decay=decay
-        )
-    return optim.Adam(params, float(recipe.lr or min(0.03, 0.15 / widest**0.5)), weight_decay=decay)
-
-
-class _Learner(nn.Module):
-    """A network with its loss on each row. It trains outside its fold, and is evaluated inside.
-
-    All the folds' learners can then be fed the same batches, as `fit_many` feeds them.
-    """
-
-    def __init__(
-        self,
-        network: nn.Module,
-        candidate: Candidate,
-        classes: Sequence[int],
-        fold: int,
-        training: _Rows,
-        validation: _Rows,
-    ) -> None:
-        self.network, self.classes = network, list(classes)
-        self.trainer, self.validates = candidate.recipe.trainer, candidate.recipe.validate
-        self.fold = Tensor(np.float32(fold))
-        self.lasso = Tensor(np.float32(candidate.lasso)) if candidate.lasso else None
-        self.training_share = Tensor(np.mean(training.weight * (training.fold != fold)))
-        self.validation_share = self.training_share
-        if fold != _NO_FOLD:
-            self.validation_share = Tensor(np.mean(validation.weight * (validation.fold == fold)))
-
-    def forward(self, rows: _Rows) -> Any:
-        if self.training or not self.validates:
-            weights = rows.weight * (rows.fold != self.fold) / self.training_share
-        else:
-            weights = rows.weight * (rows.fold == self.fold) / self.validation_share
-        outputs = self.network(rows.x)
-        errors = _errors(answers_of(outputs, self.classes), rows.y, self.classes)
-        if self.trainer == "lm":  # which needs the errors themselves
-            return errors * np.sqrt(weights)[:, None]
-        loss = objective = (errors**2).sum(axis=1) * weights
-        if self.classes:
-            blocks = enumerate(class_blocks(self.classes))
-            entropies = (nn.cross_entropy(outputs[:, b], rows.y[:, k], "none") for k, b in blocks)
-            objective = sum(entropies) * weights
-        if self.lasso is not None:
-            objective = objective + self.lasso * abs(self.network[0].weight).sum()
-        if self.trainer == "lbfgs" or not self.validates:
-            return objective
-        # The objective gives the gradient, but the squared error is shown and picks the epoch.
-        # Cross-entropy would stop too soon, at the first few rows that are confidently wrong.
-        return loss.detach() + (objective - objective.detach())
-
-    def measure(self, metric: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return lambda _losses, rows: metric(self.network(rows.x), rows.y)
-
-
-def _errors(answers: Any, y: Any, classes: Sequence[int]) -> Any:
-    if not classes:
-        return (answers - y) / y.shape[1] ** 0.5
-    chosen = [y[:, k, None] == np.arange(count) for k, count in enumerate(classes)]
-    return answers - np.concatenate(chosen, axis=1)
-
-
-def _mean(losses: Tensor, _rows: _Rows) -> Tensor:
-    return losses.mean()
-
-
-def _sum_of_squares(errors: Tensor, _rows: _Rows) -> Tensor:
-    return (errors**2).sum(axis=1).mean()
+        return optim.SGD(params, rate if recipe.lr else rate / 3, 0.9, weight_decay=decay)
+    return optim.Adam(params, rate, weight_decay=decay)

@@ -49,3 +49,13 @@ class Recipe:
             raise ValueError(f"the learning rate must be above 0, not {self.lr}")
         if self.trainer in SECOND_ORDER and (self.lr or self.batch_size):
             raise ValueError(f"{TRAINERS[self.trainer]} takes no learning rate or batch size")
+
+    @property
+    def settled_trainer(self) -> str:
+        """The one that is named or that other settings imply, or else "auto"."""
+        is_adam = self.trainer == "auto" and (self.lr or self.batch_size or self.build)
+        return "adam" if is_adam else self.trainer
+
+    @property
+    def has_shape(self) -> bool:
+        return self.hidden is not None or self.build is not None

@@ -1,0 +1,96 @@
+"""The contest of the candidates, which the simplest wins unless another clearly beats it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .candidates import DEEP, LARGER, LINEAR, PRECISE, SIMPLE, Candidate, Template, count_weights
+from .problem import Problem, Tried
+from .settings import Recipe
+
+_MEDIUM = 3_000_000  # the most `cells` for which all the candidates are tried
+_FEW_MISTAKES = 10  # as a Brier score summed over the rows, in which one mistake costs up to 2
+_LITTLE_NOISE = 0.1  # of the targets' variance
+_PICKS = 4  # of candidates for an ensemble, in which one may recur
+_SMALL_NETWORK = 16  # hidden units
+
+
+class Choice(NamedTuple):
+    picks: list[Tried]  # which have equal shares, and may recur
+    is_ensemble: bool  # of their folds' networks, or else one network
+    rivals: int
+
+    @property
+    def answers(self) -> np.ndarray:
+        return np.mean([pick.answers for pick in self.picks], axis=0)
+
+
+def choose(problem: Problem, recipe: Recipe) -> Choice:
+    """Cross-validate the candidates, from the simple ones up, while there is something to gain."""
+    tried: dict[Candidate, Tried] = {}
+
+    def losses(picks: Sequence[Tried]) -> np.ndarray:
+        answers = np.mean([pick.answers for pick in picks], axis=0)
+        by_row = problem.losses(answers) + np.mean([pick.optimism for pick in picks])
+        return by_row if np.isfinite(by_row).all() else np.full(len(by_row), np.inf)
+
+    def best_with(picks: Sequence[Tried]) -> Tried:
+        return min(tried.values(), key=lambda each: losses([*picks, each]).mean())
+
+    def attempt(templates: list[Template]) -> np.ndarray:
+        """The losses of the best so far."""
+        new = [each for each in problem.candidates(templates, recipe) if each not in tried]
+        tried.update(zip(new, problem.cross_validate(new), strict=True))
+        return losses([best_with([])])
+
+    is_large = cells(problem.x, problem.outputs, recipe) > _MEDIUM
+    first = attempt([LINEAR, DEEP] if is_large else SIMPLE)
+    # Any lead over so few mistakes would rest on a row or two.
+    is_settled = is_large or (problem.classes and first.sum() < _FEW_MISTAKES)
+    if not is_settled:
+        is_quiet = attempt(LARGER).mean() < _LITTLE_NOISE and not problem.classes
+        if is_quiet and recipe.settled_trainer == "auto":
+            attempt(PRECISE)
+    picks = [best_with([])]
+    for run in picks[0].runs:
+        run.require_sound()
+    if recipe.has_shape:
+        return Choice(picks, False, len(tried))
+
+    singles = [each for each in tried.values() if _units(each) <= _SMALL_NETWORK or is_large]
+    choices = [Choice([each], False, len(tried)) for each in singles]
+    if not is_settled:
+        while len(picks) < _PICKS:
+            picks.append(best_with(picks))
+        choices.append(Choice(picks, True, len(tried)))
+    sizes = [np.inf if choice.is_ensemble else _units(choice.picks[0]) for choice in choices]
+    return choices[simplest([losses(choice.picks) for choice in choices], sizes)]
+
+
+def simplest(losses: Sequence[np.ndarray], sizes: Sequence[float]) -> int:
+    """Of the rivals within a standard error of the best, the place of the smallest.
+
+    Each has a loss for each of the same rows or folds. Among equal sizes the lowest loss wins.
+    """
+    means = {k: own.mean().round(12) for k, own in enumerate(losses) if np.isfinite(own).all()}
+    best = losses[min(means, key=means.__getitem__)]
+
+    def is_close(k: int) -> bool:
+        gaps = losses[k] - best
+        return gaps.mean() <= gaps.std(ddof=1) / len(gaps) ** 0.5 + 1e-12
+
+    return min(filter(is_close, means), key=lambda k: (sizes[k], means[k]))
+
+
+def cells(x: np.ndarray, outputs: int, recipe: Recipe) -> int:
+    """A measure of what an epoch costs, in which our own hidden layers count as 50 columns."""
+    rows, inputs = x.shape
+    weights = count_weights([inputs, *(recipe.hidden or ()), outputs])
+    if recipe.build:
+        weights = sum(p.size for p in recipe.build(inputs, outputs, recipe.seed).parameters())
+    return rows * max(inputs + outputs + 50, weights // 64)
+
+
+def _units(tried: Tried) -> int:
+    return sum(tried.candidate.recipe.hidden or ())
