@@ -39,11 +39,12 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from ..tables.prepare.dataset import find_all
     from ..tables.prepare.indicators import read_indicators
     from ..tables.prepare.weighting import composite_scores
-    from ..tables.read.table import open_table
+    from ..tables.read.saved import open_table
+    from ..tables.read.table import load_table
     from ..tables.report.write import (
+        beside,
         check_table_path,
         refuse_overwrite,
         write_table,
@@ -59,9 +60,10 @@ def score(
             raise ValueError(f"{out} exists already; name it in --out to replace it")
     workbook = check_table_path(out) == ".xlsx"
     refuse_overwrite(out, table)
-    rows = open_table(table, **reading)
+    saved = open_table(table, **reading)
+    rows = load_table(saved)
     indicators = read_indicators(rows, features, ignore)
-    names, costs = list(indicators.columns), find_all(rows, cost)
+    names, costs = list(indicators.columns), rows.find_all(cost)
     if strays := [name for name in costs if name not in names]:
         raise ValueError(f"--cost names {listed(strays)}, but the indicators are {listed(names)}")
     result = composite_scores(indicators, map(names.index, costs), method, raw, cuts)
@@ -69,7 +71,7 @@ def score(
     added = pd.DataFrame({"score": result.scores, "grade": result.grades})
     if raw and not bands:
         added = added[["score"]]
-        rows.note("Gave no grades, since raw scores need not lie between 0 and 1; give --bands.")
+        rows.notes.append("Gave no grades, as raw scores need not lie from 0 to 1; give --bands.")
     weights = pd.DataFrame(
         {
             "indicator": names,
@@ -79,7 +81,7 @@ def score(
             "weight": result.weights,
         }
     )
-    scored = rows.beside(added, typed=workbook)
+    scored = pd.concat(beside(saved, added, rows if workbook else None))
     if workbook:
         write_workbook({"scores": scored, "weights": weights}, out)
     else:

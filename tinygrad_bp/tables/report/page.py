@@ -10,8 +10,9 @@ from sklearn.metrics import confusion_matrix
 from ... import charts, nn
 from ...viz.draw import draw
 from ..model import scoring
-from ..model.run import Run, class_codes
+from ..model.run import Run
 from ..prepare.encoding import Categorical
+from ..select.ensemble import Ensemble
 from ..text import printable
 
 _MOST_CLASSES, _MOST_BARS, _MOST_WEIGHTS = 30, 25, 20_000
@@ -34,14 +35,15 @@ summary { cursor: pointer; }
 
 
 def report_html(run: Run, command: str | None = None) -> str:
-    title = f"{', '.join(run.data.targets)}: {run.data.task} from {run.data.table.source}"
+    title = f"{', '.join(run.data.targets)}: {run.data.task} from {run.data.source}"
     sections: dict[str, Iterable[str]] = {
         "Scores": [
             _table(run.score_table()),
             _tag(
                 "p",
-                "Each score comes from rows that its model was not trained on. The linear "
-                "baseline is ridge or logistic regression on the same rows and inputs.",
+                "But for the training line, each score comes from rows that its model was not "
+                "trained on. The linear baseline is ridge or logistic regression on the same rows "
+                "and inputs.",
             ),
         ],
         "What was read and decided": ["<ul>", *(_tag("li", note) for note in run.notes), "</ul>"],
@@ -96,36 +98,42 @@ def _training(run: Run) -> Iterator[str]:
 
 def _outcomes(run: Run) -> Iterator[str]:
     yield from map(_table, run.class_tables())
-    for target, actual, predicted in run.outcomes():
-        if not isinstance(target, Categorical):
+    for outcome in run.outcomes:
+        name = outcome.actual.name
+        if run.data.task == "regression":
+            actual, predicted = outcome.actual.to_numpy(), outcome.predicted.to_numpy()
             chart = charts.predicted_against_actual(actual, predicted)
-            yield _figure(f"{target.name}: predicted against actual", chart)
-            yield _figure(f"{target.name}: residuals", charts.residuals(actual, predicted))
+            yield _figure(f"{name}: predicted against actual", chart)
+            yield _figure(f"{name}: residuals", charts.residuals(actual, predicted))
             continue
-        labels, codes = class_codes(target, actual, predicted)
+        labels, *codes = outcome.class_codes()
         sizes = np.bincount(codes[0], minlength=len(labels))
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
         chart = charts.confusion(confusion_matrix(*codes, labels=shown), [labels[k] for k in shown])
         part = f" of the {_MOST_CLASSES} largest classes" if len(labels) > _MOST_CLASSES else ""
-        yield _figure(f"{target.name}: confusion matrix{part}", chart)
+        yield _figure(f"{name}: confusion matrix{part}", chart)
 
 
 def _importance(run: Run) -> Iterator[str]:
-    falls = scoring.importance(run.predictor, run.test, run.seed).head(_MOST_BARS)
+    rows, which = (run.data.frame, "training") if run.test is None else (run.test, "held-out")
+    falls = scoring.importance(run.predictor, rows, run.seed).head(_MOST_BARS)
     if falls.empty:
         yield _tag("p", f"It takes two held-out rows, and {scoring.MAX_RANKED} inputs at most.")
         return
     name = "accuracy" if run.data.task == "classification" else "R²"
     chart = charts.bars(list(falls.index), list(falls), f"fall in {name}")
-    yield _figure(f"How far the held-out {name} falls when one column is shuffled", chart)
+    yield _figure(f"How far the {which} {name} falls when one column is shuffled", chart)
 
 
 def _network(run: Run) -> Iterator[str]:
-    predictor = run.predictor
+    network, inputs = run.predictor.network, run.predictor.input_labels
+    if isinstance(network, Ensemble):
+        which = f"Member 1 of {len(network.members)}" if network.members[1:] else "The network"
+        yield _tag("p", f"{which}, on the inputs as they are encoded for it.")
+        network = network.members[0]
+        inputs = [str(k + 1) for k in range(network.sizes[0])]
     try:
-        picture = draw(
-            predictor.network, inputs=predictor.input_labels, outputs=predictor.output_labels
-        )
+        picture = draw(network, inputs=inputs, outputs=run.predictor.output_labels)
         yield f"<figure>{picture.inline_svg()}</figure>"
     except ValueError as error:  # no reason to lose a trained network
         yield _tag("p", f"This network cannot be drawn: {error}")
@@ -141,6 +149,9 @@ def _weights(run: Run) -> Iterator[str]:
     ]
     if scaling:
         yield _folded("Scaling", _table([["column", "mean", "scale"], *scaling]))
+    if isinstance(predictor.network, Ensemble):
+        yield _tag("p", "To see every member's weights, export the model to a .md file.")
+        return
     state, room = predictor.network.state_dict(), _MOST_WEIGHTS
     dense = isinstance(predictor.network, nn.MLP)
     last_layer = len(predictor.network.modules()) - 2  # an MLP is one of its own modules
