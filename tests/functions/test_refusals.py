@@ -126,6 +126,11 @@ def test_scipy_calls_are_named_with_the_nearest_that_works(expression, nearest):
         ("x.sum(dim=0)", r"sum\(\).*dim=; use axis="),
         ("x.max(1, keepdim=True)", r"max\(\).*keepdim=; use keepdims="),
         ("x.std(unbiased=True)", "ddof"),
+        ("x.std(dim=1)", "use axis=.*ddof=1"),
+        ("x.max(dim=1)", "use axis=.*argmax"),
+        ("x.mean(1, True)", "keepdims=True"),
+        ("x[0].repeat(2, 1)", r"np.tile\(x, \(2, 1\)\)"),
+        ("x.repeat(2, 1, 1)", r"np.tile\(x, \(2, 1, 1\)\)"),
         ("x.flatten(1)", "reshape"),
         ("x.flatten(start_dim=1)", "reshape"),
     ],
@@ -140,9 +145,15 @@ def test_a_scipy_call_that_stops_a_trace_is_named():
         tb.vmap(lambda x: scipy.special.softmax(x))(np.eye(2))
 
 
-def test_a_transpose_of_two_axes_points_to_swapaxes():
-    with pytest.raises(ValueError, match=re.escape("swapaxes(-2, -1)")):
-        run("x[None].transpose(-2, -1)")
+@pytest.mark.parametrize(("x", "axes"), [("x[None]", (-2, -1)), ("a", (-2, -1)), ("a", (0, 1))])
+def test_a_transpose_of_two_axes_points_to_swapaxes(x, axes):
+    with pytest.raises(ValueError, match=re.escape(f"swapaxes{axes}")):
+        run(f"{x}.transpose{axes}")
+
+
+def test_an_order_of_axes_keeps_numpys_meaning():
+    assert run("x.transpose((0, 1))").shape == (2, 3)
+    assert run("x.transpose(1, 0)").shape == run("x.transpose(-1, -2)").shape == (3, 2)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +164,8 @@ def test_a_transpose_of_two_axes_points_to_swapaxes():
         ("permute", "transpose"),
         ("numel", "x.size"),
         ("clone", "copy"),
+        ("split", "not their size"),
+        ("normal_", "nn.init.normal_"),
         ("clamp", "clip"),
         ("t", "x.T"),
         ("mm", "@"),

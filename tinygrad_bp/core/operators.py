@@ -14,7 +14,7 @@ from .evaluator import EVALUATOR
 from .modes import GRAD
 from .op import Op, Shape
 from .operands import require_supported
-from .pytorch_names import PyTorchNames, refuse_pytorch_keywords
+from .pytorch_names import PyTorchNames, refuse_pytorch_call, refuse_pytorch_transpose
 from .sharing import update, view_of
 
 Method = Callable[..., Any]
@@ -58,8 +58,8 @@ def _method(function: Any) -> Method:
     def method(self: Any, *args: Any, **options: Any) -> Any:
         try:
             return implementation_of(function)(self, *args, **options)
-        except TypeError:
-            refuse_pytorch_keywords(function.__name__, options)
+        except (TypeError, np.exceptions.AxisError):
+            refuse_pytorch_call(function.__name__, args, options)
             raise
 
     return method
@@ -179,11 +179,8 @@ class Operators(PyTorchNames):
         return self.ravel(*args, **options).copy()
 
     def transpose(self, *axes: Any) -> Any:
-        if len(axes) == 2 and self.ndim > 2:
-            raise ValueError(
-                f"Tensor.transpose() needs all {self.ndim} axes, as in NumPy. To exchange two, as "
-                f"PyTorch's does, use x.swapaxes{axes}."
-            )
+        if len(axes) == 2:
+            refuse_pytorch_transpose(self.ndim, *axes)
         return NUMPY[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
     @property
