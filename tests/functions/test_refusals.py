@@ -140,6 +140,37 @@ def test_other_refusals_say_what_to_do(expression, message):
         run(expression)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [np.linalg.cond, np.linalg.eigvals, np.corrcoef, np.cbrt, np.add.reduce, scipy.special.j0],
+)
+def test_any_call_takes_a_tensor_that_needs_no_gradient(function):
+    point = np.array([1.0, 2.0])
+    hessian = tb.hessian(lambda p: p[0] ** 3 * p[1] ** 2)
+    expected = function(np.array([[24.0, 12.0], [12.0, 2.0]]))
+    np.testing.assert_array_equal(function(hessian(point)), expected, strict=True)
+    with pytest.raises(TypeError, match="not supported"):
+        tb.grad(lambda p: function(hessian(p)).sum())(point)
+
+
+def test_such_a_call_is_never_frozen_into_compiled_code():
+    root = tb.jit(lambda x: x + np.cbrt(x))
+    with pytest.warns(UserWarning, match="eagerly.*numpy.cbrt"):
+        assert [root(np.float64(x)).item() for x in (1, 8, 27)] == [2, 10, 30]
+    with pytest.raises(tb.TraceError, match=r"numpy\.cbrt"):
+        tb.vmap(np.cbrt)(np.ones(2))
+
+
+def test_such_a_call_neither_writes_to_a_tensor_nor_makes_one():
+    x = tb.Tensor([1.0, 2.0])
+    with pytest.raises(ValueError, match="read-only"):
+        np.put(x, 0, 5.0)
+    with pytest.raises(TypeError, match="at is not supported"):
+        np.maximum.at(x, [0], 5.0)
+    with pytest.raises(TypeError, match="identity is not supported"):
+        np.identity(2, like=x)
+
+
 def test_a_scipy_call_that_stops_a_trace_is_named():
     with pytest.raises(tb.TraceError, match=r"scipy.special.softmax.*nn.softmax"):
         tb.vmap(lambda x: scipy.special.softmax(x))(np.eye(2))

@@ -7,10 +7,11 @@ import numpy as np
 
 from .alternatives import advice_for
 from .callers import is_scipy_ufunc, public_name, running_scipy_call
+from .evaluator import EVALUATOR
 from .modes import composite
 from .op import Recordable
 from .sharing import Copying
-from .trees import tree_map
+from .trees import leaves, tree_map
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,10 +47,20 @@ def implementation_of(function: Any) -> Callable[..., Any]:
 
 
 def unsupported(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Refuse a call, unless SciPy has made it: that takes Tensors for arrays wherever it can."""
-    if running_scipy_call() is None:
-        raise TypeError(f"{name} is not supported on Tensors. {advice_for(name)}")
-    return on_arrays(function)
+    """A call with no rules runs on the bare values, provided that no gradient is lost by it."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        tensors: list = [x for x in leaves((args, options)) if isinstance(x, Recordable)]
+        # ufunc.at would update a copy. With no Tensor here, `like=` asks for one as the result.
+        needs_tensor = function.__name__ == "at" or not tensors
+        if running_scipy_call() is None:  # or else Tensor.__array__ names that call
+            if needs_tensor or any(tensor.requires_grad for tensor in tensors):
+                raise TypeError(f"{name} is not supported on Tensors. {advice_for(name)}")
+            action = f"calls {name}, which reads a Tensor's value"
+            EVALUATOR.get().note_unrepeatable(action, advice_for(name))
+        return on_arrays(function)(*args, **options)
+
+    return call
 
 
 def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
