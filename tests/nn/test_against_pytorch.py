@@ -125,6 +125,37 @@ def test_every_layer_has_a_case():
     assert layers - {c.values[0] for c in LAYERS} == containers
 
 
+@pytest.mark.filterwarnings("error")
+def test_pytorchs_weights_warn_of_a_gelu_that_names_no_form():
+    def network(library, *form):
+        return library.Sequential(library.Linear(4, 6), library.GELU(*form))
+
+    theirs = network(torch.nn).double()
+    with pytest.warns(UserWarning, match=r'GELU\("none"\)'):
+        network(nn).load_state_dict(theirs.state_dict())
+    network(nn).load_state_dict(network(nn).state_dict())
+    ours = network(nn, "none")
+    ours.load_state_dict(theirs.state_dict())
+    compare(ours, theirs, normal(5, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("normalize", {}), ("logsigmoid", {}), ("layer_norm", {"normalized_shape": (4,)})],
+)
+def test_what_replaces_a_missing_function_gives_its_values(name, options):
+    with pytest.raises(AttributeError, match="In place of PyTorch's") as refusal:
+        getattr(nn, name)
+    formula = str(refusal.value).partition(", use ")[2].removesuffix(".")
+    names = {"np": np, "nn": nn, "shape": 4, "weight": 1, "bias": 0}
+    compare(
+        lambda x: eval(formula, names | {"x": x}),
+        lambda x: getattr(F, name)(x, **options),
+        normal(5, 4),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:these weights are PyTorch's")
 @pytest.mark.parametrize("activation", nn.activations.ACTIVATIONS)
 def test_mlp(activation):
     ours = nn.MLP([4, 6, 3], activation)

@@ -222,3 +222,13 @@ def test_an_optimiser_refuses_a_model_that_was_cast():
     layer.float()(np.ones(2)).backward()
     with pytest.raises(TypeError, match="cast after"):
         optimizer.step()
+
+
+def test_pytorchs_other_methods_say_what_to_write_and_leave_their_names_free():
+    model = nn.Linear(2, 2)
+    with pytest.raises(AttributeError, match=r"register_buffer.*tb\.Tensor"):
+        model.register_buffer("mask", np.ones(2))
+    assert "children" not in dir(model)
+    model.children = nn.ModuleDict({"to": nn.Linear(2, 2, bias=False)})
+    assert "children" in dir(model)
+    assert model.state_dict()["children.to.weight"].tolist() == model.children.to.weight.tolist()

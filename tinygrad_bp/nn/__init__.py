@@ -1,6 +1,8 @@
 """Modules, layers and losses. All are compositions, with no derivative code."""
 
-from . import init, utils
+from typing import Any
+
+from . import init, replacements, utils
 from .activations import (
     ELU,
     GELU,
@@ -30,7 +32,6 @@ from .containers import ModuleDict, ModuleList
 from .convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from .dense import MLP, Flatten, Linear, Sequential, linear
 from .embedding import Embedding
-from .functional import functional_call
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -57,5 +58,13 @@ from .randomness import Dropout, dropout, manual_seed
 from .recurrent import GRU, LSTM, RNN
 from .recurrent_cells import GRUCell, LSTMCell, RNNCell
 from .saving import load, save
+from .stateless import functional_call
 from .transformer import TransformerEncoderLayer
 from .utils import clip_grad_norm_, clip_grad_value_
+
+
+def __getattr__(name: str) -> Any:
+    message = f"module {__name__!r} has no attribute {name!r}"
+    if name in replacements.NAMES:
+        message += f". In place of PyTorch's, use {replacements.NAMES[name]}."
+    raise AttributeError(message)

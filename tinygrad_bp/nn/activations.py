@@ -140,8 +140,15 @@ class ELU(Module):
 
 
 class GELU(Module):
-    def __init__(self, approximate: str = "tanh") -> None:
-        self.approximate = approximate
+    """`gelu` as a layer. It has the tanh form unless `approximate` is "none"."""
+
+    def __init__(self, approximate: str | None = None) -> None:
+        self.approximate = "tanh" if approximate is None else approximate
+        if approximate is None:
+            self._unlike_pytorch = (
+                'its GELU() is GELU("none") here, and ours is GELU("tanh"), up to 4.8e-4 away. '
+                "Name the one that you mean."
+            )
 
     def forward(self, x: Array) -> Tensor:
         return gelu(x, self.approximate)

@@ -5,6 +5,7 @@ import operator
 import reprlib
 import sys
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -12,11 +13,13 @@ import numpy as np
 
 from ..core import Tensor, as_tensor
 from ..core.modes import SCOPE, call_in_scope
+from ..core.pytorch_names import ExplainsAbsent, explain_absent
 from ..core.sharing import root_of
 from ..core.tensor import retype
 from ..core.trees import leaves
 from ..purity.profiling import at_full_speed
 from ..random import Generator
+from .replacements import MODULE_METHODS
 
 
 class Parameter(Tensor):
@@ -43,7 +46,14 @@ class UnmatchedKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class _PyTorchMethods(ExplainsAbsent):
+    """The methods that PyTorch's modules have and ours do not."""
+
+
+explain_absent(_PyTorchMethods, "Module", MODULE_METHODS)
+
+
+class Module(_PyTorchMethods):
     """Subclass this, and write `forward`.
 
     Parameters and Modules are found in attributes, and in any lists, tuples and dicts there.
@@ -52,7 +62,8 @@ class Module:
     """
 
     training = True
-    _activations: tuple[str, ...] = ()
+    _activations: tuple[str, ...] = ()  # the attributes that were first set during a call
+    _unlike_pytorch: str | None = None  # a default that weights from PyTorch do not expect
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_marked = name in self._activations
@@ -130,6 +141,9 @@ class Module:
                         f"{name} has shape {tensor.shape}, but the state's has {value.shape}"
                     )
                 changes.append((tensor, as_tensor(value.astype(tensor.dtype))))
+        if any(type(given).__module__.startswith("torch") for given in state_dict.values()):
+            for difference in {module._unlike_pytorch for module in self.modules()} - {None}:
+                warnings.warn(f"these weights are PyTorch's, but {difference}", stacklevel=2)
         for tensor, value in changes:
             tensor.assign(value)
         return UnmatchedKeys(missing, unexpected)
