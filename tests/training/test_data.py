@@ -282,6 +282,14 @@ def test_bad_input_says_what_to_pass(options, message):
         fit(network(), **options)
 
 
+def test_a_schedule_that_wants_the_loss_to_rise_is_refused():
+    net = network()
+    optimizer = optim.SGD(net.parameters())
+    scheduler = optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max")
+    with pytest.raises(ValueError, match='mode="min"'):
+        tb.fit(net, X, Y, loss=nn.mse_loss, optimizer=optimizer, scheduler=scheduler)
+
+
 def test_an_optimisers_name_is_refused():
     with pytest.raises(TypeError, match=r"optim\.Adam\(model\.parameters"):
         tb.fit(network(), X, Y, loss=nn.mse_loss, optimizer="adam")

@@ -194,8 +194,8 @@ class ReduceLROnPlateau(Scheduler):
         self.factor = _within("factor", factor, 0, 1)
         self.patience, self.cooldown, self.min_lr, self.eps = patience, cooldown, min_lr, eps
         self.threshold, self.threshold_mode = threshold, threshold_mode
-        self._better = 1 if mode == "max" else -1
-        self.best = Tensor(-self._better * np.inf)
+        self.mode = mode
+        self.best = Tensor(np.inf if mode == "min" else -np.inf)
         self.num_bad_epochs, self.cooldown_counter = Tensor(0), Tensor(0)
         self._lowest_rate()  # to refuse a list of the wrong length at once
 
@@ -205,9 +205,10 @@ class ReduceLROnPlateau(Scheduler):
         return self.min_lr
 
     def step(self, metrics: Array) -> None:
-        metric, margin = as_tensor(metrics).detach().astype(float), self._better * self.threshold
+        metric = as_tensor(metrics).detach().astype(float)
+        margin = -self.threshold if self.mode == "min" else self.threshold
         goal = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        improved = self._better * metric > self._better * goal
+        improved = metric < goal if self.mode == "min" else metric > goal
         cooling = self.cooldown_counter > 0
         bad_epochs = select(improved | cooling, 0, self.num_bad_epochs + 1)
         stuck, lr = bad_epochs > self.patience, as_tensor(self._gathered("lr"))

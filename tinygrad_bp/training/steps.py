@@ -103,6 +103,11 @@ class Steps:
             raise ValueError("the optimiser holds none of this model's parameters")
         if getattr(self.scheduler, "optimizer", self.optimizer) is not self.optimizer:
             raise ValueError("the scheduler was made for another optimiser than this one")
+        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode == "max":
+            raise ValueError(
+                'fit gives ReduceLROnPlateau the loss, so it needs mode="min". To follow a metric, '
+                "step the scheduler in a callback."
+            )
         # A module that is not trained, such as a teacher, stays in the mode that it is in.
         self._learners = [
             module
