@@ -28,9 +28,9 @@ from .activations import (
     tanh,
 )
 from .attention import MultiheadAttention, scaled_dot_product_attention
-from .containers import ModuleDict, ModuleList
+from .containers import ModuleDict, ModuleList, Sequential
 from .convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from .dense import MLP, Flatten, Linear, Sequential, linear
+from .dense import MLP, Flatten, Linear, linear
 from .embedding import Embedding
 from .losses import (
     binary_cross_entropy,

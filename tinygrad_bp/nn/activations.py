@@ -80,8 +80,8 @@ def shifted(x: Array, axis: int) -> Tensor:
 def softmax(x: Array, dim: int = -1, *, axis: int | None = None) -> Tensor:
     """exp(x) as shares of its sum along `dim`, for which `axis` is NumPy's name."""
     axis = dim if axis is None else axis
-    odds = shifted(x, axis).exp()
-    return odds / odds.sum(axis, keepdims=True)
+    exponentials = shifted(x, axis).exp()
+    return exponentials / exponentials.sum(axis, keepdims=True)
 
 
 @composite

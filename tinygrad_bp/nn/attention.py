@@ -54,8 +54,8 @@ def _attention_weights(
         return softmax(scores)
     for mask in masks:
         scores = _masked(scores, mask)
-    sees = scores.detach().max(-1, keepdims=True) != -np.inf
-    return keep(sees, softmax(keep(sees, scores)))
+    sees_a_key = scores.detach().max(-1, keepdims=True) != -np.inf
+    return keep(sees_a_key, softmax(keep(sees_a_key, scores)))
 
 
 def _as_mask(name: str, mask: Array) -> Tensor:

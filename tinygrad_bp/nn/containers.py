@@ -1,9 +1,37 @@
-"""Lists and dicts of Modules that are Modules themselves. Plain ones serve as attributes too."""
+"""Modules that hold others: in a chain, a list or a dict."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
+from ..core.trees import children
 from .module import Module
+
+
+class Sequential(Module):
+    """Modules or functions, applied in turn."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for layer in layers:
+            if not callable(layer):
+                raise TypeError(f"Sequential takes layers one by one, not a {type(layer).__name__}")
+        self.layers = list(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def _named_members(self) -> Mapping[str, Any]:
+        return _members(self, "layers")
 
 
 class ModuleList(Module, MutableSequence):
@@ -33,8 +61,7 @@ class ModuleList(Module, MutableSequence):
         self._modules.insert(index, _checked(module))
 
     def _named_members(self) -> Mapping[str, Any]:
-        others = {name: item for name, item in vars(self).items() if name != "_modules"}
-        return {str(i): module for i, module in enumerate(self._modules)} | others
+        return _members(self, "_modules")
 
 
 class ModuleDict(Module, MutableMapping):
@@ -67,8 +94,13 @@ class ModuleDict(Module, MutableMapping):
         return len(self._modules)
 
     def _named_members(self) -> Mapping[str, Any]:
-        others = {name: item for name, item in vars(self).items() if name != "_modules"}
-        return self._modules | others
+        return _members(self, "_modules")
+
+
+def _members(container: Module, attribute: str) -> dict[str, Any]:
+    """Its attributes. As in PyTorch, the items of `attribute` go by their own numbers or keys."""
+    attributes = dict(vars(container))
+    return {str(key): item for key, item in children(attributes.pop(attribute))} | attributes
 
 
 def _checked(module: Any) -> Module:

@@ -91,19 +91,19 @@ class _Convolution(_Filter):
 
     def _padded(self, x: Array) -> Array:
         if not isinstance(self.padding, str):
-            margins = [(n, n) for n in self.padding]
+            widths = [(n, n) for n in self.padding]
         elif self.padding == "same":
-            margins = [((span - 1) // 2, span // 2) for span in self._spans()]
+            widths = [((span - 1) // 2, span // 2) for span in self._spans()]
         else:
             return x
         if self.padding_mode == "zeros":
-            return zero_padded(x, margins)
-        return np.pad(x, [(0, 0), *margins, (0, 0)], _PADDING_MODES[self.padding_mode])
+            return zero_padded(x, widths)
+        return np.pad(x, [(0, 0), *widths, (0, 0)], _PADDING_MODES[self.padding_mode])
 
     def _compute(self, x: Tensor) -> Tensor:
         self._check_channels(x)
         padded = self._padded(x)
-        return self._biased(self._apply(correlate, 1, padded, self._places(padded)))
+        return self._biased(self._apply(correlate, 1, padded, self._output_space(padded)))
 
 
 class _TransposedConvolution(_Filter):
@@ -141,22 +141,24 @@ class _TransposedConvolution(_Filter):
 
     def _compute(self, x: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         self._check_channels(x)
-        reach = [
+        unpadded = [
             (size - 1) * stride + span
             for size, stride, span in zip(x.shape[1:-1], self.stride, self._spans(), strict=True)
         ]
-        sizes = self._output_sizes(reach, output_size)
+        sizes = self._output_sizes(unpadded, output_size)
         space = tuple(size + 2 * margin for size, margin in zip(sizes, self.padding, strict=True))
         inside = [slice(n, n + size) for n, size in zip(self.padding, sizes, strict=True)]
         return self._biased(self._apply(spread, 0, x, space)[:, *inside])
 
-    def _output_sizes(self, reach: list[int], wanted: Sequence[int] | None) -> Shape:
+    def _output_sizes(self, unpadded: list[int], wanted: Sequence[int] | None) -> Shape:
         """A convolution with a stride maps several sizes to one, so its transpose has a choice."""
-        least = tuple(n - 2 * margin for n, margin in zip(reach, self.padding, strict=True))
+        least = tuple(n - 2 * margin for n, margin in zip(unpadded, self.padding, strict=True))
         if wanted is None:
             sizes = tuple(map(operator.add, least, self.output_padding))
             if min(sizes) < 1:
-                raise ValueError(f"padding {self.padding} leaves nothing of an output of {reach}")
+                raise ValueError(
+                    f"padding {self.padding} leaves nothing of an output of {unpadded}"
+                )
             return sizes
         # A whole shape will do, as from `skip.shape`.
         sizes = self._per_axis("output_size", wanted[-self._rank :] if np.ndim(wanted) else wanted)

@@ -1,4 +1,4 @@
-"""What a loss or a metric says of itself: in attributes, and as it runs, through any wrapper."""
+"""What a loss or a metric tells `fit` of itself, even from inside a function that wraps it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,6 +13,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def declares(**attributes: Any) -> Callable[[F], F]:
+    """Set attributes of a loss, such as `takes_logits`."""
+
     def decorate(loss: F) -> F:
         vars(loss).update(attributes)
         return loss
@@ -25,8 +27,8 @@ def declaration_of(loss: Any, name: str) -> Any:
     return getattr(loss, name, getattr(getattr(loss, "func", None), name, None))
 
 
-class Tally(NamedTuple):
-    """Totals that add up over batches of rows, and from which a score follows."""
+class Totals(NamedTuple):
+    """Sums that add up over batches of rows, and from which a score follows."""
 
     total: Array
     count: Array = None  # that divides it, if it is a mean
@@ -35,32 +37,36 @@ class Tally(NamedTuple):
     def score(self) -> Array:
         if self.count is None:
             return self.total
-        share = self.total / (self.count + (self.count == 0))
+        mean = self.total / (self.count + (self.count == 0))  # the mean of nothing is 0
         if self.occurrences is None:
-            return share
-        return share.sum() / np.maximum((self.occurrences > 0).sum(), 1)
+            return mean
+        return mean.sum() / np.maximum((self.occurrences > 0).sum(), 1)
 
 
-class Declaration(NamedTuple):
+# It takes a weight for each row, or None. It gives None if the terms do not go by rows.
+WeightedTotals = Callable[[Tensor | None], Totals | None]
+
+
+class Reduction(NamedTuple):
+    """How a built-in loss or metric came to its result."""
+
     result: Tensor
-    # Given a weight for each row, or None. It gives None if its terms are not one for each row.
-    tally: Callable[[Tensor | None], Tally | None]
+    totals: WeightedTotals
     ignore_index: int | None  # the label that counts for nothing
 
 
-_HEARD: ContextVar[list[Declaration] | None] = ContextVar("declarations", default=None)
+_COLLECTED: ContextVar[list[Reduction] | None] = ContextVar("reductions", default=None)
 
 
-def declared(
-    result: Tensor, tally: Callable[[Tensor | None], Tally | None], ignore_index: int | None = None
-) -> Tensor:
-    if (heard := _HEARD.get()) is not None:
-        heard.append(Declaration(result, tally, ignore_index))
+def with_totals(result: Tensor, totals: WeightedTotals, ignore_index: int | None = None) -> Tensor:
+    """Return the result, and record its reduction if `call_and_collect` is running."""
+    if (reductions := _COLLECTED.get()) is not None:
+        reductions.append(Reduction(result, totals, ignore_index))
     return result
 
 
-def listening_to(function: Callable[..., Any], *args: Any) -> tuple[Any, list[Declaration]]:
-    """A call's result, and what was declared during it."""
-    heard: list[Declaration] = []
-    with setting(_HEARD, heard):
-        return function(*args), heard
+def call_and_collect(function: Callable[..., Any], *args: Any) -> tuple[Any, list[Reduction]]:
+    """A call's result, and the reductions that were recorded during it."""
+    reductions: list[Reduction] = []
+    with setting(_COLLECTED, reductions):
+        return function(*args), reductions

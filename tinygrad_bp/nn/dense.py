@@ -1,8 +1,8 @@
-"""Fully connected layers, Flatten, and chains of layers."""
+"""Fully connected layers, and Flatten, which leads to them."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core import Array, Shape, Tensor, as_tensor
 from ..core import primitives as ops
 from .activations import ACTIVATIONS
+from .containers import Sequential
 from .module import Module, Parameter, require_positive
 from .randomness import Seed, generator_for
 
@@ -25,7 +26,7 @@ def uniform_parameter(shape: Shape, fan_in: int, seed: Seed, dtype: Any) -> Para
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Tensor:
     # `.T` would note a view, which costs a small layer a few percent.
-    product = as_tensor(x) @ ops.transpose(weight, axes=(1, 0)[2 - weight.ndim :])
+    product = as_tensor(x) @ (ops.transpose(weight, axes=(1, 0)) if weight.ndim > 1 else weight)
     return product if bias is None else product + bias
 
 
@@ -68,35 +69,6 @@ class Flatten(Module):
         return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
 
 
-class Sequential(Module):
-    """Modules or functions, applied in turn."""
-
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
-        for layer in layers:
-            if not callable(layer):
-                raise TypeError(f"Sequential takes layers one by one, not a {type(layer).__name__}")
-        self.layers = list(layers)
-
-    def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
-        return x
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.layers)
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-    def _named_members(self) -> Mapping[str, Any]:
-        # Layers go by number alone, as in PyTorch.
-        others = {name: item for name, item in vars(self).items() if name != "layers"}
-        return {str(i): layer for i, layer in enumerate(self.layers)} | others
-
-
 class MLP(Sequential):
     """Linear layers of the given sizes, inputs first, with an activation between them.
 
@@ -121,6 +93,7 @@ class MLP(Sequential):
         layers: list[Module] = []
         for inputs, outputs in itertools.pairwise(sizes):
             layer = Linear(inputs, outputs, bias, seed=rng, dtype=dtype)
+            # From Linear's bound of 1 / sqrt(inputs) to Glorot's.
             layer.weight.assign(layer.weight * math.sqrt(6 * inputs / (inputs + outputs)))
             layers += [layer, ACTIVATIONS[activation]()]
         super().__init__(*layers[:-1])

@@ -93,7 +93,8 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1.0, generator: Seed = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer. Axes after the first count as one."""
     rows, columns = len(tensor), _fans(tensor)["fan_in"]
-    q, r = np.linalg.qr(generator_for(generator).normal(size=sorted((rows, columns))[::-1]))
+    tall = generator_for(generator).normal(size=(max(rows, columns), min(rows, columns)))
+    q, r = np.linalg.qr(tall)
     q = q * np.sign(np.diag(r))  # QR's own choice of signs is not uniform
     return tensor.assign(gain * (q.T if rows < columns else q).reshape(tensor.shape))
 

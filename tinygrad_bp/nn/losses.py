@@ -8,7 +8,7 @@ from ..core import Array, Shape, Tensor, as_tensor, composite
 from ..core.primitives import check_index, keep, require, select
 from ..functions.common import cast, floating
 from .activations import log_softmax, shifted
-from .declarations import Tally, declared, declares
+from .declarations import Totals, declares, with_totals
 
 
 def reduce_loss(
@@ -18,24 +18,27 @@ def reduce_loss(
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
 
-    def tally(weights: Tensor | None) -> Tally | None:
+    def totals(weights: Tensor | None) -> Totals | None:
         if reduction == "none" or (weights is not None and losses.shape[:1] != weights.shape):
             return None
         if weights is None:
-            total, count = losses.sum(), losses.size if counts is None else counts.sum()
+            total = losses.sum()
+            count = losses.size if counts is None else counts.sum()
         else:
-            spread = np.broadcast_to(weights.reshape(-1, *[1] * (losses.ndim - 1)), losses.shape)
-            total, count = (
-                (losses * spread).sum(),
-                (spread if counts is None else spread * counts).sum(),
-            )
-        return Tally(total, count if reduction == "mean" else None)
+            per_term = np.broadcast_to(weights.reshape(-1, *[1] * (losses.ndim - 1)), losses.shape)
+            total = (losses * per_term).sum()
+            count = (per_term if counts is None else per_term * counts).sum()
+        return Totals(total, count if reduction == "mean" else None)
 
-    if reduction != "mean":
-        result = losses.sum() if reduction == "sum" else losses
+    if reduction == "none":
+        result = losses
+    elif reduction == "sum":
+        result = losses.sum()
+    elif counts is None:
+        result = losses.mean()
     else:
-        result = losses.mean() if counts is None else Tally(losses.sum(), counts.sum()).score()
-    return declared(result, tally, ignore_index)
+        result = Totals(losses.sum(), counts.sum()).score()
+    return with_totals(result, totals, ignore_index)
 
 
 def paired(output: Array, target: Array) -> tuple[Tensor, Tensor]:
@@ -96,10 +99,12 @@ def binary_cross_entropy_with_logits(
     positive = target if pos_weight is None else _weights(pos_weight, logits) * target
     # Each side has only small terms where the answer is right, so the tails keep their digits.
     is_positive = logits > 0
-    size = select(is_positive, logits, -logits)
+    magnitude = select(is_positive, logits, -logits)
     wrong = select(is_positive, 1 - target, positive)
-    tail = np.log1p(np.exp(-size))
-    losses = wrong * size + (tail if pos_weight is None else (1 - target + positive) * tail)
+    tail = np.log1p(np.exp(-magnitude))
+    if pos_weight is not None:
+        tail = (1 - target + positive) * tail
+    losses = wrong * magnitude + tail
     weighted = losses if weight is None else losses * _weights(weight, logits)
     return reduce_loss(weighted, reduction)
 
@@ -114,9 +119,9 @@ def binary_cross_entropy(
     _require_probabilities(target, "a target")
     _require_probabilities(probabilities, "an output", "For logits, use the loss that takes them.")
     is_zero, is_one = probabilities == 0, probabilities == 1
-    yes = select(is_zero, -100, np.log(select(is_zero, 1, probabilities)))
-    no = select(is_one, -100, np.log1p(-select(is_one, 0, probabilities)))
-    losses = -target * np.maximum(yes, -100) - (1 - target) * no
+    log_p = select(is_zero, -100, np.log(select(is_zero, 1, probabilities)))
+    log_not_p = select(is_one, -100, np.log1p(-select(is_one, 0, probabilities)))
+    losses = -target * np.maximum(log_p, -100) - (1 - target) * log_not_p
     weighted = losses if weight is None else losses * _weights(weight, probabilities)
     return reduce_loss(weighted, reduction)
 
@@ -156,17 +161,18 @@ def cross_entropy(
     axis = min(1, logits.ndim - 1)
     classes = logits.shape[axis]
     weighted = _class_weighting(weight, logits, axis)
-    # Whole numbers beside a vector are the labels of as many rows, which have no classes.
-    soft = labels.shape == logits.shape and classes > 1 and (axis > 0 or labels.dtype.kind == "f")
+    # A vector of integers beside one of logits was meant as labels, which _one_hot refuses.
+    is_label_vector = axis == 0 and labels.dtype.kind != "f"
+    soft = labels.shape == logits.shape and classes > 1 and not is_label_vector
     counts = None
     if soft:
-        logits, shares = paired(logits, labels)
-        _require_probabilities(shares, "a class's probability", "Pass class numbers as integers.")
-        losses = -weighted(shares * log_softmax(logits, axis)).sum(axis)
+        logits, targets = paired(logits, labels)
+        _require_probabilities(targets, "a class's probability", "Pass class numbers as integers.")
+        losses = -weighted(targets * log_softmax(logits, axis)).sum(axis)
     else:
         chosen = _one_hot(labels, logits.shape, axis, ignore_index)
-        odds = shifted(logits, axis)
-        losses = odds.exp().sum(axis).log() - keep(chosen, odds).sum(axis)
+        scores = shifted(logits, axis)
+        losses = scores.exp().sum(axis).log() - keep(chosen, scores).sum(axis)
         if weight is not None or ignore_index is not None:
             counts = weighted(chosen.astype(losses.dtype)).sum(axis)
             losses = losses * counts

@@ -16,7 +16,7 @@ from ..core.modes import SCOPE, call_in_scope
 from ..core.pytorch_names import ExplainsAbsent, explain_absent
 from ..core.sharing import root_of
 from ..core.tensor import retype
-from ..core.trees import leaves
+from ..core.trees import BRANCHES, children, leaves
 from ..purity.profiling import at_full_speed
 from ..random import Generator
 from .replacements import MODULE_METHODS
@@ -66,11 +66,11 @@ class Module(_PyTorchMethods):
     _unlike_pytorch: str | None = None  # a default that weights from PyTorch do not expect
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_marked = name in self._activations
-        if _holds_tensor(value) and is_marked != _is_being_called():
-            if is_marked:
+        if _holds_tensor(value):
+            is_activation, is_in_call = name in self._activations, _is_being_called()
+            if is_activation and not is_in_call:
                 self._activations = tuple(other for other in self._activations if other != name)
-            elif not _holds_tensor(getattr(self, name, None)):
+            elif is_in_call and not is_activation and not _holds_tensor(getattr(self, name, None)):
                 self._activations = (*self._activations, name)
         super().__setattr__(name, value)
 
@@ -201,6 +201,9 @@ class Module(_PyTorchMethods):
         return f"{type(self).__name__}({body})"
 
 
+_SEARCHED = (Tensor, Module, *BRANCHES)
+
+
 def require_positive(**sizes: int) -> None:
     for name, size in sizes.items():
         if operator.index(size) < 1:
@@ -217,22 +220,20 @@ def _members(
     def visit(item: Any, name: str, private: bool) -> None:
         if id(item) in seen or not isinstance(item, _SEARCHED):
             return
+        if isinstance(item, Tensor) and not _is_member(item, private):
+            return
+        seen.add(id(item))
+        prefix = f"{name}." if name else ""
         if isinstance(item, Tensor):
-            if not isinstance(item, Parameter) and (private or item.node.op is not None):
-                return
-            seen.add(id(item))
             found.append((name, item))
+        elif isinstance(item, Module):
+            position = len(found)
+            for key, child in sorted(item._named_members().items(), key=_pytorch_order):
+                visit(child, prefix + key, key.startswith("_") or key in item._activations)
+            found.insert(len(found) if inner_first else position, (name, item))
         else:
-            seen.add(id(item))
-            prefix = f"{name}." if name else ""
-            if isinstance(item, Module):
-                position = len(found)
-                for key, child in sorted(item._named_members().items(), key=_rank):
-                    visit(child, prefix + key, key.startswith("_") or key in item._activations)
-                found.insert(len(found) if inner_first else position, (name, item))
-            else:
-                for index, child in item.items() if isinstance(item, dict) else enumerate(item):
-                    visit(child, f"{prefix}{index}", private)
+            for key, child in children(item):
+                visit(child, f"{prefix}{key}", private)
         if every_name:  # then `seen` holds only the path here, which is enough to break cycles
             seen.remove(id(item))
 
@@ -240,10 +241,16 @@ def _members(
     return found
 
 
+def _is_member(tensor: Tensor, private: bool) -> bool:
+    """A parameter always is. A buffer is if it is public, and no result of a recorded op."""
+    return isinstance(tensor, Parameter) or (not private and tensor.node.op is None)
+
+
 def _holds_tensor(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value
-    is_branch = isinstance(value, dict | list | tuple)
-    return any(isinstance(item, Tensor) for item in (items if is_branch else [value]))
+    """Whether it is a Tensor, or has one as an item."""
+    if isinstance(value, BRANCHES):
+        return any(isinstance(item, Tensor) for _, item in children(value))
+    return isinstance(value, Tensor)
 
 
 def _is_being_called() -> bool:
@@ -251,17 +258,19 @@ def _is_being_called() -> bool:
     scope = SCOPE.get()
     while scope is not None and not isinstance(scope.owner, Module):
         scope = scope.parent
-    # A watch would distrust this look at the stack.
-    return scope is not None or at_full_speed(sys._getframe, 3).f_code.co_name == "forward"
+    if scope is not None:
+        return True
+    # `forward` may have been called directly. jit would take this look at the stack for impure.
+    return at_full_speed(sys._getframe, 3).f_code.co_name == "forward"
 
 
 def _is_setting(values: list) -> bool:
     return all(isinstance(value, int | float | str) for value in values)
 
 
-def _rank(member: tuple[str, Any]) -> int:
+def _pytorch_order(member: tuple[str, Any]) -> int:
     """A module's own parameters come first, and then its own buffers."""
-    return -isinstance(member[1], Parameter) - isinstance(member[1], Tensor)
-
-
-_SEARCHED = (Tensor, Module, dict, list, tuple)
+    _, item = member
+    if isinstance(item, Parameter):
+        return 0
+    return 1 if isinstance(item, Tensor) else 2

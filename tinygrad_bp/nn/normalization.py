@@ -24,6 +24,16 @@ def _standardised(x: Tensor, axes: Shape, eps: float) -> Tensor:
     return centred * (1 / (variance + eps).sqrt())
 
 
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _per_channel(values: Tensor | None, x: Tensor) -> Any:
+    """Shaped so that they broadcast against (rows, channels, ...)."""
+    return None if values is None else values.reshape(-1, *[1] * (x.ndim - 2))
+
+
 def _last_axes(layer: Module, x: Tensor, shape: Shape) -> Shape:
     """The axes at the end of x, which must have this shape."""
     if x.shape[-len(shape) :] != shape:
@@ -53,8 +63,7 @@ class LayerNorm(Module):
     def forward(self, x: Array) -> Tensor:
         x = as_tensor(x)
         x = _standardised(x, _last_axes(self, x, self.normalized_shape), self.eps)
-        x = x if self.weight is None else x * self.weight
-        return x if self.bias is None else x + self.bias
+        return _affine(x, self.weight, self.bias)
 
 
 class RMSNorm(Module):
@@ -81,7 +90,7 @@ class RMSNorm(Module):
         eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
         mean_square = (x**2).mean(_last_axes(self, x, self.normalized_shape), keepdims=True)
         x = x * (1 / (mean_square + eps).sqrt())
-        return x if self.weight is None else x * self.weight
+        return _affine(x, self.weight, None)
 
 
 class GroupNorm(Module):
@@ -112,9 +121,7 @@ class GroupNorm(Module):
             )
         groups = x.reshape(len(x), self.num_groups, math.prod(x.shape[1:]) // self.num_groups)
         x = _standardised(groups, (2,), self.eps).reshape(x.shape)
-        per_channel = (-1, *[1] * (x.ndim - 2))
-        x = x if self.weight is None else x * self.weight.reshape(per_channel)
-        return x if self.bias is None else x + self.bias.reshape(per_channel)
+        return _affine(x, _per_channel(self.weight, x), _per_channel(self.bias, x))
 
 
 class BatchNorm1d(Module):
@@ -153,7 +160,6 @@ class BatchNorm1d(Module):
                 f"a {name} takes {' or '.join(map(str, self._ranks))} axes, the second of "
                 f"length {self.num_features}, but got shape {x.shape}"
             )
-        per_feature = (-1, *[1] * (x.ndim - 2))
         if self.training or not self._has_averages:
             if (count := x.size // self.num_features) < 2:
                 raise ValueError(
@@ -165,17 +171,16 @@ class BatchNorm1d(Module):
             if self._has_averages and self.track_running_stats:
                 self._track(mean.detach(), variance.detach() * (count / (count - 1)))
         else:
-            centred = x - self.running_mean.reshape(per_feature)
-            variance = self.running_var.reshape(per_feature)
-        gain = 1 if self.weight is None else self.weight.reshape(per_feature)
-        x = centred * (gain / (variance + self.eps).sqrt())
-        return x if self.bias is None else x + self.bias.reshape(per_feature)
+            centred = x - _per_channel(self.running_mean, x)
+            variance = _per_channel(self.running_var, x)
+        gain = 1 if self.weight is None else _per_channel(self.weight, x)
+        return _affine(centred, gain / (variance + self.eps).sqrt(), _per_channel(self.bias, x))
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         self.num_batches_tracked += 1
-        share = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+        momentum = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
         for average, latest in ((self.running_mean, mean), (self.running_var, variance)):
-            average.assign((1 - share) * average + share * latest.reshape(-1))
+            average.assign((1 - momentum) * average + momentum * latest.reshape(-1))
 
 
 class BatchNorm2d(BatchNorm1d):

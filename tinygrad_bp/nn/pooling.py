@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from ..core import Array, Shape, Tensor, as_constant, as_tensor
 from ..core.primitives import select
-from ..functions.common import floating
+from ..functions.common import at, floating, resized
 from .module import require_positive
-from .windows import Margins, Sizes, Spatial, Window, zero_padded
+from .windows import PadWidths, Sizes, Spatial, Window, zero_padded
 
 
 class _Pool(Window):
@@ -29,38 +30,38 @@ class _Pool(Window):
         if any(2 * n > k for n, k in zip(self.padding, self.kernel_size, strict=True)):
             raise ValueError(f"padding {padding} is more than half of the window {kernel_size}")
 
-    def _margins(self, space: Shape) -> Margins:
-        margins = []
+    def _pad_widths(self, space: Shape) -> PadWidths:
+        widths = []
         for size, margin, span, stride in zip(
             space, self.padding, self._spans(), self.stride, strict=True
         ):
             # ceil_mode adds a last, partial window, unless that would start beyond the input.
             extra = (span - size - 2 * margin) % stride if self.ceil_mode else 0
-            margins.append((margin, margin + extra if margin + extra < span else margin))
-        return margins
+            widths.append((margin, margin + extra if margin + extra < span else margin))
+        return widths
 
     def _taps(self, x: Array) -> list[Array]:
         """For each element of the window, all that it passes over."""
         slices = [
             [slice(i, i + (count - 1) * stride + 1, stride) for i in range(0, span, dilation)]
             for count, span, stride, dilation in zip(
-                self._places(x), self._spans(), self.stride, self.dilation, strict=True
+                self._output_space(x), self._spans(), self.stride, self.dilation, strict=True
             )
         ]
         return [x[key] for key in itertools.product([slice(None)], *slices)]
 
 
-def _inside(space: Shape, margins: Margins) -> np.ndarray:
-    return zero_padded(np.ones((1, *space, 1), bool), margins)
+def _inside(space: Shape, widths: PadWidths) -> np.ndarray:
+    return zero_padded(np.ones((1, *space, 1), bool), widths)
 
 
 class _MaxPool(_Pool):
     def _compute(self, x: Tensor) -> Tensor:
         space = x.shape[1:-1]
-        margins = self._margins(space)
-        if any(map(any, margins)):
-            inside = as_constant(_inside, space, margins)
-            x = select(inside, zero_padded(x, margins), -np.inf)
+        widths = self._pad_widths(space)
+        if any(map(any, widths)):
+            inside = as_constant(_inside, space, widths)
+            x = select(inside, zero_padded(x, widths), -np.inf)
         best, *others = self._taps(x)
         for other in others:
             best = select((other > best) | (other != other), other, best)  # NaN wins
@@ -84,21 +85,21 @@ class _AvgPool(_Pool):
 
     def _compute(self, x: Tensor) -> Tensor:
         x, space = floating(x), x.shape[1:-1]
-        totals = self._totals(x, self._margins(space))
+        totals = self._totals(x, self._pad_widths(space))
         if self.divisor_override is not None:
             return totals / int(self.divisor_override)
         return totals / as_constant(self._counts, space, x.dtype)
 
-    def _totals(self, x: Array, margins: Margins) -> Array:
-        return functools.reduce(operator.add, self._taps(zero_padded(x, margins)))
+    def _totals(self, x: Array, widths: PadWidths) -> Array:
+        return functools.reduce(operator.add, self._taps(zero_padded(x, widths)))
 
     def _counts(self, space: Shape, dtype: np.dtype) -> np.ndarray:
         """The number of values in each window. What ceil_mode adds is never counted."""
-        margins = self._margins(space)
+        widths = self._pad_widths(space)
         if self.count_include_pad:
             space = tuple(size + 2 * n for size, n in zip(space, self.padding, strict=True))
-            margins = [(0, after - before) for before, after in margins]
-        return self._totals(np.ones((1, *space, 1)), margins).astype(dtype)
+            widths = [(0, after - before) for before, after in widths]
+        return self._totals(np.ones((1, *space, 1)), widths).astype(dtype)
 
 
 class _AdaptiveAvgPool(Spatial):
@@ -118,9 +119,9 @@ def _means_of_bins(x: Tensor, axis: int, count: int) -> Tensor:
     """Cut an axis into equal bins, each of which takes every element that it touches."""
     size = x.shape[axis]
     if size % count == 0:
-        return x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]).mean(axis + 1)
-    bins = [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
-    means = [x[*[slice(None)] * axis, part].mean(axis) for part in bins]
+        return x.reshape(resized(x.shape, axis, count, size // count)).mean(axis + 1)
+    bins = [slice(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
+    means = [x[at(axis, part)].mean(axis) for part in bins]
     return as_tensor(np.stack(means, axis))
 
 

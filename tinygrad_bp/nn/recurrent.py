@@ -33,7 +33,7 @@ def _suffix(layer: int, reverse: bool) -> str:
 
 
 class _Recurrent(Module):
-    """A stack of layers, each of which sweeps the sequence in one direction or in both."""
+    """A stack of layers, each of which reads the sequence in one direction or in both."""
 
     _gates: int
     proj_size = 0
@@ -98,11 +98,11 @@ class _Recurrent(Module):
         return _Weights(*found)
 
     def _run(self, x: Tensor, given: Sequence[Array | None]) -> tuple[Tensor, State]:
-        """The last layer's output at every step, and the final state of every sweep."""
+        """The last layer's output at every step, and each layer's final states."""
         self._check_input(x)
         is_swapped = self.batch_first and x.ndim == 3
         x = x.swapaxes(0, 1) if is_swapped else x
-        starts = self._starts(x, given)
+        starts = self._initial_states(x, given)
         ends: list[State] = []
         for layer in range(self.num_layers):
             if layer and self.dropout is not None:
@@ -110,33 +110,33 @@ class _Recurrent(Module):
             outputs = []
             for reverse in self._directions():
                 start = tuple(part[len(ends)] for part in starts)
-                end, output = self._sweep(x, start, self._weights(layer, reverse), reverse)
+                end, output = self._run_direction(x, start, self._weights(layer, reverse), reverse)
                 ends.append(end)
                 outputs.append(output)
             x = as_tensor(np.concatenate(outputs, axis=-1)) if self.bidirectional else outputs[0]
         final = tuple(as_tensor(np.stack(parts)) for parts in zip(*ends, strict=True))
         return x.swapaxes(0, 1) if is_swapped else x, final
 
-    def _sweep(
+    def _run_direction(
         self, x: Tensor, start: State, weights: _Weights, reverse: bool
     ) -> tuple[State, Tensor]:
         def project(inputs: Tensor) -> Tensor:
             return linear(inputs, weights.weight_ih, weights.bias_ih)
 
         def step(state: State, inputs: Tensor) -> tuple[State, Tensor]:
-            from_input = project(inputs) if is_narrow else inputs
+            from_input = project(inputs) if projects_each_step else inputs
             from_hidden = linear(state[0], weights.weight_hh, weights.bias_hh)
             hidden, *rest = self._step(from_input, from_hidden, state)
             if weights.weight_hr is not None:
                 hidden = linear(hidden, weights.weight_hr)
             return (hidden, *rest), hidden
 
-        # One product can serve all the steps, but few inputs are not worth storing as many gates.
+        # One product can project all the steps. With few inputs, storing its result costs more.
         is_small = x.shape[-1] <= self.hidden_size and weights.weight_ih.size <= _SMALL_WEIGHT
-        is_narrow = is_small and x.ndim == 3 and x.shape[1] >= _MANY_ROWS
+        projects_each_step = is_small and x.ndim == 3 and x.shape[1] >= _MANY_ROWS
         dtype = np.promote_types(x.dtype, weights.weight_ih.dtype)
         start = tuple(part.astype(dtype) for part in start)  # scan keeps the dtype
-        return scan(step, start, x if is_narrow else project(x), reverse=reverse)
+        return scan(step, start, x if projects_each_step else project(x), reverse=reverse)
 
     def _check_input(self, x: Tensor) -> None:
         name = type(self).__name__
@@ -149,13 +149,13 @@ class _Recurrent(Module):
         if x.shape[-2 if self.batch_first else 0] == 0:
             raise ValueError(f"this {name} needs at least one step, but got shape {x.shape}")
 
-    def _starts(self, x: Tensor, given: Sequence[Array | None]) -> list[Tensor]:
-        """Each part of the first state, with a row for each sweep."""
-        sweeps = self.num_layers * len(self._directions())
+    def _initial_states(self, x: Tensor, given: Sequence[Array | None]) -> list[Tensor]:
+        """Each part of the first state, with a row for each layer and direction."""
+        runs = self.num_layers * len(self._directions())
         sizes = {"hidden": self._output_size(), "cell": self.hidden_size}
         starts = []
         for (name, size), part in zip(sizes.items(), given, strict=False):
-            shape = (sweeps, *x.shape[1:-1], size)
+            shape = (runs, *x.shape[1:-1], size)
             start = as_constant(np.zeros, shape, x.dtype) if part is None else as_tensor(part)
             if start.shape != shape:
                 raise ValueError(

@@ -28,9 +28,9 @@ def gru_step(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
 
 
 def lstm_step(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    admit, forget, new, emit = _split(from_input + from_hidden, 4)
-    cell = forget.sigmoid() * cell + admit.sigmoid() * new.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
+    input_gate, forget_gate, candidate, output_gate = _split(from_input + from_hidden, 4)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def _split(gates: Tensor, count: int) -> list[Tensor]:

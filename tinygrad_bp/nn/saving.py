@@ -31,7 +31,7 @@ def save(state_dict: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     if all(isinstance(name, str) and _is_numbers(value) for name, value in state_dict.items()):
         arrays, metadata = {name: _array(value) for name, value in state_dict.items()}, None
     else:
-        metadata = {_OUTLINE: json.dumps(_outline(state_dict, (), arrays))}
+        metadata = {_OUTLINE: json.dumps(_encode(state_dict, (), arrays))}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     if _OUTLINE not in metadata:
         return arrays
     try:
-        return _filled(json.loads(metadata[_OUTLINE]), arrays)
+        return _decode(json.loads(metadata[_OUTLINE]), arrays)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged checkpoint: {error!r}") from error
 
@@ -67,7 +67,7 @@ def _array(value: Any) -> np.ndarray:
     return as_tensor(value).numpy()  # a copy in C order; safetensors would scramble any other
 
 
-def _outline(value: Any, path: tuple, arrays: dict[str, np.ndarray]) -> Any:
+def _encode(value: Any, path: tuple, arrays: dict[str, np.ndarray]) -> Any:
     """A value as JSON can hold it. Its arrays move to `arrays`, and leave their names behind."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -75,12 +75,12 @@ def _outline(value: Any, path: tuple, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, Mapping):  # as pairs, since JSON's keys can only be text
         pairs = [
-            [_outline(key, path, arrays), _outline(item, (*path, key), arrays)]
+            [_encode(key, path, arrays), _encode(item, (*path, key), arrays)]
             for key, item in value.items()
         ]
         return {"dict": pairs}
     if isinstance(value, list | tuple):
-        items = [_outline(item, (*path, i), arrays) for i, item in enumerate(value)]
+        items = [_encode(item, (*path, i), arrays) for i, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     name = ".".join(map(str, path))
     if not _is_numbers(value):
@@ -92,15 +92,16 @@ def _outline(value: Any, path: tuple, arrays: dict[str, np.ndarray]) -> Any:
     return {"array": name}
 
 
-def _filled(outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `_encode`."""
     if isinstance(outline, list):
-        return [_filled(item, arrays) for item in outline]
+        return [_decode(item, arrays) for item in outline]
     if not isinstance(outline, dict):
         return outline
     if "dict" in outline:
-        return dict(_filled(outline["dict"], arrays))
+        return dict(_decode(outline["dict"], arrays))
     if "tuple" in outline:
-        return tuple(_filled(outline["tuple"], arrays))
+        return tuple(_decode(outline["tuple"], arrays))
     return arrays[outline["array"]]
 
 

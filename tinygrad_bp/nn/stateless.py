@@ -27,27 +27,27 @@ def functional_call(
             "functional_call needs a dict by name, such as dict(module.named_parameters()), not a "
             f"{type(tensors).__name__}"
         )
-    stand_ins = _stand_ins(module, tensors)
+    replacements = _replacements(module, tensors)
     originals = [
         (vars(inner), key, item)
         for inner in module.modules()
         for key, item in vars(inner).items()
-        if any(id(leaf) in stand_ins for leaf in leaves(item))
+        if any(id(leaf) in replacements for leaf in leaves(item))
     ]
     # Not a copy of the module, whose closures and bound methods would still read the old weights.
     try:
         for attributes, key, item in originals:
-            attributes[key] = tree_map(lambda leaf: stand_ins.get(id(leaf), leaf), item)
+            attributes[key] = tree_map(lambda leaf: replacements.get(id(leaf), leaf), item)
         return module(*args, **options)
     finally:
         for attributes, key, item in originals:
             attributes[key] = item
 
 
-def _stand_ins(module: Module, tensors: Mapping[str, Array]) -> dict[int, Tensor]:
+def _replacements(module: Module, tensors: Mapping[str, Array]) -> dict[int, Tensor]:
     """By the id of the Tensor that each replaces, so that tied weights stay tied."""
     known = module.named_tensors(remove_duplicate=False)
-    stand_ins: dict[int, Tensor] = {}
+    replacements: dict[int, Tensor] = {}
     first_names: dict[int, str] = {}
     for name, given in tensors.items():
         if name not in known:
@@ -59,13 +59,13 @@ def _stand_ins(module: Module, tensors: Mapping[str, Array]) -> dict[int, Tensor
         old = known[name]
         first = first_names.setdefault(id(old), name)
         if first == name:
-            stand_ins[id(old)] = _stand_in(name, old, given)
+            replacements[id(old)] = _replacement(name, old, given)
         elif not _are_same(tensors[first], given):
             raise ValueError(f"{first} and {name} are tied, so give a value for only one of them")
-    return stand_ins
+    return replacements
 
 
-def _stand_in(name: str, old: Tensor, given: Array) -> Tensor:
+def _replacement(name: str, old: Tensor, given: Array) -> Tensor:
     if given is None:
         raise TypeError(f"{name} is None; leave it out to keep the module's own value")
     new = as_tensor(given)

@@ -10,7 +10,7 @@ from ..functions.basics import as_shape
 from .module import Module
 
 Sizes = int | Sequence[int]  # one number serves every axis
-Margins = list[tuple[int, int]]  # before and after, for each axis
+PadWidths = list[tuple[int, int]]  # before and after, for each axis
 _AXIS_NAMES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
@@ -65,7 +65,7 @@ class Window(Spatial):
     def _spans(self) -> list[int]:
         return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
 
-    def _places(self, x: Array) -> Shape:
+    def _output_space(self, x: Array) -> Shape:
         """How many times the window fits along each axis of space."""
         space, spans = x.shape[1:-1], self._spans()
         if any(map(operator.lt, space, spans)):
@@ -79,13 +79,13 @@ class Window(Spatial):
         )
 
 
-def zero_padded(x: Array, margins: Margins) -> Array:
+def zero_padded(x: Array, widths: PadWidths) -> Array:
     """Surround the space of (channels, *space, rows) with zeros."""
-    if not any(map(any, margins)):
+    if not any(map(any, widths)):
         return x
     channels, *space, rows = x.shape
     inside, padded = [], []
-    for size, (before, after) in zip(space, margins, strict=True):
+    for size, (before, after) in zip(space, widths, strict=True):
         inside.append(slice(before, before + size))
         padded.append(before + size + after)
     return unslice(x, key=(slice(None), *inside), shape=(channels, *padded, rows))

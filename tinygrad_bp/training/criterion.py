@@ -1,4 +1,4 @@
-"""The user's loss on a batch, with any sample weights, and what it has declared of itself."""
+"""The user's loss on a batch, with any sample weights, and the totals behind it."""
 
 import functools
 from collections.abc import Callable
@@ -9,28 +9,28 @@ import numpy as np
 from ..core import Tensor, as_tensor
 from ..core.primitives import require, select
 from ..core.trees import tree_map
-from ..nn.declarations import Tally, listening_to
+from ..nn.declarations import Totals, call_and_collect
 from ..transforms import vmap
 from .rows import Batch
 
 
 class Score(NamedTuple):
     value: Tensor
-    tally: Callable[[], Tally | None]  # None if it is not known to add up over batches
+    totals: Callable[[], Totals | None]  # None if it is not known to add up over batches
 
 
 def score_of(
     function: Callable[..., Any], name: str, output: Any, batch: Batch, mean_weight: float = 1.0
 ) -> Score:
     """`mean_weight` is that of all the rows, so that a batch of light ones counts for less."""
-    result, heard = listening_to(function, output, *batch.y)
-    tally = next((d.tally for d in heard if d.result is result), lambda weights: None)
+    result, reductions = call_and_collect(function, output, *batch.y)
+    totals = next((r.totals for r in reductions if r.result is result), lambda weights: None)
     if not batch.weights:
-        return Score(_scalar(result, name), functools.partial(tally, None))
+        return Score(_scalar(result, name), functools.partial(totals, None))
 
     result = as_tensor(result)
     weights = batch.weights[0].astype(np.promote_types(result.dtype, np.float32))
-    weighted = tally(weights)
+    weighted = totals(weights)
     if weighted is not None:
         is_sum = weighted.count is None
         value = weighted.score() if is_sum else weighted.score() * weights.mean() / mean_weight

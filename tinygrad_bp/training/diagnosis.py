@@ -37,7 +37,7 @@ def diagnose(
     if not (trend or stalled or any(_only_decayed(p.value, v) for p, v in before.items())):
         return []
     # A model that cannot be run this way has still been trained, which matters more.
-    with contextlib.suppress(Exception), steps.trying_out():
+    with contextlib.suppress(Exception), steps.dry_run():
         return _Examination(steps, before, batch_size).findings(trend, losses)
     return []
 
@@ -109,20 +109,22 @@ class _Examination:
             )
         elif trend == "flat" and len(losses) >= 10:
             cause = "see the missing gradient" if found else self._why_flat(skill)
-            found += [f"the loss stayed flat, {change}; {cause}"] if cause else []
+            if cause:
+                found.append(f"the loss stayed flat, {change}; {cause}")
         return found
 
     def _why_flat(self, skill: float) -> str | None:
         """None if nothing nearby is much better, for then the model has simply converged."""
         size = _norm([p.value for p in self.before]) or 1.0
         moved = _norm([p.value - value for p, value in self.before.items()]) / size
-        slope = _norm(list(self.gradients.values())) or 1.0
+        gradient_norm = _norm(list(self.gradients.values())) or 1.0
         better = self.loss - 0.05 * abs(self.loss)
+        rates = size * 3.0 ** -np.arange(7) / gradient_norm
         downhill = any(
-            self._loss({p: p.value - step / slope * g for p, g in self.gradients.items()}) < better
-            for step in size * 3.0 ** -np.arange(7)
+            self._loss({p: p.value - rate * g for p, g in self.gradients.items()}) < better
+            for rate in rates
         )
-        saturated = slope * size < 0.01 * abs(self.loss)
+        saturated = gradient_norm * size < 0.01 * abs(self.loss)
         if saturated and self._loss({p: p.value / 100 for p in self.before}) < better:
             return (
                 "the gradient all but vanishes, as it does when units are saturated. Scale the "
@@ -147,9 +149,8 @@ class _Examination:
         return float((chance - self.loss) / abs(chance))
 
     def _batch_loss(self, batch: Batch) -> Tensor:
-        return self.steps.batch_step.batch_loss(
-            tree_map(Tensor.detach, batch)
-        )  # it may be updated in place
+        separate = tree_map(Tensor.detach, batch)  # the model may update it in place
+        return self.steps.batch_step.batch_loss(separate)
 
     def _loss(self, values: dict[Tensor, np.ndarray]) -> float:
         kept = {p: p.value for p in values}

@@ -13,7 +13,7 @@ from .rows import Rows
 from .streams import note_position, resumed
 
 # Shuffles and logs are made for about this many rows at a time, which bounds their memory.
-_BLOCK = 1 << 15
+_BLOCK_ROWS = 1 << 15
 
 
 class Outcome(NamedTuple):
@@ -42,21 +42,26 @@ class Epochs:
         note: Callable[[np.ndarray, np.ndarray, str], bool],
         pauses: bool = False,
     ) -> Outcome:
-        """`stages` take the batches. `note` gets a row for each of some epochs, and may stop them.
+        """Run `stages`, which take the batches, and then `end_epoch`, once for each epoch.
 
-        The rows hold the batches' mean report and the last one. If the run `pauses`, there is one
-        epoch at a time, and `note` may look at the model and change it.
+        `note(means, ends, backend)` gets some epochs at a time, and says whether to go on. Its
+        arrays have a row for each: the mean of its batches' reports, and its last report. If the
+        run `pauses`, that is one epoch at a time, and `note` may look at the model and change it.
         """
-        shares = np.repeat([s.rows or rows.count for s in stages], [s.repeats for s in stages])
-        batches, is_shuffled = len(shares), self.shuffle and stages[0].rows > 0
+        batch_sizes = [stage.rows or rows.count for stage in stages]
+        shares = np.repeat(batch_sizes, [stage.repeats for stage in stages]) / rows.count
+        batches = len(shares)
+        # A stage that takes no rows uses all of them, which need neither fetching nor shuffling.
+        fetched = rows.count if stages[0].rows else 0
+        is_shuffled = self.shuffle and fetched > 0
         if end_epoch is not None:
             stages = [*stages, Stage(end_epoch)]
         rows_per_step = np.repeat([s.rows for s in stages], [s.repeats for s in stages])
-        steps, fetched = len(rows_per_step), rows.count if stages[0].rows else 0
+        steps = len(rows_per_step)
 
         loop = Loop(stages, rows.arrays if fetched else [], self.backend)
         rng = resumed(self.seed, shuffle_state)
-        block = 1 if pauses else min(max(1, _BLOCK // max(fetched, steps)), max(self.count, 1))
+        block = 1 if pauses else max(1, min(_BLOCK_ROWS // max(fetched, steps), self.count))
         order = np.empty((block, fetched), np.int64)
         rows_used = np.append(0, np.tile(rows_per_step, block).cumsum())
         is_batch = np.tile(np.arange(steps) < batches, block)
@@ -71,10 +76,11 @@ class Epochs:
                     note_position(rng, shuffle_state)
                 log, goes_on = pacer.run(loop, order.ravel(), rows_used, is_batch[: length * steps])
                 if not goes_on and is_batch[len(log) - 1]:
-                    return Outcome(loop.backend, first + (len(log) - 1) // steps + 1, log[-1, 0])
+                    epoch = first + (len(log) - 1) // steps + 1
+                    return Outcome(loop.backend, failed_epoch=epoch, failed_loss=log[-1, 0])
                 by_epoch = log.reshape(-1, steps, log.shape[1])
                 with np.errstate(all="ignore"):
-                    means = np.einsum("b,ebm->em", shares / rows.count, by_epoch[:, :batches])
+                    means = np.einsum("b,ebm->em", shares, by_epoch[:, :batches])
                 if pauses:
                     loop.pause()
                 if not (note(means, by_epoch[:, -1], loop.backend) and goes_on):

@@ -9,7 +9,7 @@ from ..core import Op, Tensor
 from ..core.evaluator import EVALUATOR, Evaluator
 from ..core.modes import setting
 from ..core.trees import leaves
-from ..nn.declarations import declaration_of, listening_to
+from ..nn.declarations import call_and_collect, declaration_of
 from ..staging.jit import Jitted
 from .criterion import Score, score_of
 from .metrics import CLASS_METRICS, labels_of, seems_to_take_logits
@@ -36,28 +36,30 @@ class Evaluation:
     metrics: Mapping[str, Callable[..., Any]]
     reading: dict[str, Any] = field(default_factory=dict)  # the options of the class metrics
 
-    def look_at_labels(self, sets: Sequence[Rows], batch_size: int | None) -> None:
+    def configure_class_metrics(self, sets: Sequence[Rows], batch_size: int | None) -> None:
         """Find how the class metrics are to read outputs and targets, if there are any."""
         names = [name for name, metric in self.metrics.items() if metric in CLASS_METRICS]
         if not names:
             return
         batch = sets[0].take(slice(batch_size))
-        output, (y,) = self.model(batch.x), batch.y or [None]
+        output = self.model(batch.x)
+        y = batch.y[0] if batch.y else None
         if not (isinstance(output, Tensor) and isinstance(y, Tensor)):
             raise ValueError(
                 f"the metric {names[0]} needs one output and one target. With several, pass a "
                 "function that picks them."
             )
-        labels = labels_of(b for rows in sets for _, b in rows.blocks(rows.source.y[0].value))
-        if output.ndim > 1 and output.shape[1] > 1 and not labels.are_several:
-            heard = listening_to(self.loss, output, y)[1]
-            self.reading = {"ignore_index": next((d.ignore_index for d in heard), None)}
+        blocks = (block for rows in sets for _, block in rows.blocks(rows.source.y[0].value))
+        labels = labels_of(blocks)
+        if output.ndim > 1 and output.shape[1] > 1 and not labels.are_multilabel:
+            reductions = call_and_collect(self.loss, output, y)[1]
+            self.reading = {"ignore_index": reductions[0].ignore_index if reductions else None}
             return
         takes_logits = declaration_of(self.loss, "takes_logits")
         if takes_logits is None:
             takes_logits = seems_to_take_logits(self.loss, output, y)
         threshold = 0.0 if takes_logits or labels.are_signed else 0.5
-        self.reading = {"threshold": threshold, "multilabel": labels.are_several}
+        self.reading = {"threshold": threshold, "multilabel": labels.are_multilabel}
 
     def at_once(self, rows: Rows) -> list[Tensor]:
         batch = rows.whole()

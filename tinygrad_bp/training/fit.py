@@ -22,7 +22,7 @@ from .steps import Steps
 
 # Evaluation takes as many rows at once as fit in so many bytes, or else a batch.
 _SPARE_MEMORY = 1 << 22
-_GAP = "holds a NaN or an infinity; fill or drop such rows."
+_NOT_FINITE = "holds a NaN or an infinity; fill or drop such rows."
 
 
 class Diverged(FloatingPointError, ValueError):
@@ -128,9 +128,11 @@ def conclude(steps: Steps, history: History, start: dict, batch_size: int | None
         raise diverged("a weight stopped being finite", len(history.loss), steps.training)
     history.diagnoses = diagnose(steps, history.loss, start, batch_size)
     if steps.validation and history.loss and not np.isfinite(history.validation_loss).any():
-        gap = steps.validation.first_gap()
-        cause = f"The validation {gap} {_GAP}" if gap else "tb.detect_anomaly() finds the op."
-        if steps.is_steered:
+        row = steps.validation.first_non_finite()
+        cause = (
+            f"The validation {row} {_NOT_FINITE}" if row else "tb.detect_anomaly() finds the op."
+        )
+        if steps.depends_on_loss:
             raise Diverged(f"the validation loss is never finite, so training was undone. {cause}")
         history.diagnoses.append(f"the validation loss is never finite. {cause}")
 
@@ -175,9 +177,9 @@ def _call_back(steps: Steps, plan: Epochs, history: History) -> bool:
 
 def _minimize(steps: Steps, plan: Epochs) -> History:
     """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
-    form = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
+    objective_type = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
     run, history = compiled_caller(plan.backend), History(plan.backend)
-    weights = form.weights_of(steps)
+    weights = objective_type.weights_of(steps)
     accepted, loss = weights.read(), np.nan
 
     def end_epoch() -> Report:
@@ -199,7 +201,7 @@ def _minimize(steps: Steps, plan: Epochs) -> History:
         return goes_on and len(history.loss) < plan.count
 
     try:
-        objective = form(steps, weights, run)
+        objective = objective_type(steps, weights, run)
         if not np.isfinite(loss := objective.loss(accepted)):
             raise FloatingPointError(f"the loss became {loss}")
         with Pacer(plan.count, 1, plan.progress) as pacer:
@@ -222,6 +224,6 @@ def require_count(name: str, count: Any, least: int) -> None:
 
 def diverged(what: str, epoch: int, rows: Rows) -> Diverged:
     cause = "Lower the learning rate or scale the inputs; tb.detect_anomaly() finds the op."
-    if gap := rows.first_gap():
-        cause = f"{gap} {_GAP}"
+    if row := rows.first_non_finite():
+        cause = f"{row} {_NOT_FINITE}"
     return Diverged(f"{what} in epoch {epoch}, so training was undone. {cause}")

@@ -13,7 +13,7 @@ import numpy as np
 from ..core import Array, Tensor, as_tensor
 from ..core.anomaly import expecting_anomalies
 from ..core.primitives import check_index, require, select
-from ..nn.declarations import Tally, declared
+from ..nn.declarations import Totals, with_totals
 from ..nn.losses import paired
 
 Metric = Callable[..., Any]
@@ -46,29 +46,29 @@ def band_accuracy(output: Array, target: Array, cuts: Sequence[float] = CUTS) ->
     return _share_true((grade(output, cuts) == grade(target, cuts)) & (output == output))
 
 
-def accuracy(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
+def accuracy(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
     """The share of rows whose class is right, or whose labels all are.
 
     The threshold is for a single output, or for several labels. It is 0.5, or 0 for targets of -1
     and 1. Pass 0 for logits; `fit` does so by itself, and likewise passes `multilabel=True` and the
     loss's `ignore_index`.
     """
-    predicted, actual, _ = _classes(output, target, threshold, **reading)
-    if reading.get("ignore_index") is not None:
-        tally = Tally(((predicted == actual) & (actual >= 0)).sum(), (actual >= 0).sum())
-        return declared(tally.score(), lambda weights: tally)
+    predicted, actual, _ = _classes(output, target, threshold, **options)
+    if options.get("ignore_index") is not None:
+        totals = Totals(((predicted == actual) & (actual >= 0)).sum(), (actual >= 0).sum())
+        return with_totals(totals.score(), lambda weights: totals)
     return _share_true((predicted == actual).all(1) if predicted.ndim == 2 else predicted == actual)
 
 
-def precision(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
+def precision(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
     """The share of a class's predictions that are right: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold, **reading)
+    predicted, actual, count = _classes(output, target, threshold, **options)
     return _share_confirmed(predicted, actual, count)
 
 
-def recall(output: Array, target: Array, threshold: Array = None, **reading: Any) -> Tensor:
+def recall(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
     """The share of a class's rows that are found: class 1 of two, or the mean of more."""
-    predicted, actual, count = _classes(output, target, threshold, **reading)
+    predicted, actual, count = _classes(output, target, threshold, **options)
     return _share_confirmed(actual, predicted, count)
 
 
@@ -103,16 +103,16 @@ class Labels(NamedTuple):
     """What only all the targets together can tell."""
 
     are_signed: bool = False  # -1 and 1
-    are_several: bool = False  # for each row, in place of one class
+    are_multilabel: bool = False  # for each row, in place of one class
 
 
 def labels_of(blocks: Iterable[np.ndarray]) -> Labels:
-    are_signed = are_several = False
+    are_signed = are_multilabel = False
     for block in blocks:
         are_signed |= bool(block.min() < 0)
         if block.ndim == 2 and block.shape[1] > 1 and np.isin(block, (-1, 0, 1)).all():
-            are_several |= bool(((block > 0).sum(1) != 1).any())
-    return Labels(are_signed, are_several)
+            are_multilabel |= bool(((block > 0).sum(1) != 1).any())
+    return Labels(are_signed, are_multilabel)
 
 
 @np.errstate(all="ignore")
@@ -177,9 +177,9 @@ def _share_confirmed(claims: Tensor, checks: Tensor, count: int) -> Tensor:
     else:
         classes = np.arange(1.0 if count == 2 else 0.0, count)
         claimed, checked = claims[:, None] == classes, checks[:, None] == classes
-    tally = Tally((claimed & checked).sum(0), claimed.sum(0), (claimed | checked).sum(0))
-    return declared(tally.score(), lambda weights: tally)
+    totals = Totals((claimed & checked).sum(0), claimed.sum(0), (claimed | checked).sum(0))
+    return with_totals(totals.score(), lambda weights: totals)
 
 
 def _share_true(hits: Tensor) -> Tensor:
-    return declared(hits.mean(), lambda weights: Tally(hits.sum(), hits.size))
+    return with_totals(hits.mean(), lambda weights: Totals(hits.sum(), hits.size))

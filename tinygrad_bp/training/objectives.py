@@ -19,17 +19,19 @@ from ..transforms import vmap
 from .rows import Batch
 from .steps import Steps
 
-_BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
-_ROUNDED = 32  # rows, so that tables of nearly one length share their code
-_FAR = 2.0**40  # an output so far from its target that rounding cannot hide the loss's curvature
-_FEW = 16  # rows, on which a model is tried
+_JACOBIAN_BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
+_ROW_MULTIPLE = 32  # rows, so that tables of nearly one length share their code
+_FAR_OUTPUT = (
+    2.0**40
+)  # an output so far from its target that rounding cannot hide the loss's curvature
+_TRIAL_ROWS = 16  # rows, on which a model is tried
 _ROW_WISE = (
     "Levenberg-Marquardt needs a model that gives one Tensor, with each row's output made from "
     "that row alone and with no random draws, so no BatchNorm or Dropout; use Adam"
 )
 
 
-def _joined(parts: Sequence[Any]) -> Any:
+def _flattened(parts: Sequence[Any]) -> Any:
     return np.concatenate([as_tensor(part).detach().astype(np.float64).ravel() for part in parts])
 
 
@@ -53,7 +55,7 @@ class Weights:
         for p, start, end in zip(self.params, [0, *self._ends], self._ends, strict=False):
             p.value = vector[start:end].reshape(p.shape).astype(p.dtype)
 
-    def slopes(self, output: Tensor, seed: Tensor | None = None) -> list[Any]:
+    def gradient(self, output: Tensor, seed: Tensor | None = None) -> list[Any]:
         found = gradients(output, seed, create_graph=False)
         return [found.get(p.node, np.zeros(p.shape)) for p in self.params]
 
@@ -64,19 +66,19 @@ class AnyLoss:
     @staticmethod
     def weights_of(steps: Steps) -> Weights:
         with np.errstate(all="ignore"):
-            return Weights(
-                steps.optimizer.params, steps.batch_step.batch_loss(steps.training.whole())
-            )
+            loss = steps.batch_step.batch_loss(steps.training.whole())
+        return Weights(steps.optimizer.params, loss)
 
     def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
         def both() -> Any:
             loss = steps.batch_step.batch_loss(steps.training.whole())
-            return _joined([loss, *weights.slopes(loss)])
+            return _flattened([loss, *weights.gradient(loss)])
 
         self._weights, self._run, self._both = weights, run, both
         self.backend = ""
+        # Each back end rounds in its own way, so go on until two calls in a row have used one.
         second, backend = np.nan, None
-        while backend != self.backend:  # each back end rounds in its own way
+        while backend != self.backend:
             first, backend = second, self.backend
             second = self.loss(weights.read())
         if first != second and np.isfinite(first):
@@ -106,13 +108,13 @@ class SumOfSquares:
 
     @staticmethod
     def weights_of(steps: Steps) -> Weights:
-        few = steps.training.take(slice(_FEW))
+        few = steps.training.take(slice(_TRIAL_ROWS))
         return Weights(steps.optimizer.params, _outputs(steps, few))
 
     def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
-        if weights.size > LevenbergMarquardt.MOST_WEIGHTS:
+        if weights.size > LevenbergMarquardt.MAX_WEIGHTS:
             raise ValueError(
-                f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MOST_WEIGHTS:,} weights, "
+                f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MAX_WEIGHTS:,} weights, "
                 f"and this model has {weights.size:,}; use L-BFGS, Adam or a smaller model"
             )
         rows = steps.training
@@ -120,28 +122,28 @@ class SumOfSquares:
         self._weights = weights
         shape = (rows.count, *row.shape[1:])
         # Every block has the same length, and so the same code. The last is filled up.
-        count = -(-rows.count // max(_BLOCK // weights.size, 256))
-        length = -(-rows.count // (count * _ROUNDED)) * _ROUNDED
+        count = math.ceil(rows.count / max(_JACOBIAN_BLOCK // weights.size, 256))
+        length = math.ceil(rows.count / (count * _ROW_MULTIPLE)) * _ROW_MULTIPLE
         self._starts = range(0, rows.count, length)
         self._blocks = [rows.take(np.arange(i, i + length) % rows.count) for i in self._starts]
         self._seeds = [Tensor(one.reshape(row.shape)) for one in np.eye(row.size, dtype=row.dtype)]
-        read_off = _as_declared if declaration_of(steps.loss, "residuals") else _as_squares
+        read_off = _from_residuals if declaration_of(steps.loss, "residuals") else _from_derivatives
         self._scale, self._target, self._floor = read_off(steps, shape, weights)
 
         def predict(block: Batch) -> Tensor:
             with no_grad():
                 return _outputs(steps, tree_map(Tensor.detach, block)).reshape(length, -1)
 
-        def output_and_slopes(example: Batch, seed: Tensor) -> Any:
+        def output_and_gradient(example: Batch, seed: Tensor) -> Any:
             output = _outputs(steps, tree_map(lambda part: part[None].copy(), example))
-            return _joined([(output * seed).sum(), *weights.slopes(output, seed)])
+            return _flattened([(output * seed).sum(), *weights.gradient(output, seed)])
 
         def row_by_row(block: Batch, seed: Tensor) -> Any:
             examples = (tree_map(operator.itemgetter(i), block) for i in range(length))
-            return np.stack([output_and_slopes(example, seed) for example in examples])
+            return np.stack([output_and_gradient(example, seed) for example in examples])
 
         self._run, self._predict, self._row_by_row = run, predict, row_by_row
-        self._all_at_once: Callable[..., Any] | None = vmap(output_and_slopes, (0, None))
+        self._all_at_once: Callable[..., Any] | None = vmap(output_and_gradient, (0, None))
         self.backend = "eager"
 
     @np.errstate(all="ignore")  # a trial step may overflow, and is then turned down
@@ -161,13 +163,13 @@ class SumOfSquares:
                 chosen = slice(start, start + self._starts.step)
                 targets, scales = self._target[chosen, column], self._scale[chosen, column]
                 roots = np.sqrt(2 * scales)
-                rows = self._outputs_and_slopes(block, seed)[: len(targets)] * roots[:, None]
+                rows = self._outputs_and_jacobian(block, seed)[: len(targets)] * roots[:, None]
                 rows[:, 0] -= targets * roots
                 total += rows.T @ rows
         _require_finite(total)
         return total[1:, 1:], total[0, 1:]
 
-    def _outputs_and_slopes(self, block: Batch, seed: Tensor) -> np.ndarray:
+    def _outputs_and_jacobian(self, block: Batch, seed: Tensor) -> np.ndarray:
         if self._all_at_once is not None:
             try:
                 return self._run(self._all_at_once, block, seed).value
@@ -187,14 +189,14 @@ def _outputs(steps: Steps, batch: Batch) -> Tensor:
     return output
 
 
-def _require_finite(slopes: np.ndarray) -> None:
-    if not np.isfinite(slopes).all():
+def _require_finite(gradient: np.ndarray) -> None:
+    if not np.isfinite(gradient).all():
         raise FloatingPointError("a gradient stopped being finite")
 
 
 def _one_row_output(steps: Steps) -> Tensor:
     """The output for the first row, provided that the other rows do not affect it."""
-    count = min(_FEW, steps.training.count)
+    count = min(_TRIAL_ROWS, steps.training.count)
     together = _outputs(steps, steps.training.take(slice(count)))
     if together.shape[:1] != (count,):
         raise ValueError(_ROW_WISE)
@@ -212,12 +214,12 @@ def _one_row_output(steps: Steps) -> Tensor:
 
 
 @np.errstate(all="ignore")
-def _as_declared(
+def _from_residuals(
     steps: Steps, shape: Shape, weights: Weights
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The loss is a multiple of the sum of its squared residuals. A few rows tell which."""
     rows, size = steps.training, math.prod(shape[1:])
-    few = rows.take(slice(_FEW))._replace(weights=())
+    few = rows.take(slice(_TRIAL_ROWS))._replace(weights=())
     with no_grad():
         squares, loss = (_outputs(steps, few) ** 2).numpy(), steps.batch_step.batch_loss(few).item()
     row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
@@ -232,7 +234,7 @@ def _as_declared(
 
 
 @np.errstate(all="ignore")
-def _as_squares(
+def _from_derivatives(
     steps: Steps, shape: Shape, weights: Weights
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Read the scales, targets and floor off the loss's slopes, then try them at other outputs."""
@@ -245,21 +247,23 @@ def _as_squares(
         return loss, found[leaf.node].value if leaf.node in found else np.zeros(shape)
 
     loss, at_zero = probe(np.zeros(shape))
-    if not np.isfinite(loss.item()) and steps.training.first_gap():
+    if not np.isfinite(loss.item()) and steps.training.first_non_finite():
         raise FloatingPointError(f"the loss became {loss.item()}")
     if not {p.node for p in weights.params}.isdisjoint(ancestors(loss.node)):
         raise ValueError(
             "Levenberg-Marquardt needs a loss that sees the weights only through the model's "
             "output; give a penalty as weight_decay=, or use L-BFGS"
         )
-    scale = (probe(np.full(shape, _FAR))[1] - at_zero) / (2 * _FAR)
+    scale = (probe(np.full(shape, _FAR_OUTPUT))[1] - at_zero) / (2 * _FAR_OUTPUT)
     target = np.where(scale > 0, -at_zero / (2 * scale), 0)
     draws = np.random.default_rng(0).uniform(-1, 1, shape)
     errors = (draws + np.copysign(0.1, draws)) * (1 + abs(target))
-    if not (scale.min() >= 0 and scale.any()) or not all(
-        np.allclose(probe(target + size * errors)[1], 2 * scale * size * errors, 1e-4, 0)
-        for size in (1e-3, 1e3)
-    ):
+
+    def is_quadratic_at(offset: np.ndarray) -> bool:
+        return np.allclose(probe(target + offset)[1], 2 * scale * offset, rtol=1e-4, atol=0)
+
+    is_convex = scale.min() >= 0 and scale.any()
+    if not (is_convex and is_quadratic_at(1e-3 * errors) and is_quadratic_at(1e3 * errors)):
         raise ValueError(
             "Levenberg-Marquardt needs a loss that is a sum or mean of the squared errors of the "
             "model's output, such as nn.mse_loss, or one that declares its `residuals`; for any "

@@ -26,9 +26,8 @@ class Pacer(ExitStack):
     def __enter__(self) -> Self:
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            self.callback(
-                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._on_signal)
-            )
+            previous = signal.signal(signal.SIGINT, self._on_signal)
+            self.callback(signal.signal, signal.SIGINT, previous)
         return self
 
     def _on_signal(self, *_: Any) -> None:
@@ -43,11 +42,12 @@ class Pacer(ExitStack):
             began = time.perf_counter()
             steps = min(self._burst, len(is_batch) - done)
             measurements, goes_on = loop.run(steps, rows[rows_used[done] :])
-            pace = len(measurements) / max(time.perf_counter() - began, 1e-6)
-            self._burst = max(1, min(16 * self._burst, int(pace * _BURST_SECONDS)))
-            self.advance(len(measurements), measurements[is_batch[done:][: len(measurements)], 0])
+            taken = len(measurements)
+            steps_per_second = taken / max(time.perf_counter() - began, 1e-6)
+            self._burst = max(1, min(16 * self._burst, int(steps_per_second * _BURST_SECONDS)))
+            self.advance(taken, losses=measurements[is_batch[done : done + taken], 0])
             parts.append(measurements)
-            done += len(measurements)
+            done += taken
         width = max(part.shape[1] for part in parts)
         padded = [
             p if p.shape[1] == width else np.pad(p, [(0, 0), (0, width - p.shape[1])])

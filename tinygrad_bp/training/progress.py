@@ -7,7 +7,7 @@ _WIDTH, _BAR = 70, 24  # characters
 _REDRAW_SECONDS = 0.1
 
 
-def is_watched() -> bool:
+def is_interactive() -> bool:
     """Whether stderr goes to a terminal or to a notebook."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
@@ -18,7 +18,7 @@ class ProgressBar:
 
     def __init__(self, epochs: int, wanted: bool | None) -> None:
         self._epochs, self._stays = epochs, bool(wanted)
-        self._redraws = wanted is not False and is_watched()
+        self._redraws = wanted is not False and is_interactive()
         self._began = time.perf_counter()
         self._due = self._began + (0 if wanted else 2 * _REDRAW_SECONDS)
         self._done, self._loss, self._is_drawn = 0.0, float("nan"), False
@@ -28,14 +28,17 @@ class ProgressBar:
         return self._redraws or self._stays
 
     def update(self, epochs: float, loss: float | None) -> None:
-        self._done, self._loss = epochs, self._loss if loss is None else loss
+        self._done = epochs
+        if loss is not None:
+            self._loss = loss
         if self._redraws and time.perf_counter() >= self._due:
             self._due, self._is_drawn = time.perf_counter() + _REDRAW_SECONDS, True
             self._write(f"\r{self._line()}")
 
     def close(self) -> None:
         if self._stays:
-            self._write("\r" * self._is_drawn + f"{self._line()}\n")
+            start = "\r" if self._is_drawn else ""
+            self._write(f"{start}{self._line()}\n")
         elif self._is_drawn:  # or choosing among networks would fill the screen with bars
             self._write(f"\r{'':{_WIDTH}}\r")
 
@@ -44,9 +47,8 @@ class ProgressBar:
         bar = f"[{'#' * int(share * _BAR):{_BAR}}]"
         left = (time.perf_counter() - self._began) * (1 / share - 1) if share else 0
         wait = f"{left:.0f} s left" if left >= 1 else ""
-        return f"loss {self._loss:<9.4g} {bar} {int(self._done)}/{self._epochs} {wait}".ljust(
-            _WIDTH
-        )
+        line = f"loss {self._loss:<9.4g} {bar} {int(self._done)}/{self._epochs} {wait}"
+        return line.ljust(_WIDTH)
 
     def _write(self, text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)

@@ -39,7 +39,8 @@ class Reach:
         try:
             for module in modules:
                 module.train(training)
-            for module in self.modules:  # an attribute that first appeared in a step would be new
+            # From the class to the instance, or a trace would see the attribute appear in a step.
+            for module in self.modules:
                 module.training = module.training
             yield
         finally:
@@ -60,13 +61,15 @@ def reach_of(*roots: Any) -> Reach:
         if not (id(item) in seen or _is_data(item)):
             seen[id(item)] = item
             if isinstance(item, Tensor):
-                reach.tensors += [item] if item.node.op is None else []
+                if item.node.op is None:
+                    reach.tensors.append(item)
             elif isinstance(item, Generator):
                 reach.generators.append(item)
             elif isinstance(item, type | types.ModuleType):
                 namespaces += filter(_is_users, getattr(item, "__mro__", [item]))
             else:
-                reach.modules += [item] if isinstance(item, Module) else []
+                if isinstance(item, Module):
+                    reach.modules.append(item)
                 pending += _parts(item, names)
         if not pending and namespaces:
             pending += (
@@ -76,13 +79,17 @@ def reach_of(*roots: Any) -> Reach:
                 if (name in names or name in _CALLED) and id(value) not in seen
                 if not _is_data(value)
             )
+    reach.outermost = _outermost(reach.modules)
+    return reach
+
+
+def _outermost(modules: list[Module]) -> list[Module]:
     inner: set[int] = set()
-    for module in reach.modules:
+    for module in modules:
         if id(module) not in inner:
             inner.update(map(id, module.modules()[1:]))
             inner.discard(id(module))
-    reach.outermost = [module for module in reach.modules if id(module) not in inner]
-    return reach
+    return [module for module in modules if id(module) not in inner]
 
 
 def _is_data(item: Any) -> bool:

@@ -14,7 +14,7 @@ from ..core.tensor import wrap
 from ..core.trees import children, leaves, named_leaves, rebuild, tree_map, with_children
 from ..purity.trust import is_table
 
-_SCANNED = 1 << 16  # elements at a time, since the data may be larger than memory
+_SCAN_BLOCK = 1 << 16  # elements at a time, since the data may be larger than memory
 
 
 class Batch(NamedTuple):
@@ -60,27 +60,27 @@ class Rows:
         twin.source, twin.numbers = source, None
         return twin
 
-    def held(self) -> "Rows":
+    def in_memory(self) -> "Rows":
         """The same rows, copied into memory to be used all at once."""
         return Rows(self.take(slice(None)))
 
     def whole(self) -> Batch:
-        """Of rows that are `held`. A model may update these in place."""
+        """Of rows that are `in_memory`. A model may update these in place."""
         return tree_map(Tensor.detach, self.source)
 
-    def first_gap(self) -> str | None:
+    def first_non_finite(self) -> str | None:
         """The first row that holds a NaN or an infinity, as in `x[21]`."""
         named = [*named_leaves(self.source.x, "x")]
         named += (leaf for y in self.source.y for leaf in named_leaves(y, "y"))
         for name, tensor in named:
             for positions, block in self.blocks(tensor.value):
-                if (gaps := np.argwhere(~np.isfinite(block))).size:
-                    return f"{name}[{positions[gaps[0, 0]]}]"
+                if (found := np.argwhere(~np.isfinite(block))).size:
+                    return f"{name}[{positions[found[0, 0]]}]"
         return None
 
     def blocks(self, array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """These rows of one of the arrays, a few at a time, with their positions in it."""
-        size = max(1, _SCANNED * len(array) // array.size)
+        size = max(1, _SCAN_BLOCK * len(array) // array.size)
         for start in range(0, self.count, size):
             positions = self.positions(np.arange(start, min(start + size, self.count)))
             yield positions, array[positions]
@@ -90,7 +90,7 @@ def checked_rows(
     x: Any, y: Any, sample_weight: Any, validation: Any, shuffle: bool, seed: Any
 ) -> tuple[Rows, Rows | None]:
     """The training rows and any validation rows. Arrays are not copied."""
-    given = Batch(x, *(() if part is None else (part,) for part in (y, sample_weight)))
+    given = Batch(x, () if y is None else (y,), () if sample_weight is None else (sample_weight,))
     training = _checked(given, "training")
     if validation is None:
         return training, None
@@ -137,22 +137,26 @@ def _validation_parts(validation: Any, training: Batch) -> Batch:
 def _like(validation: Batch, training: Batch) -> Batch:
     """With its parts, and the columns of its tables, in the order of the training data's."""
 
-    def aligned(given: Any, model: Any, name: str) -> Any:
-        keys = [[key for key, _ in children(x)] if _is_group(x) else None for x in (model, given)]
-        if keys[0] is None and keys[1] is None:
-            return _with_columns_of(given, model, name)
-        if keys[0] is None or keys[1] is None or set(keys[0]) != set(keys[1]):
-            first, second = (f"the parts {parts}" if parts else "one array" for parts in keys)
+    def aligned(given: Any, template: Any, name: str) -> Any:
+        if not (_is_group(given) or _is_group(template)):
+            return _with_columns_of(given, template, name)
+        wanted, keys = _keys(template), _keys(given)
+        if set(keys) != set(wanted):
+            first, second = (f"the parts {k}" if k else "one array" for k in (wanted, keys))
             raise ValueError(f"the training {name} is {first}, but the validation one is {second}")
-        parts = [aligned(given[key], model[key], f"{name}[{key!r}]") for key in keys[0]]
-        return with_children(model, parts)
+        parts = [aligned(given[key], template[key], f"{name}[{key!r}]") for key in wanted]
+        return with_children(template, parts)
 
     targets = [aligned(*pair, "y") for pair in zip(validation.y, training.y, strict=True)]
     return Batch(aligned(validation.x, training.x, "x"), tuple(targets), validation.weights)
 
 
-def _with_columns_of(table: Any, model: Any, name: str) -> Any:
-    columns, wanted = (list(getattr(x, "columns", ())) for x in (table, model))
+def _keys(data: Any) -> list:
+    return [key for key, _ in children(data)] if _is_group(data) else []
+
+
+def _with_columns_of(table: Any, template: Any, name: str) -> Any:
+    columns, wanted = (list(getattr(x, "columns", ())) for x in (table, template))
     is_named = all(any(isinstance(label, str) for label in labels) for labels in (columns, wanted))
     if columns == wanted or not (is_named or set(columns) == set(wanted)):
         return table

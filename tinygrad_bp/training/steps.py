@@ -14,7 +14,7 @@ from ..nn.randomness import SHARED_GENERATOR
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
 from .batch_step import BatchStep
-from .batched import InBatches
+from .batched import BatchedEvaluation
 from .evaluation import Evaluation, compiled_caller
 from .history import History
 from .reach import reach_of
@@ -49,13 +49,13 @@ class EarlyStopping:
         self.lowest, self.waited = Tensor(np.inf), Tensor(0)
 
     def _pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each weight, or the Tensor that has taken its place as a buffer, with its best value."""
         for weight, buffer, best in self._kept:
             now = weight if buffer is None else getattr(buffer.module, buffer.name, None)
-            is_alike = isinstance(now, Tensor) and (now.shape, now.dtype) == (
-                best.shape,
-                best.dtype,
-            )
-            yield now if is_alike else weight, best  # type: ignore[misc]
+            if isinstance(now, Tensor) and now.shape == best.shape and now.dtype == best.dtype:
+                yield now, best
+            else:
+                yield weight, best
 
     def goes_on(self, loss: Tensor) -> Tensor:
         better = loss < self.lowest
@@ -109,7 +109,7 @@ class Steps:
                 "step the scheduler in a callback."
             )
         # A module that is not trained, such as a teacher, stays in the mode that it is in.
-        self._learners = [
+        self._trained_modules = [
             module
             for module in self.reach.outermost
             if module is self.model or is_trained(module.parameters())
@@ -124,7 +124,7 @@ class Steps:
             buffers = _buffers_of(self.reach.modules)
             self.stopping = EarlyStopping(self.weights, buffers, self.patience)
         self.evaluation = Evaluation(self.model, self.loss, self.metrics)
-        self.in_batches: InBatches | None = None
+        self.in_batches: BatchedEvaluation | None = None
 
     def _own_tensors(self) -> list[Tensor]:
         held = leaves(list(getattr(self.optimizer, "__dict__", {}).values()))
@@ -133,7 +133,7 @@ class Steps:
 
     def training_mode(self) -> AbstractContextManager[None]:
         """A model that is in training mode already keeps any parts that are not."""
-        return self.reach.switching([m for m in self._learners if not m.training], True)
+        return self.reach.switching([m for m in self._trained_modules if not m.training], True)
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
@@ -149,7 +149,7 @@ class Steps:
             raise
 
     @contextmanager
-    def trying_out(self) -> Iterator[None]:
+    def dry_run(self) -> Iterator[None]:
         """A block for running the model with no effect on the run, not even by a random draw."""
         restore = _saved([*self.weights, *self._streams])
         try:
@@ -159,25 +159,29 @@ class Steps:
             restore()
 
     def plan_evaluation(self, batch_size: int | None, memory: int, backend: str) -> None:
-        """Hold the rows that are used all at once. So many bytes may be spent beyond a batch's."""
+        """Evaluate in batches if all the rows at once would take over `memory` bytes.
+
+        Rows that are used all at once are copied into memory.
+        """
         measured = [self.training] if self._measures_training else []
         measured += [self.validation] if self.validation else []
         if measured and (self.metrics or batch_size):
-            with no_grad(), self.trying_out():
-                self.evaluation.look_at_labels(measured, batch_size)
+            with no_grad(), self.dry_run():
+                self.evaluation.configure_class_metrics(measured, batch_size)
                 if batch_size:
                     self.in_batches = self._in_batches(measured, batch_size, memory, backend)
         is_whole = (batch_size or np.inf) >= self.training.count
         if is_whole or (self._measures_training and not self.in_batches):
-            self.training = self.training.held()
+            self.training = self.training.in_memory()
         if self.validation and not self.in_batches:
-            self.validation = self.validation.held()
+            self.validation = self.validation.in_memory()
 
     def _in_batches(
         self, sets: list[Rows], size: int, memory: int, backend: str
-    ) -> InBatches | None:
+    ) -> BatchedEvaluation | None:
         """None if all the rows are to go at once."""
-        most, states = max(rows.count for rows in sets), [state.value for state in self._streams]
+        most = max(rows.count for rows in sets)
+        states = [state.value for state in self._streams]
         if most <= size:
             return None
         fitting = self.evaluation.rows_that_fit(sets[-1].take(slice(size)), memory)
@@ -190,8 +194,10 @@ class Steps:
             )
 
         # An eighth of that stays in the cache.
-        batched = InBatches(self.evaluation, max(size, fitting // 8), compiled_caller(backend))
-        return batched if batched.find_ways(sets, has_drawn) else None
+        batched = BatchedEvaluation(
+            self.evaluation, max(size, fitting // 8), compiled_caller(backend)
+        )
+        return batched if batched.choose_methods(sets, has_drawn) else None
 
     @property
     def batch_step(self) -> BatchStep:
@@ -202,13 +208,13 @@ class Steps:
         return bool(self.metrics or self.validation or self.stopping) or self.scheduler is not None
 
     @property
-    def is_steered(self) -> bool:
+    def depends_on_loss(self) -> bool:
         """Whether the measured loss decides anything."""
         return self.stopping is not None or isinstance(self.scheduler, ReduceLROnPlateau)
 
     @property
     def _measures_training(self) -> bool:
-        return bool(self.metrics) or (self.is_steered and not self.validation)
+        return bool(self.metrics) or (self.depends_on_loss and not self.validation)
 
     def end_epoch(self) -> Report:
         """Measure the training rows' metrics, then the validation rows' loss and metrics."""
