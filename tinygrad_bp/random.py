@@ -17,6 +17,8 @@ from .core import primitives as ops
 from .functions.basics import as_shape
 
 Size = int | tuple[int, ...] | None
+# The remainder of 64 bits favours small values, here by less than one part in 65,000.
+_MAX_RANGE = 2**48
 
 
 class Generator:
@@ -51,17 +53,17 @@ class Generator:
     def uniform(self, low: Array = 0.0, high: Array = 1.0, size: Size = None) -> Tensor:
         """Uniform in [low, high)."""
         width = _operand(high) - _operand(low)
-        _require_spread(width, "a uniform distribution's high - low")
+        _require_non_negative(width, "a uniform distribution's high - low")
         draws = self.random(_shape(size, low, high), _dtype_of(low, high))
         return draws * width + low
 
     def standard_normal(self, size: Size = None, dtype: Any = np.float64) -> Tensor:
         shape = _shape(size)
-        pairs = -(-math.prod(shape) // 2)
+        pairs = (math.prod(shape) + 1) // 2
         return _box_muller(self.bits((2, pairs)), _float_dtype(dtype), shape)
 
     def normal(self, loc: Array = 0.0, scale: Array = 1.0, size: Size = None) -> Tensor:
-        _require_spread(scale, "a normal distribution's scale")
+        _require_non_negative(scale, "a normal distribution's scale")
         draws = self.standard_normal(_shape(size, loc, scale), _dtype_of(loc, scale))
         return draws * scale + loc
 
@@ -76,12 +78,8 @@ class Generator:
             raise TypeError("integers needs whole numbers for low and high")
         first, end = (bound.astype(np.int64) for bound in bounds)
         span = end - first + 1 if endpoint else end - first
-        span = ops.check_index(span, low=1, high=_WIDEST + 1, what="integers: high - low =")
+        span = ops.check_index(span, low=1, high=_MAX_RANGE + 1, what="integers: high - low =")
         return first + (self.bits(shape) % span.astype(np.uint64)).astype(np.int64)
-
-
-# The remainder of 64 bits favours small values, here by less than one part in 65,000.
-_WIDEST = 2**48
 
 
 def default_rng(seed: Any = None) -> Generator:
@@ -105,9 +103,9 @@ def _gaussians(bits: Tensor, dtype: np.dtype, shape: Shape) -> Tensor:
 _box_muller = composite(_gaussians, "standard_normal")
 
 
-def _require_spread(spread: Array, name: str) -> None:
-    """A Tensor is not checked, since reading its value would keep the step from compiling."""
-    if not isinstance(spread, Tensor) and np.any(np.less(spread, 0)):
+def _require_non_negative(value: Array, name: str) -> None:
+    """A Tensor is not checked, which would cost each draw a reduction."""
+    if not isinstance(value, Tensor) and np.any(np.less(value, 0)):
         raise ValueError(f"{name} cannot be negative")
 
 

@@ -8,7 +8,10 @@ from ..core import Array, Tensor
 from .optimizer import Optimizer, Params
 
 # Far below any gradient that matters, yet far above the subnormal numbers, which are slow.
-_NEGLIGIBLE = {x.dtype: x for x in (np.array(2.0**-60, np.float32), np.array(2.0**-500))}
+_NEGLIGIBLE = {
+    np.dtype(np.float32): np.array(2.0**-60, np.float32),
+    np.dtype(np.float64): np.array(2.0**-500),
+}
 
 
 class SGD(Optimizer):
@@ -74,30 +77,31 @@ class Adam(Optimizer):
         lr: Array,
         mean: Array,
         square: Array,
-        mean_weight: Array,
-        square_weight: Array,
+        correction1: Array,
+        correction2: Array,
         *,
         betas: tuple[float, float],
         eps: Array,
         weight_decay: Array,
     ) -> tuple[Array, ...]:
-        first, second = betas
+        beta1, beta2 = betas
         if _is_on(weight_decay):
             value, grad = self.decay(value, grad, lr, weight_decay)
-        keep, add, keep_square, add_square, floor = _factors(first, second, grad.dtype)
-        mean = _flushed(keep * mean + add * grad)
-        square = keep_square * square
-        square += add_square * grad * grad + floor
+        decay1, gain1, decay2, gain2, floor = _factors(beta1, beta2, grad.dtype)
+        mean = _flushed(decay1 * mean + gain1 * grad)
+        square = decay2 * square
+        square += gain2 * grad * grad + floor
         # The same averages of a constant 1 are the bias corrections, 1 - beta**steps.
-        mean_weight = first * mean_weight + (1 - first)
-        square_weight = second * square_weight + (1 - second)
-        root = square_weight**0.5
-        rate = (lr * root / mean_weight).astype(value.dtype)
+        correction1 = beta1 * correction1 + (1 - beta1)
+        correction2 = beta2 * correction2 + (1 - beta2)
+        root = correction2**0.5
+        rate = (lr * root / correction1).astype(value.dtype)
         eps = (eps * root).astype(value.dtype)
-        spread, change = np.sqrt(square), rate * mean
-        spread += eps
-        change /= spread
-        return value - change, mean, square, mean_weight, square_weight
+        # In place, which spares an eager step two arrays.
+        denominator, change = np.sqrt(square), rate * mean
+        denominator += eps
+        change /= denominator
+        return value - change, mean, square, correction1, correction2
 
 
 class AdamW(Adam):
@@ -173,9 +177,9 @@ class RMSprop(Optimizer):
 
 
 @functools.lru_cache(16)
-def _factors(first: float, second: float, dtype: np.dtype) -> list[np.ndarray]:
+def _factors(beta1: float, beta2: float, dtype: np.dtype) -> list[np.ndarray]:
     """Adam's constants as arrays, with which NumPy computes sooner than with Python's floats."""
-    numbers = first, 1 - first, second, 1 - second, _NEGLIGIBLE[dtype] ** 2
+    numbers = beta1, 1 - beta1, beta2, 1 - beta2, _NEGLIGIBLE[dtype] ** 2
     return [np.array(number, dtype) for number in numbers]
 
 

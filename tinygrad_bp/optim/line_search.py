@@ -25,33 +25,33 @@ class Trial(NamedTuple):
 class WolfeSearch:
     """One search. After its first trial, it makes at most `budget` more."""
 
-    def __init__(self, probe: Callable[[float], Trial], start: Trial, budget: int) -> None:
-        self._probe, self._start, self._budget = probe, start, budget
+    def __init__(self, evaluate: Callable[[float], Trial], start: Trial, budget: int) -> None:
+        self._evaluate, self._start, self._budget = evaluate, start, budget
         self.retries = 0
 
-    def run(self, length: float, reach: float) -> Trial:
-        """Begin at `length`. A step of length 1 moves no weight by more than `reach`."""
-        before, trial = self._start, self._probe(length)
+    def run(self, length: float, max_move: float) -> Trial:
+        """Begin at `length`. A step of length 1 moves no weight by more than `max_move`."""
+        before, trial = self._start, self._evaluate(length)
         while self.retries < self._budget:
             has_risen = self.retries > 1 and trial.loss >= before.loss
-            if has_risen or not self._falls_enough(trial):
-                return self._zoom(before, trial, reach)
-            if self._is_flat(trial):
+            if has_risen or not self._meets_armijo(trial):
+                return self._zoom(before, trial, max_move)
+            if self._meets_curvature(trial):
                 return trial
             if trial.slope >= 0:
-                return self._zoom(before, trial, reach)
+                return self._zoom(before, trial, max_move)
             least = trial.length + 0.01 * (trial.length - before.length)
             length = _cubic_minimum(before, trial, least, 10 * trial.length)
             before, trial = trial, self._retry(length)
         return _by_loss(self._start, trial)[0]
 
-    def _zoom(self, first: Trial, second: Trial, reach: float) -> Trial:
+    def _zoom(self, first: Trial, second: Trial, max_move: float) -> Trial:
         """Narrow an interval that holds an acceptable length."""
         best, other = _by_loss(first, second)
         was_near_end = False
         while self.retries < self._budget:
             left, right = sorted([best.length, other.length])
-            if (right - left) * reach < _RESOLUTION:
+            if (right - left) * max_move < _RESOLUTION:
                 break
             length = _cubic_minimum(best, other, left, right)
             # Trials near an end barely narrow the interval, so two in a row are not allowed.
@@ -62,9 +62,9 @@ class WolfeSearch:
                 is_near_end = False
             was_near_end = is_near_end
             trial = self._retry(length)
-            if not self._falls_enough(trial) or trial.loss >= best.loss:
+            if not self._meets_armijo(trial) or trial.loss >= best.loss:
                 best, other = _by_loss(best, trial)
-            elif self._is_flat(trial):
+            elif self._meets_curvature(trial):
                 return trial
             elif trial.slope * (other.length - best.length) >= 0:
                 best, other = trial, best
@@ -74,12 +74,12 @@ class WolfeSearch:
 
     def _retry(self, length: float) -> Trial:
         self.retries += 1
-        return self._probe(length)
+        return self._evaluate(length)
 
-    def _falls_enough(self, trial: Trial) -> bool:
+    def _meets_armijo(self, trial: Trial) -> bool:
         return trial.loss <= self._start.loss + _DECREASE * trial.length * self._start.slope
 
-    def _is_flat(self, trial: Trial) -> bool:
+    def _meets_curvature(self, trial: Trial) -> bool:
         return abs(trial.slope) <= -_CURVATURE * self._start.slope
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor
-from ..core.primitives import floor, select
+from ..core.primitives import select
 from .optimizer import Optimizer
 from .scheduler import Scheduler
 
@@ -67,7 +67,7 @@ class StepLR(LRScheduler):
         super().__init__(optimizer)
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
-        return select(_is_multiple(epoch, self.step_size), lr * self.gamma, lr)
+        return select(epoch % self.step_size == 0, lr * self.gamma, lr)
 
 
 class MultiStepLR(LRScheduler):
@@ -121,7 +121,7 @@ class CosineAnnealingLR(LRScheduler):
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
         now, before = (1 + np.cos(math.pi * n / self.T_max) for n in (epoch, epoch - 1))
         # No factor leads up from the bottom of the wave.
-        at_bottom = _is_multiple(epoch - 1 - self.T_max, 2 * self.T_max)
+        at_bottom = (epoch - 1 - self.T_max) % (2 * self.T_max) == 0
         scaled = self.eta_min + (lr - self.eta_min) * now / select(at_bottom, 1.0, before)
         return select(at_bottom, lr + (self.base_lr - self.eta_min) * now / 2, scaled)
 
@@ -217,10 +217,6 @@ class ReduceLROnPlateau(Scheduler):
         self.num_bad_epochs.assign(select(stuck, 0, bad_epochs))
         self.cooldown_counter.assign(select(stuck, self.cooldown, self.cooldown_counter - cooling))
         self._set_rate(select(stuck & (lr - lower > self.eps), lower, lr))
-
-
-def _is_multiple(count: Tensor, period: float) -> Tensor:
-    return floor(count / period) * period == count
 
 
 def _within(name: str, value: float, low: float, high: float = math.inf) -> float:

@@ -98,7 +98,7 @@ class Optimizer:
         tensors: list[Tensor] = []
         values: list[Array] = []
         states, update, read, write = iter(self.state), self.update, load, store
-        # An update of ours reads only its arguments.
+        # Ours read only their arguments, so a trace need not watch them for side effects.
         if not EVALUATOR.get().has_arrays and _unwatched(_is_built_in)(type(self), update):
             update, read, write = _unwatched(update), _unwatched(load), _unwatched(store)
         for group in self.param_groups:
@@ -185,8 +185,8 @@ def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **options: at_full_speed(functools.partial(function, *args, **options))
 
 
-def _require_like(state: list[Tensor], due: list[np.ndarray]) -> None:
-    if any(tensor.dtype != array.dtype for tensor, array in zip(state, due, strict=True)):
+def _require_like(state: list[Tensor], expected: list[np.ndarray]) -> None:
+    if any(tensor.dtype != array.dtype for tensor, array in zip(state, expected, strict=True)):
         raise TypeError("the model was cast after its optimiser was made; make the optimiser again")
 
 

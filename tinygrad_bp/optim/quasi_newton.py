@@ -25,7 +25,7 @@ class Memory:
     pairs: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # a step, and its change of gradient
     last: tuple[np.ndarray, np.ndarray] | None = None  # a step, and the gradient before it
 
-    def learn(self, gradient: np.ndarray, history_size: int) -> None:
+    def add_pair(self, gradient: np.ndarray, history_size: int) -> None:
         """Note the gradient that the last step has led to."""
         if self.last is not None:
             step, before = self.last
@@ -35,19 +35,19 @@ class Memory:
 
     def direction(self, gradient: np.ndarray) -> np.ndarray:
         """The estimate of Newton's step, by the two-loop recursion."""
-        direction, shares = -gradient, []
+        direction, alphas = -gradient, []
         for step, change in reversed(self.pairs):
-            shares.append(step @ direction / (step @ change))
-            direction -= shares[-1] * change
+            alphas.append(step @ direction / (step @ change))
+            direction -= alphas[-1] * change
         if self.pairs:
             step, change = self.pairs[-1]
             direction *= step @ change / (change @ change)
         for step, change in self.pairs:
-            direction += (shares.pop() - change @ direction / (step @ change)) * step
+            direction += (alphas.pop() - change @ direction / (step @ change)) * step
         return direction
 
 
-def descend(
+def lbfgs_steps(
     function: LossAndGradient, weights: np.ndarray, memory: Memory, options: Mapping[str, Any]
 ) -> np.ndarray:
     """The weights after as many steps as the options of LBFGS allow."""
@@ -59,19 +59,19 @@ def descend(
         length = options["lr"]
         if memory.last is None:  # nothing is known yet of the problem's scale
             length *= min(1.0, 1 / float(np.abs(gradient).sum()))
-        memory.learn(gradient, options["history_size"])
+        memory.add_pair(gradient, options["history_size"])
         direction = memory.direction(gradient)
         memory.last = length * direction, gradient
         start = Trial(0.0, loss, float(gradient @ direction), gradient)
         if start.slope > -tolerance:
             break
-        probe = _along(function, weights, direction)
+        evaluate = _along(function, weights, direction)
         if options["line_search_fn"] is not None:
-            search = WolfeSearch(probe, start, spare_calls)
+            search = WolfeSearch(evaluate, start, spare_calls)
             end = search.run(length, float(np.abs(direction).max()))
             spare_calls -= search.retries
         elif steps_left:
-            end = probe(length)
+            end = evaluate(length)
         else:  # the next call begins by measuring there
             return weights + length * direction
         spare_calls -= 1
@@ -87,8 +87,8 @@ def descend(
 def _along(
     function: LossAndGradient, weights: np.ndarray, direction: np.ndarray
 ) -> Callable[[float], Trial]:
-    def probe(length: float) -> Trial:
+    def evaluate(length: float) -> Trial:
         loss, gradient = function(weights + length * direction)
         return Trial(length, loss, float(gradient @ direction), gradient)
 
-    return probe
+    return evaluate

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import as_tensor, enable_grad
 from .optimizer import Optimizer, Params
-from .quasi_newton import Memory, descend
+from .quasi_newton import Memory, lbfgs_steps
 from .state_checks import require_entries, require_kind
 
 
@@ -43,10 +43,6 @@ class SecondOrder(Optimizer):
             raise ValueError(f"{type(self).__name__} moves all its weights as one, in one group")
         super().add_param_group(param_group)
 
-    @property
-    def weight_decay(self) -> float:
-        return self.param_groups[0]["weight_decay"]
-
     def step(self, closure: Any = None) -> Any:
         raise TypeError(f"{type(self).__name__} has no step(); pass it to tb.fit as optimizer=")
 
@@ -58,13 +54,13 @@ class SecondOrder(Optimizer):
         return self.weight_decay / 2 * float(weights @ weights)
 
     def _has_converged(self, before: float, after: float) -> bool:
-        return before - after <= self.param_groups[0]["tolerance"] * abs(before)
+        return before - after <= self.tolerance * abs(before)
 
 
 class LevenbergMarquardt(SecondOrder):
     """Damped Gauss-Newton steps, for a sum of squared errors and up to a few thousand weights."""
 
-    MOST_WEIGHTS = 4000  # a matrix of 128 MB, which takes about a second to solve
+    MAX_WEIGHTS = 4000  # a matrix of 128 MB, which takes about a second to solve
 
     def __init__(
         self, params: Params, *, weight_decay: float = 0.0, tolerance: float = 1e-10
@@ -99,8 +95,9 @@ class LevenbergMarquardt(SecondOrder):
                 if not damping < scale * 1e14:  # even the shortest step gains nothing
                     return
             # Nielsen's rule: the nearer the gain came to its forecast, the less damping is needed.
-            quality = min((cost - lower) / (step @ (damping * step - gradient) / 2), 1.0)
-            damping *= max(1 / 3, 1 - (2 * quality - 1) ** 3)
+            forecast = step @ (damping * step - gradient) / 2
+            gain_ratio = min((cost - lower) / forecast, 1.0)
+            damping *= max(1 / 3, 1 - (2 * gain_ratio - 1) ** 3)
             if not accept(trial, loss) or self._has_converged(cost, lower):
                 return
             weights, cost = trial, lower
@@ -170,7 +167,7 @@ class LBFGS(SecondOrder):
         # It works on a copy, so that after an error the weights and the memory still agree.
         weights, memory = _joined(self.params), copy.copy(self._memory)
         try:
-            weights = descend(cost_and_gradient, weights, memory, self.param_groups[0])
+            weights = lbfgs_steps(cost_and_gradient, weights, memory, self.param_groups[0])
             self._memory = memory
         finally:
             self._write(weights)
