@@ -41,20 +41,19 @@ def ndim(a: Tensor) -> int:
     return a.ndim
 
 
-def _chosen(a: Tensor, where: Array, otherwise: Any) -> Tensor:
-    """Apply a reduction's `where`, by putting a neutral value in the places that it leaves out."""
+def _masked(a: Tensor, where: Array) -> Tensor:
+    """Apply a sum's `where`, by putting zeros in the places that it leaves out."""
     if where is True:
         return a
-    return ops.where(
-        broadcast_to(as_tensor(where), a.shape).astype(bool), a, a.dtype.type(otherwise)
-    )
+    mask = broadcast_to(as_tensor(where), a.shape).astype(bool)
+    return ops.where(mask, a, a.dtype.type(0))
 
 
 @implements(np.sum)
 def sum_(
     a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
 ) -> Tensor:
-    terms = _chosen(a if dtype is None else a.astype(dtype), where, 0)
+    terms = _masked(a if dtype is None else a.astype(dtype), where)
     total = ops.reduce_sum(terms, axis=axes_of(a, axis), keepdims=keepdims)
     return total if dtype is None else total.astype(dtype)
 

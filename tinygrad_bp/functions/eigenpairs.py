@@ -105,18 +105,18 @@ class Eigenproblem(ABC):
 
     def _pairs_rule(self, g: Array, pairs: Array, a: Array) -> Array:
         g_values, g_vectors = unpack(g)
-        turning = self._outer(self._resolve(a, pairs, g_vectors), unpack(pairs)[1], a)
-        return self._values_gradient(g_values, pairs, a) + turning
+        of_vectors = self._outer(self._resolve(a, pairs, g_vectors), unpack(pairs)[1], a)
+        return self._values_gradient(g_values, pairs, a) + of_vectors
 
     def _pairs_tangent(self, tangents: Sequence, pairs: Array, a: Array) -> Array:
-        turning = self._resolve(a, pairs, self._times(tangents[0], unpack(pairs)[1]))
-        return pack(self._values_tangent(tangents[0], pairs), turning)
+        of_vectors = self._resolve(a, pairs, self._times(tangents[0], unpack(pairs)[1]))
+        return pack(self._values_tangent(tangents[0], pairs), of_vectors)
 
     def _resolve_pairs_rule(self, g: Array, out: Array, a: Array, pairs: Array, x: Array) -> Array:
         values, vectors = unpack(pairs)
         back = self._resolve(a, pairs, g)
-        turning = back * _column_dots(vectors, x) + out * _column_dots(vectors, g)
-        gradient = -pack(_column_dots(back, out), turning / self.squared_length)
+        of_vectors = back * _column_dots(vectors, x) + out * _column_dots(vectors, g)
+        gradient = -pack(_column_dots(back, out), of_vectors / self.squared_length)
         return keep(~self.repeated(values), gradient)
 
     def _couplings(self, values: np.ndarray) -> np.ndarray:

@@ -130,6 +130,11 @@ def arctan2(y: Array, x: Array) -> Tensor:
 # Bounds
 
 
+def _nearest_in(dtype: np.dtype, number: int) -> int:
+    limits = np.iinfo(dtype)
+    return min(max(number, limits.min), limits.max)
+
+
 @implements(np.clip)
 def clip(
     a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
@@ -141,8 +146,7 @@ def clip(
     clipped = as_tensor(a).copy()
     for bound, beyond in [(a_min, ops.less), (a_max, ops.greater)]:
         if type(bound) is int and clipped.dtype.kind in "iu":
-            limits = np.iinfo(clipped.dtype)
-            bound = sorted([limits.min, bound, limits.max])[1]
+            bound = _nearest_in(clipped.dtype, bound)
         if bound is not None:
             clipped, bound = promote(clipped, bound)
             # Unlike maximum, this leaves the whole gradient with an element that is on the bound.

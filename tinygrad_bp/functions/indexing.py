@@ -46,7 +46,8 @@ class Selection:
                 basic.append(item)
         self._basic = tuple(basic)
         # NumPy leaves the arrays' axes in front, unless the arrays stood side by side.
-        self._before = min(self._indices) if places and places[-1] - places[0] < len(places) else 0
+        are_adjacent = places and places[-1] - places[0] < len(places)
+        self._before = min(self._indices) if are_adjacent else 0
         self.is_view = all(x._is_number and x.dtype != bool for x in arrays)
 
     def read(self, x: Tensor) -> Tensor:
@@ -99,8 +100,8 @@ class Selection:
         table, indices = self._table(x), list(self._indices.values())
         shape = broadcast_shapes(*(i.shape for i in indices)) + table.shape[len(indices) :]
         order = self._result_order(len(shape), table)
-        parts = _fitted(value, tuple(shape[axis] for axis in order), x.dtype)
-        table = _light(put(table, _permuted(parts, _inverse(order)), *indices))
+        parts = _broadcast_value(value, tuple(shape[axis] for axis in order), x.dtype)
+        table = _dropping_old_version(put(table, _permuted(parts, _inverse(order)), *indices))
         part = _permuted(table, _inverse(self._table_order(table.ndim)))
         is_whole = all(entry == _ALL for entry in self._basic)
         return part if is_whole else _with_slice(x, self._basic, part)
@@ -123,7 +124,7 @@ def setitem(x: Tensor, key: Any, value: Array) -> None:
     value = as_tensor(np.array(value, x.dtype) if type(value) in NUMBERS else value)
     items = _items(key)
     if (mask := _as_one_mask(items, x.shape, value.shape)) is not None:
-        update(x, lambda old: ops.where(mask, _fitted(value, old.shape, old.dtype), old))
+        update(x, lambda old: ops.where(mask, _broadcast_value(value, old.shape, old.dtype), old))
     else:
         selection = Selection(items, x.shape)
         update(x, lambda old: selection.write(old, value), selection)
@@ -213,16 +214,17 @@ def _sliced(x: Tensor, key: tuple) -> Tensor:
 
 def _with_slice(x: Tensor, key: tuple, value: Array) -> Tensor:
     shape = ops.slice_.infer(x, key=key)[0]  # type: ignore[misc]
-    return _light(ops.set_slice(x, _fitted(value, shape, x.dtype), key=key))
+    return _dropping_old_version(ops.set_slice(x, _broadcast_value(value, shape, x.dtype), key=key))
 
 
-def _light(updated: Tensor) -> Tensor:
+def _dropping_old_version(updated: Tensor) -> Tensor:
+    """The gradient of an update reads neither the whole array before it nor the one after."""
     if updated.size >= _LARGE and updated.node.op in (ops.set_slice, ops.scatter):
         updated.node.drop_values(0, 1)
     return updated
 
 
-def _fitted(value: Array, shape: Shape, dtype: np.dtype) -> Tensor:
+def _broadcast_value(value: Array, shape: Shape, dtype: np.dtype) -> Tensor:
     """The value as NumPy would assign it."""
     value = as_tensor(value)
     if value.requires_grad and dtype.kind != "f":
@@ -232,7 +234,7 @@ def _fitted(value: Array, shape: Shape, dtype: np.dtype) -> Tensor:
     extra = max(value.ndim - len(shape), 0)
     lengths = zip(value.shape[::-1], shape[::-1], strict=False)
     has_spare_rows = math.prod(value.shape[extra:]) != value.size
-    if has_spare_rows or any(given not in (1, due) for given, due in lengths):
+    if has_spare_rows or any(given not in (1, wanted) for given, wanted in lengths):
         raise ValueError(f"cannot put a value of shape {value.shape} in a part of shape {shape}")
     value = cast(ops.reshape(value, shape=value.shape[extra:]) if extra else value, dtype)
     return value if value.shape == shape else ops.broadcast_to(value, shape=shape)
@@ -278,7 +280,10 @@ def _extent(item: int | slice, length: int) -> range:
     picked = range(length)[item]
     if isinstance(picked, int):
         return range(picked, picked + 1)
-    return range(min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1) if picked else range(0)
+    if not picked:
+        return range(0)
+    low, high = sorted([picked[0], picked[-1]])
+    return range(low, high + 1)
 
 
 def _inverse(axes: list[int]) -> list[int]:

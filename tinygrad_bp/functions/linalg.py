@@ -1,32 +1,13 @@
 """numpy.linalg on square matrices: solving, determinants and Cholesky factors."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core import Array, Op, Shape, Tensor, implements
-from ..core.op import Rule, aligned
+from ..core import Array, Op, Tensor, implements
 from ..core.primitives import keep, select
 from .common import floating
-
-
-def _lapack(
-    name: str, forward: Callable[..., Any], *rules: Rule, raises: bool = True, **details: Any
-) -> Op:
-    """An op on stacks of square matrices, which may raise LinAlgError."""
-
-    def infer(*args: Any) -> tuple[Shape, np.dtype]:
-        # NumPy checks the shapes of an empty stack as it would any other, and computes nothing.
-        stacks = aligned([True] * len(args), [np.empty((0, *a.shape), a.dtype) for a in args])
-        if any(len(arg.shape) < 2 for arg in args):
-            raise np.linalg.LinAlgError(f"{name} needs matrices, not shape {args[0].shape}")
-        out = forward(*stacks)
-        return out.shape[1:], out.dtype
-
-    checked = slice(None) if raises else slice(0)
-    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=checked, **details)
-
+from .stacked import matrix_op
 
 # Solving
 
@@ -35,8 +16,8 @@ def _solve_left(g: Array, out: Array, a: Array, b: Array) -> Array:
     return -SOLVE(a.mT, g) @ out.mT
 
 
-SOLVE: Op = _lapack("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: SOLVE(a.mT, g))
-INV = _lapack("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+SOLVE: Op = matrix_op("solve", np.linalg.solve, _solve_left, lambda g, out, a, b: SOLVE(a.mT, g))
+INV = matrix_op("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 
 
 @implements(np.linalg.solve)
@@ -58,8 +39,10 @@ def matrix_power(a: Tensor, n: int) -> Tensor:
         raise TypeError(f"matrix_power needs an integer exponent, not {n!r}")
     if n < 0:
         return matrix_power(inv(a), -n)
-    if n < 2:
-        return a if n else select(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+    if n == 0:  # an identity for each matrix, with a gradient of zero
+        return select(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+    if n == 1:
+        return a
     half = matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 
@@ -92,15 +75,15 @@ def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
     return keep(~row, COFACTORS(select(row, g[..., None, :, :], a[..., None, :, :]))).sum(-3)
 
 
-COFACTORS: Op = _lapack("cofactors", _cofactor_matrix, _cofactors_rule)
-DET = _lapack("det", np.linalg.det, lambda g, out, a: g[..., None, None] * COFACTORS(a))
-DET_SIGN = _lapack(
+COFACTORS: Op = matrix_op("cofactors", _cofactor_matrix, _cofactors_rule)
+DET = matrix_op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * COFACTORS(a))
+DET_SIGN = matrix_op(
     "slogdet",
     lambda a: np.linalg.slogdet(a).sign,
     raises=False,
     source="np.linalg.slogdet({0}).sign",
 )
-LOG_DET = _lapack(
+LOG_DET = matrix_op(
     "slogdet",
     lambda a: np.linalg.slogdet(a).logabsdet,
     lambda g, out, a: g[..., None, None] * INV(a).mT,
@@ -135,7 +118,7 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     return lower * SOLVE(out.mT, SOLVE(out.mT, inner + inner.mT).mT)
 
 
-CHOLESKY = _lapack("cholesky", np.linalg.cholesky, _cholesky_rule)
+CHOLESKY = matrix_op("cholesky", np.linalg.cholesky, _cholesky_rule)
 
 
 @implements(np.linalg.cholesky)

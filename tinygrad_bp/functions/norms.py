@@ -20,8 +20,10 @@ def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) 
         raise ValueError(f"a norm is taken over one axis or two, not axes {axes} of {x.shape}")
     if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
         result = _vector_norm(x, 2, axes)
+    elif len(axes) == 1:
+        result = _vector_norm(x, ord, axes)
     else:
-        result = (_vector_norm if len(axes) == 1 else _matrix_norm)(x, ord, axes)
+        result = _matrix_norm(x, ord, axes)
     return result if keepdims else squeeze(result, axes)
 
 
@@ -56,8 +58,9 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple) -> Tensor:
         sizes = _deciding_singular_values(x, ord)
     else:
         sizes = abs(x).sum(-2 if abs(ord) == 1 else -1)
-    combine = np.sum if ord == "nuc" or (ord > 0 and not x.size) else np.max if ord > 0 else np.min
-    return expand_dims(combine(sizes, -1), axes)
+    if ord == "nuc" or (ord > 0 and not x.size):  # an empty matrix has no maximum, and a norm of 0
+        return expand_dims(sizes.sum(-1), axes)
+    return expand_dims(sizes.max(-1) if ord > 0 else sizes.min(-1), axes)
 
 
 def _deciding_singular_values(x: Tensor, ord: Any) -> Tensor:

@@ -39,6 +39,7 @@ _BETWEEN_RANKS: dict[str, Position] = {
     "median_unbiased": _plotting_position(1 / 3, 1 / 3),
     "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
 }
+_METHODS = _BETWEEN_RANKS | _ON_A_RANK
 
 
 def _require_fractions(q: np.ndarray) -> np.ndarray:
@@ -97,8 +98,8 @@ def median(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 def quantile(
     a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    if method not in _ON_A_RANK | _BETWEEN_RANKS:
-        raise ValueError(f"{method!r} is not one of the methods {[*_BETWEEN_RANKS, *_ON_A_RANK]}")
+    if method not in _METHODS:
+        raise ValueError(f"{method!r} is not one of the methods {list(_METHODS)}")
     a, q = as_tensor(a), _array_or_tensor(q)
     axes = axes_of(a, axis)
     rows, fractions = _rows(a, axes), _check_fractions(q).ravel()
@@ -106,7 +107,7 @@ def quantile(
     if not count:
         raise IndexError(f"shape {a.shape} has no elements to take quantiles of along axes {axes}")
 
-    position = (_ON_A_RANK | _BETWEEN_RANKS)[method](count, fractions)
+    position = _METHODS[method](count, fractions)
     if method in _ON_A_RANK or (method == "linear" and q.dtype.kind != "f"):
         found = _ranked(rows, position)
     else:

@@ -128,12 +128,12 @@ def average(
     weights = ones_like(a) if weights is None else as_tensor(weights)
     if weights.shape != a.shape:
         if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
-            raise (TypeError if axis is None else ValueError)(
+            error = TypeError if axis is None else ValueError  # as in NumPy
+            raise error(
                 f"weights of shape {weights.shape} do not fit shape {a.shape} with axis={axis}"
             )
-        weights = moveaxis(
-            expand_dims(weights, range(a.ndim - len(axes))), range(-len(axes), 0), axes
-        )
+        weights = expand_dims(weights, range(a.ndim - len(axes)))
+        weights = moveaxis(weights, range(-len(axes), 0), axes)
     a, weights = map(floating, promote(a, weights))
     total = weights.sum(axes, keepdims=keepdims)
     mean = (a * weights).sum(axes, keepdims=keepdims) / total

@@ -60,8 +60,9 @@ def _on_segments(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
     first, second = fp[start], fp[start + 1]
     finite = isfinite(first) & isfinite(second)
     slope = (keep(finite, second) - keep(finite, first)) / select(width == 0, 1, width)
-    swamped = ~finite & (offset != 0) & ~isnan(x)
-    height = select(swamped, keep(swamped, first) + keep(swamped, second), fp[knot])
+    # Between knots, an infinity or a NaN at either end is the whole answer.
+    by_ends = ~finite & (offset != 0) & ~isnan(x)
+    height = select(by_ends, keep(by_ends, first) + keep(by_ends, second), fp[knot])
     return height + slope * offset
 
 
@@ -96,10 +97,10 @@ def _slopes(f: Tensor, spacing: Array, edge_order: int) -> Tensor:
     steps = cast(_steps(spacing), f.dtype)
     before, here, after = f[..., :-2], f[..., 1:-1], f[..., 2:]
     if steps.ndim:
-        back, on = steps[:-1], steps[1:]
-        span = back + on
-        outer = back / (on * span) * after - on / (back * span) * before
-        inner = outer + (on - back) / (back * on) * here
+        left, right = steps[:-1], steps[1:]
+        span = left + right
+        outer = left / (right * span) * after - right / (left * span) * before
+        inner = outer + (right - left) / (left * right) * here
     else:
         inner = (after - before) / (2 * steps)
     steps = broadcast_to(steps, count - 1)

@@ -161,7 +161,8 @@ def diag(v: Tensor, k: int = 0) -> Tensor:
 
 
 def _on_or_below(m: Tensor, k: int) -> np.ndarray:
-    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+    rows = m.shape[-2] if m.ndim > 1 else len(m)  # NumPy repeats a vector to make a square
+    return np.tri(rows, m.shape[-1], k, bool)
 
 
 # These use `where`, since what lies outside the triangle is often infinite, as in 1 / distances.

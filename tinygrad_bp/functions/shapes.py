@@ -115,7 +115,9 @@ def moveaxis(a: Tensor, source: Axis, destination: Axis) -> Tensor:
 @implements(np.swapaxes, shares=True)
 def swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
     i, j = normalize_axis_tuple((axis1, axis2), a.ndim, allow_duplicate=True)
-    return a.transpose([{i: j, j: i}.get(k, k) for k in range(a.ndim)])
+    order = list(range(a.ndim))
+    order[i], order[j] = j, i
+    return a.transpose(order)
 
 
 @implements(np.matrix_transpose, shares=True)
@@ -230,7 +232,8 @@ def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     if len(axes) != 2:
         raise ValueError(f"rot90 turns in the plane of two axes, not {axes}")
     first, second = axes_of(m, axes)
-    flipped = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    flips_by_turns = {0: (), 1: (second,), 2: (first, second), 3: (first,)}
+    flipped = flip(m, flips_by_turns[k % 4])
     return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
@@ -250,8 +253,9 @@ def tile(A: Tensor, reps: Any) -> Tensor:
     reps = as_shape(reps)
     x = _at_least(A, len(reps))
     pairs = list(zip((1,) * (x.ndim - len(reps)) + reps, x.shape, strict=True))
-    spaced = expand_dims(x, range(0, 2 * x.ndim, 2))
-    return broadcast_to(spaced, sum(pairs, ())).reshape([times * n for times, n in pairs])
+    # Each axis gets a new one before it, along which it is repeated. Then the two are merged.
+    copies = broadcast_to(expand_dims(x, range(0, 2 * x.ndim, 2)), [*itertools.chain(*pairs)])
+    return copies.reshape([times * n for times, n in pairs])
 
 
 @implements(np.repeat)

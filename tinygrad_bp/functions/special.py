@@ -72,13 +72,13 @@ def _logit(p: Tensor) -> Tensor:
 
 
 def _xlogy(x: Tensor, y: Tensor) -> Tensor:
-    is_void = (x == 0) & ((y <= 0) | (y == np.inf))
-    return x * ops.log(select(is_void, 1, y))
+    is_zero = (x == 0) & ((y <= 0) | (y == np.inf))
+    return x * ops.log(select(is_zero, 1, y))
 
 
 def _xlog1py(x: Tensor, y: Tensor) -> Tensor:
-    is_void = (x == 0) & ((y <= -1) | (y == np.inf))
-    return x * ops.log1p(select(is_void, 0, y))
+    is_zero = (x == 0) & ((y <= -1) | (y == np.inf))
+    return x * ops.log1p(select(is_zero, 0, y))
 
 
 # The error function and the normal distribution

@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 
 from ..core import Op, Shape
-from ..core.op import Rule
+from ..core.op import Rule, aligned
 
 
-def matrix_op(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any) -> Op:
-    """A function of one stack of matrices, which may raise LinAlgError."""
+def matrix_op(
+    name: str, forward: Callable[..., Any], *rules: Rule, raises: bool = True, **details: Any
+) -> Op:
+    """A function of stacks of matrices. It `raises` if LinAlgError can come of their values."""
 
-    def infer(a: Any, **params: Any) -> tuple[Shape, np.dtype]:
-        # NumPy checks the shape of an empty stack as it would any other, and computes nothing.
-        out = forward(np.empty((0, *a.shape), a.dtype), **params)
+    def infer(*args: Any, **params: Any) -> tuple[Shape, np.dtype]:
+        if any(len(arg.shape) < 2 for arg in args):
+            raise np.linalg.LinAlgError(f"{name} needs matrices, not shape {args[0].shape}")
+        # NumPy checks the shapes of an empty stack as it would any other, and computes nothing.
+        stacks = aligned([True] * len(args), [np.empty((0, *a.shape), a.dtype) for a in args])
+        out = forward(*stacks, **params)
         return out.shape[1:], out.dtype
 
-    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=slice(None), **details)
+    checked = slice(None) if raises else slice(0)
+    return Op(name, forward, *rules, kind="matrix", infer=infer, checked=checked, **details)
 
 
 def vector_op(
