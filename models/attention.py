@@ -28,11 +28,11 @@ class Block(nn.Module):
 
 class Transformer(nn.Module):
     def __init__(self, width: int = 16, heads: int = 2) -> None:
-        self.digits, self.places = nn.Embedding(DIGITS, width), nn.Embedding(LENGTH, width)
+        self.digits, self.positions = nn.Embedding(DIGITS, width), nn.Embedding(LENGTH, width)
         self.block, self.head = Block(width, heads), nn.Linear(width, DIGITS)
 
     def forward(self, digits: tb.Tensor) -> tb.Tensor:
-        x = self.block(self.digits(digits) + self.places.weight)
+        x = self.block(self.digits(digits) + self.positions.weight)
         return self.head(x).swapaxes(1, 2)  # cross_entropy wants the classes second
 
 

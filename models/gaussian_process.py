@@ -13,8 +13,8 @@ from tinygrad_bp import nn, optim
 
 
 def covariance(logs: tb.Tensor, a: np.ndarray, b: np.ndarray) -> tb.Tensor:
-    size, length, _ = np.exp(logs)
-    return size * np.exp(-cdist(a, b, "sqeuclidean") / (2 * length**2))
+    variance, length, _ = np.exp(logs)
+    return variance * np.exp(-cdist(a, b, "sqeuclidean") / (2 * length**2))
 
 
 def cholesky_factor(logs: tb.Tensor, x: np.ndarray) -> tb.Tensor:
@@ -31,9 +31,9 @@ def negative_log_likelihood(logs: tb.Tensor, x: np.ndarray, signs: np.ndarray) -
 
 def probabilities(logs: tb.Tensor, x: np.ndarray, signs: np.ndarray, new: np.ndarray) -> tb.Tensor:
     factor = cholesky_factor(logs, x)
-    reach = np.linalg.solve(factor, covariance(logs, x, new))
-    mean = np.linalg.solve(factor, signs) @ reach
-    variance = np.exp(logs[0]) + np.exp(logs[2]) - np.sum(reach**2, axis=0)
+    cross = np.linalg.solve(factor, covariance(logs, x, new))
+    mean = np.linalg.solve(factor, signs) @ cross
+    variance = np.exp(logs[0]) + np.exp(logs[2]) - np.sum(cross**2, axis=0)
     return special.ndtr(mean / np.sqrt(variance))
 
 
@@ -41,7 +41,7 @@ def train(seed: int = 0) -> dict:
     points = np.random.default_rng(seed).uniform(-2, 2, (500, 2))
     signs = np.where(abs(np.hypot(*points.T) - 1.2) < 0.5, 1.0, -1.0)
     x, known = points[:150], signs[:150]
-    logs = nn.Parameter(np.zeros(3))  # of the kernel's size and length, and of the noise
+    logs = nn.Parameter(np.zeros(3))  # the kernel's variance and length scale, and the noise
     optimizer = optim.Adam([logs], lr=0.1)
 
     @tb.jit

@@ -15,7 +15,7 @@ DAMPING, FREQUENCY = 1.0, 10.0
 
 class Position(nn.Module):
     def __init__(self) -> None:
-        self.net = nn.MLP([1, 24, 24, 1], "tanh", seed=None)
+        self.net = nn.MLP([1, 24, 24, 1], "tanh")
 
     def forward(self, t: tb.Tensor) -> tb.Tensor:
         return 1 + np.tanh(4 * t) ** 2 * self.net(6 * t - 3)  # starts at rest at 1, by its form
@@ -44,7 +44,6 @@ def train(seed: int = 0) -> dict:
     history = tb.fit(
         residual,
         np.linspace(0, 1, 64)[:, None],
-        None,
         loss=lambda r: (r**2).mean(),
         optimizer=optimizer,
         epochs=epochs,

@@ -8,8 +8,8 @@ from tinygrad_bp import nn, optim
 
 class VAE(nn.Module):
     def __init__(self, pixels: int, codes: int = 2, width: int = 32, seed: int = 0) -> None:
-        self.encoder = nn.MLP([pixels, width, 2 * codes], "silu", seed=None)
-        self.decoder = nn.MLP([codes, width, pixels], "silu", seed=None)
+        self.encoder = nn.MLP([pixels, width, 2 * codes], "silu")
+        self.decoder = nn.MLP([codes, width, pixels], "silu")
         self.rng = tb.random.default_rng(seed)
 
     def forward(self, x: tb.Tensor | np.ndarray) -> tb.Tensor:
@@ -17,9 +17,10 @@ class VAE(nn.Module):
         mean, log_sigma = np.split(self.encoder(x), 2, axis=1)
         sigma = np.exp(log_sigma)
         code = self.rng.normal(mean, sigma)  # the gradient passes through the draw
-        surprise = nn.binary_cross_entropy_with_logits(self.decoder(code), x, reduction="none")
+        logits = self.decoder(code)
+        reconstruction = nn.binary_cross_entropy_with_logits(logits, x, reduction="none")
         divergence = (mean**2 + sigma**2 - 1) / 2 - log_sigma
-        return surprise.sum(1) + divergence.sum(1)
+        return reconstruction.sum(1) + divergence.sum(1)
 
 
 def discs(rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -36,14 +37,13 @@ def train(seed: int = 0) -> dict:
     history = tb.fit(
         model,
         x,
-        None,
         loss=lambda bounds: bounds.mean(),
         optimizer=optimizer,
         epochs=100,
         batch_size=64,
     )
-    shares = (x.sum(0) + 1) / (len(x) + 2)
-    baseline = -np.log(np.where(test, shares, 1 - shares)).sum(1).mean()
+    frequencies = (x.sum(0) + 1) / (len(x) + 2)
+    baseline = -np.log(np.where(test, frequencies, 1 - frequencies)).sum(1).mean()
     return {
         "backend": history.backend,
         "test bound": model(test).mean().item(),
