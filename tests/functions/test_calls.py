@@ -1,5 +1,6 @@
 """Every supported call against NumPy, finite differences, a loop and its compiled form."""
 
+import ast
 import contextlib
 import itertools
 import operator
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import tinygrad_bp as tb
+from tests.closeness import assert_allclose
 from tests.functions.calls import CALLS, COMPOSED, TRACEABLE, Call, names
 from tinygrad_bp.core.dispatch import NUMPY
 from tinygrad_bp.core.trees import leaves
@@ -44,7 +46,7 @@ LARGEST = max(SHAPES, key=lambda drawn: min(drawn[name].size for name in "xmavw"
 
 def assert_same(found, expected, tolerance):
     for pair in zip(leaves(found), leaves(expected), strict=True):
-        np.testing.assert_allclose(*map(np.asarray, pair), tolerance, tolerance, strict=True)
+        assert_allclose(*map(np.asarray, pair), tolerance, tolerance)
 
 
 def assert_as_numpy(call, arrays, tolerance=1e-12):
@@ -100,12 +102,19 @@ def test_zeros_ties_infinities_and_nan(expression):
         )
 
 
+def separate_calls(expression):
+    """Checked together, all of them would run again for each element of each one's result."""
+    tree = ast.parse(expression, mode="eval").body
+    return map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree])
+
+
 @pytest.mark.parametrize("expression", CALLS)
 def test_gradcheck_to_second_order(expression):
-    for drawn in SMALL:
-        call = Call(expression, drawn)
-        check = tb.gradcheck(call, *call.arrays.values(), order=2)
-        assert check.ok, f"{call}: {check}"
+    for part, drawn in itertools.product(separate_calls(expression), SMALL):
+        call = Call(part, drawn)
+        if leaves(call(*call.arrays.values())):  # np.gradient along no axis gives nothing
+            check = tb.gradcheck(call, *call.arrays.values(), order=2)
+            assert check.ok, f"{call}: {check}"
 
 
 def with_gradients(expression):
@@ -132,15 +141,14 @@ def test_compiled_values_and_gradients_are_eagers(expression):
 def test_mapped_values_and_gradients_are_a_loops(expression):
     step, arrays = with_gradients(expression)
     positions = range(len(arrays))
+    first = list(map(tb.Tensor, arrays))
+    first_results = leaves(step(*first))
     for mapped in {tuple(positions), *((i,) for i in positions)}:
-        examples = [
-            [tb.Tensor(scale * x if i in mapped else x) for i, x in enumerate(arrays)]
-            for scale in (1, 0.9)
-        ]
-        columns = zip(*examples, strict=True)
+        second = [tb.Tensor(0.9 * x if i in mapped else x) for i, x in enumerate(arrays)]
+        columns = zip(first, second, strict=True)
         stacks = [np.stack(xs) if i in mapped else xs[0] for i, xs in enumerate(columns)]
         found = tb.vmap(step, tuple(0 if i in mapped else None for i in positions))(*stacks)
-        results = zip(*(leaves(step(*example)) for example in examples), strict=True)
+        results = zip(first_results, leaves(step(*second)), strict=True)
         assert_same(found, [np.stack(ys) for ys in results], 1e-11)
 
 

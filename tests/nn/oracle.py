@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import tinygrad_bp as tb
+from tests.closeness import assert_allclose
 
 torch = pytest.importorskip("torch")
+torch.set_num_threads(1)  # on arrays this small, its other threads only spin
 
 
 def normal(*shape, seed=0):
@@ -14,7 +16,7 @@ def normal(*shape, seed=0):
 
 def assert_close(ours, theirs):
     ours, theirs = np.asarray(ours.detach() if isinstance(ours, tb.Tensor) else ours), bare(theirs)
-    np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12, strict=True)
+    assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
 
 
 def bare(tensor):

@@ -28,22 +28,25 @@ class ClippedSGD(optim.SGD):
         super().step()
 
 
-@pytest.mark.parametrize("name", STACKS)
-@pytest.mark.parametrize("cores", [1, 2])
-def test_native_equals_eager(name, cores):
-    def trained(backend):
-        nn.manual_seed(0)
-        model = STACKS[name](np.float64)
-        optimizer = ClippedSGD(model.parameters(), 0.1)
-        options = {"loss": every_loss, "optimizer": optimizer, "epochs": 4, "backend": backend}
-        with watched(targets()["host"], cores):
-            history = tb.fit(model, inputs_for(name), LABELS, **options)
-        assert history.backend == backend
-        # The next output shows that dropout's counter has moved on as far.
-        return [history.loss, *model.state_dict().values(), model(inputs_for(name)).numpy()]
+def trained(name, backend):
+    nn.manual_seed(0)
+    model = STACKS[name](np.float64)
+    optimizer = ClippedSGD(model.parameters(), 0.1)
+    options = {"loss": every_loss, "optimizer": optimizer, "epochs": 4, "backend": backend}
+    history = tb.fit(model, inputs_for(name), LABELS, **options)
+    assert history.backend == backend
+    # The next output shows that dropout's counter has moved on as far.
+    return [history.loss, *model.state_dict().values(), model(inputs_for(name)).numpy()]
 
-    for native, eager in zip(trained("native"), trained("eager"), strict=True):
-        np.testing.assert_allclose(native, eager, rtol=1e-9, atol=1e-12)
+
+@pytest.mark.parametrize("name", STACKS)
+def test_native_equals_eager(name):
+    expected = trained(name, "eager")
+    for cores in 1, 2:
+        with watched(targets()["host"], cores):
+            found = trained(name, "native")
+        for native, eager in zip(found, expected, strict=True):
+            np.testing.assert_allclose(native, eager, 1e-9, 1e-12, err_msg=f"on {cores} cores")
 
 
 def test_a_jitted_dropout_draws_eagers_masks_and_heeds_eval():

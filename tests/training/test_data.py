@@ -90,7 +90,7 @@ def test_a_whole_weight_is_a_repeated_row(loss, y, backend):
 @pytest.mark.parametrize("kind", [optim.LevenbergMarquardt, optim.LBFGS])
 def test_second_order_optimisers_take_weights_and_several_inputs(kind):
     layer, unused = nn.Linear(3, 2, False, seed=0), nn.Linear(1, 1, seed=0)
-    weights, before = rng.uniform(0, 2, 45), unused.state_dict()
+    weights, before = np.random.default_rng(1).uniform(0, 2, 45), unused.state_dict()
     optimizer = kind([*layer.parameters(), *unused.parameters()], weight_decay=1e-12)
     with pytest.warns(match="no gradient reaches"):
         options = {"loss": nn.mse_loss, "optimizer": optimizer, "sample_weight": weights}
@@ -175,16 +175,26 @@ def test_batches_never_change_a_score(name, in_batches):
     assert history.validation_loss[-1] == pytest.approx(expected, 1e-12)
 
 
-@pytest.mark.parametrize("name", ["accuracy", "precision", "recall"])
-def test_metrics_leave_out_the_labels_that_the_loss_ignores(name):
+CLASS_METRICS = ["accuracy", "precision", "recall"]
+
+
+def assert_scores_are_scikit_learns(history, actual, predicted, average):
+    for name in CLASS_METRICS:
+        options = {} if name == "accuracy" else {"average": average, "zero_division": 0}
+        expected = getattr(reference, f"{name}_score")(actual, predicted, **options)
+        assert history.metrics[name][-1] == pytest.approx(expected), name
+
+
+def test_metrics_leave_out_the_labels_that_the_loss_ignores():
     net, labels = network(3), np.where(X[:, 0] > 0, X.argmax(1), -100)
     history = fit(
-        net, y=labels, loss=lambda o, t: nn.cross_entropy(o, t, ignore_index=-100), metrics=name
+        net,
+        y=labels,
+        loss=lambda o, t: nn.cross_entropy(o, t, ignore_index=-100),
+        metrics=CLASS_METRICS,
     )
-    options = {} if name == "accuracy" else {"average": "macro", "zero_division": 0}
     pair = labels[labels >= 0], net(X[labels >= 0]).numpy().argmax(1)
-    expected = getattr(reference, f"{name}_score")(*pair, **options)
-    assert history.metrics[name][-1] == pytest.approx(expected)
+    assert_scores_are_scikit_learns(history, *pair, "macro")
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
@@ -205,9 +215,9 @@ def test_a_loss_by_hand_is_weighed_as_a_built_in_one(reduction):
 
 def test_a_file_ten_times_larger_takes_no_more_memory(tmp_path):
     def peak(rows):
-        table = np.lib.format.open_memmap(tmp_path / f"{rows}.npy", "w+", float, (rows, 101))
-        table[:] = rng.random((1000, 101))[np.arange(rows) % 1000].round()
-        net = nn.Linear(100, 1, seed=0)
+        table = np.lib.format.open_memmap(tmp_path / f"{rows}.npy", "w+", float, (rows, 21))
+        table[:] = np.random.default_rng(0).random((1000, 21))[np.arange(rows) % 1000].round()
+        net = nn.Linear(20, 1, seed=0)
         options = {"batch_size": 64, "epochs": 2, "validation": 0.2, "metrics": "accuracy"}
         tracemalloc.start()
         history = fit(
@@ -222,8 +232,9 @@ def test_a_file_ten_times_larger_takes_no_more_memory(tmp_path):
         assert scores == pytest.approx(expected) and history.backend == "native"
         return size
 
-    peak(10_000)
-    assert peak(100_000) - peak(10_000) < 90_000 * 3 * 8
+    # So many rows that the megabyte or so of garbage, which comes and goes, cannot decide it.
+    peak(30_000)
+    assert peak(300_000) - peak(30_000) < 270_000 * 3 * 8
 
 
 def test_an_epochs_loss_weighs_its_batches_by_their_rows():
@@ -306,7 +317,6 @@ def says_logits(z, y):
 says_logits.takes_logits = True
 
 
-@pytest.mark.parametrize("name", ["accuracy", "precision", "recall"])
 @pytest.mark.parametrize(
     ("loss", "y", "cut"),
     [
@@ -323,10 +333,8 @@ says_logits.takes_logits = True
         (nn.mse_loss, (X > 0) * 1.0, 0.5),
     ],
 )
-def test_outputs_are_cut_where_the_loss_and_targets_imply(loss, y, cut, name):
+def test_outputs_are_cut_where_the_loss_and_targets_imply(loss, y, cut):
     net = network(y.size // 45)
-    history = fit(net, y=y, loss=loss, metrics=name, epochs=9, backend="native")
+    history = fit(net, y=y, loss=loss, metrics=CLASS_METRICS, epochs=9, backend="native")
     average = "macro" if y.size > 45 else "binary"
-    options = {} if name == "accuracy" else {"average": average, "zero_division": 0}
-    expected = getattr(reference, f"{name}_score")(y > 0, net(X).numpy() > cut, **options)
-    assert history.metrics[name][-1] == pytest.approx(expected)
+    assert_scores_are_scikit_learns(history, y > 0, net(X).numpy() > cut, average)

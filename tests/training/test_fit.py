@@ -1,5 +1,6 @@
 """fit against the plain eager loop."""
 
+import functools
 import sys
 import types
 
@@ -36,25 +37,32 @@ def assert_same_weights(a, b, tolerance=1e-9):
         np.testing.assert_allclose(p.numpy(), q.numpy(), rtol=0, atol=tolerance)
 
 
+@functools.cache
+def by_eager_loop(make, batch_size, epochs):
+    """The trained network, and the loss of each epoch."""
+    model = network()
+    optimizer, size, losses = make(model.parameters()), batch_size or len(X), []
+    for _ in range(epochs):
+        for start in range(0, len(X), size):
+            optimizer.zero_grad()
+            loss = nn.mse_loss(model(X[start : start + size]), Y[start : start + size])
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item() * len(X[start : start + size]) / len(X))
+    return model, np.reshape(losses, (epochs, -1)).sum(1)
+
+
 @each_backend
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 @pytest.mark.parametrize(("batch_size", "epochs"), [(10, 25), (None, 100), (1, 3)])
 def test_fit_matches_the_eager_loop(backend, make, batch_size, epochs):
-    model, reference = network(), network()
+    model = network()
     options = {"batch_size": batch_size, "epochs": epochs, "shuffle": False, "backend": backend}
     history = fit(model, optimizer=make(model.parameters()), **options)
-
-    optimizer, size, losses = make(reference.parameters()), batch_size or len(X), []
-    for _ in range(epochs):
-        for start in range(0, len(X), size):
-            optimizer.zero_grad()
-            loss = nn.mse_loss(reference(X[start : start + size]), Y[start : start + size])
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item() * len(X[start : start + size]) / len(X))
+    reference, losses = by_eager_loop(make, batch_size, epochs)
     assert history.backend == backend
     assert_same_weights(model, reference)
-    np.testing.assert_allclose(history.loss, np.reshape(losses, (epochs, -1)).sum(1), atol=1e-9)
+    np.testing.assert_allclose(history.loss, losses, atol=1e-9)
 
 
 def test_shuffling_follows_the_seed_on_every_backend():

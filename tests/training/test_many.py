@@ -44,7 +44,8 @@ def assert_as_separate_fits(build, make, schedule=None, count=5, backend="auto",
     models, optimizers, schedulers = members()
     histories = tb.fit_many(models, X, Y, optimizers=optimizers, schedulers=schedulers, **options)
     for i, (model, optimizer, scheduler) in enumerate(zip(*members(), strict=True)):
-        history = tb.fit(model, X, Y, optimizer=optimizer, scheduler=scheduler, **options)
+        alone = options | {"optimizer": optimizer, "scheduler": scheduler, "backend": "eager"}
+        history = tb.fit(model, X, Y, **alone)  # which spares a compilation for each
         pairs = [
             *zip(models[i].state_dict().values(), model.state_dict().values(), strict=True),
             *zip(optimizers[i].state[0], optimizer.state[0], strict=True),

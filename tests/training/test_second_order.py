@@ -46,7 +46,10 @@ def test_a_linear_model_reaches_the_ridge_solution(kind, backend):
 
 
 def test_lbfgs_reaches_the_logistic_regression_of_scikit_learn():
-    labels, model = (X + rng.normal(size=X.shape)).argmax(1), nn.Linear(3, 3, bias=False, seed=0)
+    labels, model = (
+        (X + np.random.default_rng(1).normal(size=X.shape)).argmax(1),
+        nn.Linear(3, 3, bias=False, seed=0),
+    )
     fit(model, optim.LBFGS, y=labels, loss=nn.cross_entropy, decay=1 / len(X))
     peer = LogisticRegression(fit_intercept=False, tol=1e-10).fit(X, labels)
     np.testing.assert_allclose(model.weight.numpy(), peer.coef_, atol=1e-4)
@@ -94,7 +97,7 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
 
 
 def test_the_jacobian_is_never_held_whole():
-    x, model = rng.normal(size=(30_000, 3)), nn.MLP([3, 20, 1], "tanh", 0)
+    x, model = np.random.default_rng(1).normal(size=(30_000, 3)), nn.MLP([3, 20, 1], "tanh", 0)
     fit(model, x=x[:9], y=x[:9, :1], epochs=1)
     tracemalloc.start()
     fit(model, x=x, y=np.sin(x[:, :1]), epochs=2)
