@@ -89,10 +89,10 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     def vector(slopes):
         return np.concatenate([slope.numpy().ravel() for slope in slopes])
 
-    jacobian = np.array([vector(weights.slopes(output)) for output in model(X).ravel()])
+    jacobian = np.array([vector(weights.gradient(output)) for output in model(X).ravel()])
     curvature = tb.hessian(loss)(model(X).detach(), Y).numpy().reshape(Y.size, Y.size)
     np.testing.assert_allclose(matrix, jacobian.T @ curvature @ jacobian, atol=1e-10)
-    np.testing.assert_allclose(gradient, vector(weights.slopes(loss(model(X), Y))), 1e-9)
+    np.testing.assert_allclose(gradient, vector(weights.gradient(loss(model(X), Y))), 1e-9)
     assert objective.loss(weights.read()) == pytest.approx(loss(model(X), Y).item(), 1e-12)
 
 
