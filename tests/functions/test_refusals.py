@@ -153,6 +153,10 @@ def test_any_call_takes_a_tensor_that_needs_no_gradient(function):
         tb.grad(lambda p: function(hessian(p)).sum())(point)
 
 
+def test_scipys_ffts_take_such_a_tensor_too():
+    assert scipy.fft.rfft(tb.Tensor([1.0, 2.0])).tolist() == [3, -1]
+
+
 def test_such_a_call_is_never_frozen_into_compiled_code():
     root = tb.jit(lambda x: x + np.cbrt(x))
     with pytest.warns(UserWarning, match="eagerly.*numpy.cbrt"):

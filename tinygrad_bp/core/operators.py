@@ -12,7 +12,7 @@ from .callers import public_name
 from .dispatch import NUMPY, implementation_of, on_arrays, unsupported
 from .evaluator import EVALUATOR
 from .modes import GRAD
-from .op import Op, Shape
+from .op import Op, Shape, hollow
 from .operands import require_supported
 from .pytorch_names import PyTorchNames, refuse_pytorch_call, refuse_pytorch_transpose
 from .sharing import update, view_of
@@ -199,6 +199,11 @@ class Operators(PyTorchNames):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def flags(self) -> Any:
+        """Those of a read-only array. SciPy 1.14's FFTs ask before they convert their input."""
+        return hollow(self.shape, self.dtype).flags
 
     def __len__(self) -> int:
         shape: Shape = self.shape
