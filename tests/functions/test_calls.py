@@ -80,9 +80,18 @@ def test_values_and_dtypes_are_numpys(expression):
             assert_as_numpy(call, [x.astype(dtype) for x in call.arrays.values()], tolerance)
 
 
+def numpy_has_empty_matrix_norms():
+    try:
+        return np.linalg.norm(np.empty((0, 0)), 1) == 0
+    except ValueError:
+        return False
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("expression", [call for call in CALLS if "np.take(" not in call])
 def test_empty_arrays(expression):
+    if re.search(r"norm\(m, (1|2|np.inf),", expression) and not numpy_has_empty_matrix_norms():
+        pytest.skip("this NumPy raises where later ones, and we, give 0")
     for drawn in EMPTY:
         call = Call(expression, drawn)
         assert_as_numpy(call, call.arrays.values())

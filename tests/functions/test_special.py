@@ -35,7 +35,12 @@ def test_every_ufunc_has_an_expression():
 def test_values_at_special_points_are_scipys(ufunc, dtype):
     arrays = np.meshgrid(*[POINTS.astype(dtype)] * ufunc.nin)
     found, limits = ufunc(*map(tb.Tensor, arrays)).numpy(), np.finfo(dtype)
-    np.testing.assert_allclose(found, ufunc(*arrays), 4 * limits.eps, limits.tiny, strict=True)
+    expected = ufunc(*arrays)
+    if ufunc is special.logit:  # SciPy 1.14 loses digits near 1/2, where the series is exact
+        offset = arrays[0] - 0.5
+        is_near = abs(offset) < 1e-6
+        expected[is_near] = 4 * offset[is_near] + 16 / 3 * offset[is_near] ** 3
+    np.testing.assert_allclose(found, expected, 4 * limits.eps, limits.tiny, strict=True)
 
 
 @each_ufunc
