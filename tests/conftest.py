@@ -1,8 +1,12 @@
 """Settings that spare every test some work."""
 
 import gc
+import os
 
 import pytest
+
+# On matrices this small, the other threads of BLAS only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 from models import (
     attention,
@@ -37,8 +36,7 @@ each_model = pytest.mark.parametrize("model", GOALS, ids=lambda model: model.__n
 
 @each_model
 def test_it_learns_natively(model):
-    with threadpool_limits(1):  # on matrices this small, the other threads of BLAS only spin
-        scores = model.train()
+    scores = model.train()
     assert scores["backend"] == "native"
     assert GOALS[model](scores), scores
 
