@@ -126,6 +126,11 @@ def test_scipy_calls_are_named_with_the_nearest_that_works(expression, nearest):
         ("x.sum(dim=0)", r"sum\(\).*dim=; use axis="),
         ("x.max(1, keepdim=True)", r"max\(\).*keepdim=; use keepdims="),
         ("x.std(unbiased=True)", "ddof"),
+        ("x.std(dim=1)", "use axis=.*ddof=1"),
+        ("x.max(dim=1)", "use axis=.*argmax"),
+        ("x.mean(1, True)", "keepdims=True"),
+        ("x[0].repeat(2, 1)", r"np.tile\(x, \(2, 1\)\)"),
+        ("x.repeat(2, 1, 1)", r"np.tile\(x, \(2, 1, 1\)\)"),
         ("x.flatten(1)", "reshape"),
         ("x.flatten(start_dim=1)", "reshape"),
     ],
@@ -135,14 +140,55 @@ def test_other_refusals_say_what_to_do(expression, message):
         run(expression)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [np.linalg.cond, np.linalg.eigvals, np.corrcoef, np.cbrt, np.add.reduce, scipy.special.j0],
+)
+def test_any_call_takes_a_tensor_that_needs_no_gradient(function):
+    point = np.array([1.0, 2.0])
+    hessian = tb.hessian(lambda p: p[0] ** 3 * p[1] ** 2)
+    expected = function(np.array([[24.0, 12.0], [12.0, 2.0]]))
+    np.testing.assert_array_equal(function(hessian(point)), expected, strict=True)
+    with pytest.raises(TypeError, match="not supported"):
+        tb.grad(lambda p: function(hessian(p)).sum())(point)
+
+
+def test_scipys_ffts_take_such_a_tensor_too():
+    assert scipy.fft.rfft(tb.Tensor([1.0, 2.0])).tolist() == [3, -1]
+
+
+def test_such_a_call_is_never_frozen_into_compiled_code():
+    root = tb.jit(lambda x: x + np.cbrt(x))
+    with pytest.warns(UserWarning, match="eagerly.*numpy.cbrt"):
+        assert [root(np.float64(x)).item() for x in (1, 8, 27)] == [2, 10, 30]
+    with pytest.raises(tb.TraceError, match=r"numpy\.cbrt"):
+        tb.vmap(np.cbrt)(np.ones(2))
+
+
+def test_such_a_call_neither_writes_to_a_tensor_nor_makes_one():
+    x = tb.Tensor([1.0, 2.0])
+    with pytest.raises(ValueError, match="read-only"):
+        np.put(x, 0, 5.0)
+    with pytest.raises(TypeError, match="at is not supported"):
+        np.maximum.at(x, [0], 5.0)
+    with pytest.raises(TypeError, match="identity is not supported"):
+        np.identity(2, like=x)
+
+
 def test_a_scipy_call_that_stops_a_trace_is_named():
     with pytest.raises(tb.TraceError, match=r"scipy.special.softmax.*nn.softmax"):
         tb.vmap(lambda x: scipy.special.softmax(x))(np.eye(2))
 
 
-def test_a_transpose_of_two_axes_points_to_swapaxes():
-    with pytest.raises(ValueError, match=re.escape("swapaxes(-2, -1)")):
-        run("x[None].transpose(-2, -1)")
+@pytest.mark.parametrize(("x", "axes"), [("x[None]", (-2, -1)), ("a", (-2, -1)), ("a", (0, 1))])
+def test_a_transpose_of_two_axes_points_to_swapaxes(x, axes):
+    with pytest.raises(ValueError, match=re.escape(f"swapaxes{axes}")):
+        run(f"{x}.transpose{axes}")
+
+
+def test_an_order_of_axes_keeps_numpys_meaning():
+    assert run("x.transpose((0, 1))").shape == (2, 3)
+    assert run("x.transpose(1, 0)").shape == run("x.transpose(-1, -2)").shape == (3, 2)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +199,8 @@ def test_a_transpose_of_two_axes_points_to_swapaxes():
         ("permute", "transpose"),
         ("numel", "x.size"),
         ("clone", "copy"),
+        ("split", "not their size"),
+        ("normal_", "nn.init.normal_"),
         ("clamp", "clip"),
         ("t", "x.T"),
         ("mm", "@"),

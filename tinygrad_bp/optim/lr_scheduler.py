@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ..core import Array, Tensor, as_tensor
-from ..core.primitives import floor, select
+from ..core.primitives import select
 from .optimizer import Optimizer
 from .scheduler import Scheduler
 
@@ -67,7 +67,7 @@ class StepLR(LRScheduler):
         super().__init__(optimizer)
 
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
-        return select(_is_multiple(epoch, self.step_size), lr * self.gamma, lr)
+        return select(epoch % self.step_size == 0, lr * self.gamma, lr)
 
 
 class MultiStepLR(LRScheduler):
@@ -121,7 +121,7 @@ class CosineAnnealingLR(LRScheduler):
     def next_lr(self, epoch: Tensor, lr: Array) -> Array:
         now, before = (1 + np.cos(math.pi * n / self.T_max) for n in (epoch, epoch - 1))
         # No factor leads up from the bottom of the wave.
-        at_bottom = _is_multiple(epoch - 1 - self.T_max, 2 * self.T_max)
+        at_bottom = (epoch - 1 - self.T_max) % (2 * self.T_max) == 0
         scaled = self.eta_min + (lr - self.eta_min) * now / select(at_bottom, 1.0, before)
         return select(at_bottom, lr + (self.base_lr - self.eta_min) * now / 2, scaled)
 
@@ -194,8 +194,8 @@ class ReduceLROnPlateau(Scheduler):
         self.factor = _within("factor", factor, 0, 1)
         self.patience, self.cooldown, self.min_lr, self.eps = patience, cooldown, min_lr, eps
         self.threshold, self.threshold_mode = threshold, threshold_mode
-        self._better = 1 if mode == "max" else -1
-        self.best = Tensor(-self._better * np.inf)
+        self.mode = mode
+        self.best = Tensor(np.inf if mode == "min" else -np.inf)
         self.num_bad_epochs, self.cooldown_counter = Tensor(0), Tensor(0)
         self._lowest_rate()  # to refuse a list of the wrong length at once
 
@@ -205,9 +205,10 @@ class ReduceLROnPlateau(Scheduler):
         return self.min_lr
 
     def step(self, metrics: Array) -> None:
-        metric, margin = as_tensor(metrics).detach().astype(float), self._better * self.threshold
+        metric = as_tensor(metrics).detach().astype(float)
+        margin = -self.threshold if self.mode == "min" else self.threshold
         goal = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        improved = self._better * metric > self._better * goal
+        improved = metric < goal if self.mode == "min" else metric > goal
         cooling = self.cooldown_counter > 0
         bad_epochs = select(improved | cooling, 0, self.num_bad_epochs + 1)
         stuck, lr = bad_epochs > self.patience, as_tensor(self._gathered("lr"))
@@ -216,10 +217,6 @@ class ReduceLROnPlateau(Scheduler):
         self.num_bad_epochs.assign(select(stuck, 0, bad_epochs))
         self.cooldown_counter.assign(select(stuck, self.cooldown, self.cooldown_counter - cooling))
         self._set_rate(select(stuck & (lr - lower > self.eps), lower, lr))
-
-
-def _is_multiple(count: Tensor, period: float) -> Tensor:
-    return floor(count / period) * period == count
 
 
 def _within(name: str, value: float, low: float, high: float = math.inf) -> float:
