@@ -17,7 +17,7 @@ PACKAGE = Path(tinygrad_bp.__file__).parent
 ROWS = ["files", "fonts", "charts"]
 ROWS += ["core", "functions", "purity", "graph", "transforms", "native", "staging"]
 ROWS += ["random", "nn", "optim", "training", "check", "derivation", "auditing", "viz"]
-ROWS += ["tables", "estimators", "cli"]
+ROWS += ["program_audit", "tables", "estimators", "cli"]
 TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
 # Each folder whose parts are in layers, with its rows.
 LAYERED = {"tinygrad_bp": ROWS, "tinygrad_bp.tables": TABLE_ROWS}

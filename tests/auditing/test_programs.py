@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from tests.auditing.programs import STYLES
-from tinygrad_bp.auditing.programs.launch import audit_program
+from tinygrad_bp.program_audit.launch import audit_program
 
 PLANTED = [(name, mistake) for name, style in STYLES.items() for mistake in style.mistakes]
 START = """\

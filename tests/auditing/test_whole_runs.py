@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.auditing.test_programs import audit_text
-from tinygrad_bp.auditing.programs.source import Source
+from tinygrad_bp.program_audit.source import Source
 
 STEP = """
         def gradients(A, B, x, y, slope=lambda h: 1 - h * h):

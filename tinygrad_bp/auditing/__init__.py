@@ -11,5 +11,4 @@ In reading order:
     verdicts      compares the two, and tries each of the `mistakes` on a difference
     mistake_tape  plants a mistake in the backward pass of a tape, whose layers `anatomy` finds
     capture       gets that tape; if Tensors cannot pass, from a `twin` of the code, on `scalars`
-    programs/     does all this to a script or a notebook
 """

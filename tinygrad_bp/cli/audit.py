@@ -11,7 +11,7 @@ from ..tables.text import as_text
 from .terminal import say, say_table
 
 if TYPE_CHECKING:
-    from ..auditing.programs.outcome import Outcome
+    from ..program_audit.outcome import Outcome
 
 _EXIT_CODES = {"right": 0, "fault": 1, "bad input": 2}
 _NOT_JUDGED = 3
@@ -57,8 +57,8 @@ def audit(
 
     Exit code: 0 right, 1 a fault, 2 bad input, 3 could not be judged.
     """
-    from ..auditing.programs.launch import audit_program, programs_in, require_expression
-    from ..auditing.programs.source import SUFFIXES
+    from ..program_audit.launch import audit_program, programs_in, require_expression
+    from ..program_audit.source import SUFFIXES
 
     if loss is not None:
         require_expression(loss)

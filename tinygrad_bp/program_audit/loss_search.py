@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import primitives as ops
-from .. import naming
-from ..audit import examine, merit
-from ..capture import on_scalars
-from ..discovery import NoWeights, find_weights
-from ..report import AuditReport
-from ..scalars import Scalar
-from ..subject import same
+from ..auditing import naming
+from ..auditing.audit import examine, merit
+from ..auditing.capture import on_scalars
+from ..auditing.discovery import NoWeights, find_weights
+from ..auditing.report import AuditReport
+from ..auditing.scalars import Scalar
+from ..auditing.subject import same
+from ..core import primitives as ops
 from .recorder import Record, Recorder
 from .training_loop import Rate, Replay, TrainingLoop, cost
 

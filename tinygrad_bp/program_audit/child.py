@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..stand_ins import Inert
+from ..auditing.stand_ins import Inert
 from .instrument import HOOK
 from .outcome import Outcome
 from .source import Source

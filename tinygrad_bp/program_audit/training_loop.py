@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.trees import leaves
-from .. import naming
-from ..slots import Layout
-from ..subject import NO_RATE, Subject, Values, same, share_kept
-from ..variables import Cells, Variables
+from ..auditing import naming
+from ..auditing.slots import Layout
+from ..auditing.subject import NO_RATE, Subject, Values, same, share_kept
+from ..auditing.variables import Cells, Variables
+from ..core.trees import leaves
 from .instrument import HOOK, Loop
 from .recorder import Record, Recorder
 from .source import Location

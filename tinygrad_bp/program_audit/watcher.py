@@ -19,9 +19,9 @@ from unittest import mock
 
 import numpy as np
 
-from ..audit import undisturbed
-from ..stand_ins import Inert
-from ..subject import Values
+from ..auditing.audit import undisturbed
+from ..auditing.stand_ins import Inert
+from ..auditing.subject import Values
 from .instrument import Instrumenter
 from .loss_search import Judged, fault_at_another_turn, judge, up_to_first_update
 from .outcome import Outcome, outcome_of

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .. import naming
+from ..auditing import naming
 from .recorder import Recorder, Site
 from .source import Location, Source
 

@@ -4,8 +4,8 @@ import contextlib
 
 import numpy as np
 
-from ...core.trees import leaves
-from .. import naming
+from ..auditing import naming
+from ..core.trees import leaves
 from .outcome import Outcome
 from .source import Location
 from .training_loop import Rate, Replay, Snapshot
