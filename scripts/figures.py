@@ -30,8 +30,8 @@ def diagrams() -> dict[str, Diagram]:
     optimizer = optim.AdamW(model.parameters(), lr=0.02, weight_decay=0.1)
     tb.fit(model, rows, codes, loss=nn.cross_entropy, optimizer=optimizer, epochs=100)
 
-    deep = nn.MLP([4, 8, 8, 8, 8, 3], "sigmoid", seed=0)
-    dying = nn.MLP([4, 8, 8, 8, 3], "relu", seed=0)
+    deep = nn.MLP([4, 8, 8, 8, 3], "sigmoid", seed=0)
+    dying = nn.MLP([4, 8, 8, 3], "relu", seed=0)
     dying[2].bias.assign(-10.0)
 
     inputs, targets = bp_networks.with_ones(rows), np.eye(3)[codes]
@@ -44,13 +44,19 @@ def diagrams() -> dict[str, Diagram]:
         "network": tb.draw(model, inputs=columns, outputs=species),
         "neuron": one_neuron(),
         "graph": tb.draw(nn.cross_entropy(model(x), labels)),
-        "vanishing": tb.draw(nn.cross_entropy(deep(x), labels), backward=True, depth=1),
-        "dead": tb.draw(nn.cross_entropy(dying(x), labels), backward=True, depth=1),
+        "vanishing": gradient_sizes(nn.cross_entropy(deep(x), labels)),
+        "dead": gradient_sizes(nn.cross_entropy(dying(x), labels)),
         "audit": tb.draw(report),
         "worked": tb.draw(nn.MLP([2, 3, 2], seed=0), row=[0.5, -1.0], target=[1.0, 0.0]),
         "rnn": recurrent_network(),
         "blocks": transformer(),
     }
+
+
+def gradient_sizes(loss: tb.Tensor) -> Diagram:
+    diagram = tb.draw(loss, backward=True, depth=1, values=False)
+    diagram.graph_attr["ranksep"] = "0.15"  # so that it fits the width of a page
+    return diagram
 
 
 def one_neuron() -> Diagram:

@@ -214,3 +214,9 @@ def test_a_rule_that_drops_the_sign_fails_on_a_single_number():
 
 def test_a_fast_wave_is_not_accused():
     assert tb.gradcheck(lambda x: np.sin(1e4 * x), np.random.default_rng(0).random(50))
+
+
+def test_a_slope_that_rounding_hides_is_not_passed_in_silence():
+    wrong = tb.primitive(lambda x: x + 1e17, lambda g, out, x: 2 * g)
+    with pytest.warns(RuntimeWarning, match="could not check all of input 0"):
+        tb.gradcheck(wrong, [0.5, 2.0])

@@ -1,6 +1,8 @@
 """The formulas are true, and read as a textbook's do."""
 
+import contextlib
 import inspect
+import io
 import re
 from pathlib import Path
 
@@ -201,3 +203,10 @@ def test_explain_gives_a_gradient_with_its_delta():
     assert derivation.explain("0.weight") == ["δ1 = (δ2 W2) ⊙ (1 − a1²)", "∂L/∂W1 = δ1ᵀ x"]
     with pytest.raises(KeyError, match=r"2\.bias"):
         derivation.explain("x")
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1252"])
+def test_formulas_can_be_printed_where_stdout_lacks_their_signs(encoding):
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding)):
+        texts = [str(tb.derive(network(Leaves()))) for network in NETWORKS.values()]
+    assert [text for text in texts if not text.isascii()] == []

@@ -9,39 +9,29 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 from ..core import enable_grad
 from .discovery import find_weights
+from .patching import patched
 from .probe import run_probes
 from .report import AuditReport
 from .slots import is_vector
 from .subject import Subject
 from .variables import variables_of
-from .verdicts import Finding, Judge
+from .verdicts import Finding, Judge, cannot_tell
 
 _NEVER_CHANGES = Finding("zero", "It never changes, although the loss depends on it.")
 _NEVER_USED = Finding(
     "unused", "It is updated, but the loss does not depend on it: the forward pass leaves it out."
 )
-_WEIGHT_OR_DATA = Finding(
-    "inconclusive",
+_WEIGHT_OR_DATA = cannot_tell(
     "The loss depends on it, and it never changes. That is right for data or a setting, and a "
-    "fault for a weight. The audit cannot tell which it is.",
-    is_named=False,
+    "fault for a weight. The audit cannot tell which it is."
 )
-_DELAYED = Finding(
-    "inconclusive",
-    "It reaches the loss only through values that an earlier step left behind.",
-    is_named=False,
-)
-_RANDOM = Finding(
-    "inconclusive",
-    "The loss gives a new value on each call. Fix its seed, or turn dropout off.",
-    is_named=False,
-)
+_DELAYED = cannot_tell("It reaches the loss only through values that an earlier step left behind.")
+_RANDOM = cannot_tell("The loss gives a new value on each call. Fix its seed, or turn dropout off.")
 
 
 def audit(
@@ -143,7 +133,7 @@ def _without_clips() -> Iterator[list]:
         out = options.get("out", args[2] if len(args) > 2 else None)
         return clip(array, -np.inf, np.inf, **{} if out is None else {"out": out})
 
-    with mock.patch.object(np, "clip", unbounded):
+    with patched(np, clip=unbounded):
         yield calls
 
 
@@ -157,31 +147,40 @@ def _report(subject: Subject) -> AuditReport:
     if not subject.repeatable:
         findings = dict.fromkeys(findings, _RANDOM)
     order = judge.backward_order(findings)
-    exact = probes[0].exact if probes and all(probe.exact for probe in probes) else None
-    remarks = {
-        "The step has no learning rate to vary, so it was read as it is.": not subject.follows_rate,
-        "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
-        "memory reset.": subject.memory,
-        "No weight changed at all. The step must update its argument in place.": (
-            subject.step and not subject.updated
-        ),
-        f"Taken as data, state or settings: {', '.join(subject.data)}.": subject.data,
-        "The loss cannot carry Tensors, so the true gradients come from finite differences.": (
-            probes and not exact
-        ),
-    }
+    is_exact = bool(probes) and all(probe.exact for probe in probes)
+    tape = probes[0].readable_tape() if is_exact else None
+    remarks = judge.remarks + list(_remarks_on(subject))
+    if probes and not is_exact:
+        remarks.append(
+            "The loss cannot carry Tensors, so the true gradients come from finite differences."
+        )
     report = AuditReport(
         verdicts={name: findings[name].verdict for name in order},
         reasons={name: findings[name].reason for name in order},
-        remarks=judge.remarks + [remark for remark, applies in remarks.items() if applies],
-        method="autograd" if exact else "finite differences",
-        loss=exact.loss if exact else None,
-        weights=exact.tensors if exact else {},
+        remarks=remarks,
+        method="autograd" if tape else "finite differences",
+        loss=tape.loss if tape else None,
+        weights=tape.tensors if tape else {},
         unexplained=[name for name in order if not findings[name].is_named],
         descends=judge.descends,
+        unchecked=["the optimiser's formula"] if subject.memory else [],
     )
     report.numbers.update({name: judge.numbers(name) for name in report.faults})
     return report
+
+
+def _remarks_on(subject: Subject) -> Iterator[str]:
+    if not subject.follows_rate:
+        yield "The step has no learning rate to vary, so it was read as it is."
+    if subject.memory:
+        yield (
+            "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
+            "state reset. The optimiser's formula was searched for gross mistakes only."
+        )
+    if subject.step and not subject.updated:
+        yield "No weight changed at all. The step must update its argument in place."
+    if subject.data:
+        yield f"Taken as data, state or settings: {', '.join(subject.data)}."
 
 
 def merit(report: AuditReport) -> tuple[bool, int, int]:

@@ -10,7 +10,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,28 @@ from .twin import Swap, Twin
 
 def whole_tapes(subject: Subject, point: Values) -> Iterator[MistakeTape]:
     """Tapes with a Tensor for each weight, from the least altered code first."""
+    return _tensor_tapes(subject, point, (None, _for_tensors, _for_buffers), {})
+
+
+def tapes_with_data(subject: Subject, point: Values) -> Iterator[MistakeTape]:
+    """Tapes on which the data are Tensors too, so that `1 - y` is not taken for a new input."""
+    layout, data = subject.layout, {}
+    for name, slot in layout.slots.items():
+        if type(slot.original) is np.ndarray and not layout.has_views(name):
+            value = subject.start.get(name, slot.original)
+            data[name] = Tensor(value, name=None if "[" in name else name)
+    return _tensor_tapes(subject, point, (_for_data, None), data)
+
+
+def _tensor_tapes(
+    subject: Subject, point: Values, swaps: Sequence[Swap | None], data: dict[str, Tensor]
+) -> Iterator[MistakeTape]:
     point = subject.with_unchanged(point)
-    for swap in (None, _for_tensors, _for_buffers):
+    for swap in swaps:
         weights = {n: Tensor(value, requires_grad=True, name=n) for n, value in point.items()}
         leaves = {name: [tensor.node] for name, tensor in weights.items()}
         try:
-            tape = MistakeTape(_loss(subject, weights, swap), leaves, point)
+            tape = MistakeTape(_loss(subject, data | weights, swap), leaves, point)
         except Exception:  # whatever stops Tensors, there is another way
             continue
         tape.tensors = weights
@@ -107,22 +123,8 @@ class _Dotting(np.ndarray):
 # By the functions themselves, since a name says too little: a set has an `add` too.
 _OPS = {function: op for function, op in NUMPY.items() if isinstance(op, Op) and op.rules}
 _OPS |= {np.fabs: ops.absolute, math.fabs: ops.absolute, math.pow: ops.power, math.atan: ops.arctan}
-_OPS |= {
-    getattr(math, name): _OPS[getattr(np, name)]
-    for name in (
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-    )
-}
+_IN_MATH = ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+_OPS |= {getattr(math, name): _OPS[getattr(np, name)] for name in _IN_MATH}
 _SCIPY_OPS = {"expit": ops.sigmoid, "expm1": ops.expm1, "log1p": ops.log1p}
 _MAKERS = (np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like)
 _TESTS = (np.isnan, np.isinf, np.isfinite, np.round)  # no gradient, and no loop for objects
@@ -139,6 +141,23 @@ def _for_tensors(value: Any) -> Any:
     if _is_scipys(value, "expit"):
         return ops.sigmoid
     return _for_softmax(value, np.exp, np.log)
+
+
+def _for_data(value: Any) -> Any:
+    """Likewise, with a Tensor for each array of numbers."""
+    if value is np.maximum:
+        return _maximum_or_relu
+    if type(value) is np.ndarray and value.dtype.kind in "fi":
+        return Tensor(value)
+    return _for_tensors(value)
+
+
+def _maximum_or_relu(a: Any, b: Any) -> Any:
+    """The two differ only at a tie, which takes a formula several more symbols to spell out."""
+    for x, floor in (a, b), (b, a):
+        if isinstance(floor, int | float) and floor == 0:
+            return ops.relu(x)
+    return np.maximum(a, b)
 
 
 def _for_buffers(value: Any) -> Any:

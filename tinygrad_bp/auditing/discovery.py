@@ -14,6 +14,8 @@ from .roles import sort_unchanged
 from .slots import MOST_ARRAYS
 from .subject import NO_RATE, USUAL_RATE, Subject, Values, same, share_kept
 
+_TRIAL_SCALES = (1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3)
+
 
 class NoWeights(ValueError):
     """The loss depends on nothing that could be a weight."""
@@ -79,7 +81,7 @@ def _explore(subject: Subject, arrays: list[str]) -> tuple[set[str], list[_Sampl
     """Step from several points, since zeros, saturation and dead units can hide a weight."""
     moved: set[str] = set()
     samples, errors = [], []
-    for trial, scale in enumerate([1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3]):
+    for trial, scale in enumerate(_TRIAL_SCALES):
         # Every other trial redraws all the arrays, and two in six draw positive values.
         redraws_all, positive = trial % 2 == 1, trial % 6 in (4, 5)
         names = [n for n in subject.own if n in moved or (redraws_all and n in arrays)]
@@ -115,9 +117,8 @@ def _mattering(subject: Subject, names: list[str], samples: list[_Sample], sizes
             halves = names[: len(names) // 2], names[len(names) // 2 :]
             return [name for half in halves for name in _mattering(subject, half, samples, sizes)]
         if len(names) == 1 and abs(change) > 1e-14 * abs(base):
-            return (
-                names if same(dict(subject.contents(net)).get(names[0]), nudged[names[0]]) else []
-            )
+            after_loss = dict(subject.contents(net)).get(names[0])
+            return names if same(after_loss, nudged[names[0]]) else []
     return []
 
 
@@ -235,6 +236,7 @@ class _Step:
             for name in subject.memory
             if self._distance({name: np.full_like(subject.own[name], 1e12)}) < usual * (1 - 1e-9)
         ]
+        subject.divisors = divisors
         huge = 1e7 * max((after[name].max() for name in divisors), default=0)
         subject.start |= {name: np.full_like(subject.own[name], huge) for name in divisors}
 

@@ -40,7 +40,8 @@ def match_gradients(subject: Subject, weights: list[str], point: Values) -> Call
         for key in unmatched
         if found[key].squeeze().shape == subject.own[name].squeeze().shape
     ]
-    if any(len(set(side)) < len(options) for side in zip(*options, strict=True)):
+    has_tie = any(len(set(side)) < len(options) for side in zip(*options, strict=True))
+    if has_tie:
         options.sort(key=lambda option: not _is_gradient_of(subject, option[0], option[1], weights))
     options += [(name, key) for name in trained for key in unmatched if _may_be(found[key], key)]
     for name, key in options:
@@ -116,7 +117,6 @@ def _is_gradient_of(subject: Subject, name: str, key: str, weights: list[str]) -
             nudge = nudged[name] - subject.value(name, point)
             claimed.append(_flattened(subject.returned(point))[key].ravel() @ nudge.ravel())
             true.append(subject.loss(nudged) - subject.loss(point))
-        return bool(
-            np.dot(claimed, true) ** 2 > 0.99999 * np.dot(claimed, claimed) * np.dot(true, true)
-        )
+        cosine = np.dot(claimed, true) / (np.linalg.norm(claimed) * np.linalg.norm(true))
+        return bool(cosine**2 > 0.99999)
     return False

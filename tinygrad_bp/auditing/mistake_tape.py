@@ -106,9 +106,10 @@ class MistakeTape(Anatomy):
             seeds |= {
                 n: self._errors[n] for n, t in zip(uses, terms, strict=True) if t == terms[end]
             }
-        for node, error in seeds.items() if axis is not None else ():
-            seeds[node] = np.zeros_like(error)
-            np.moveaxis(seeds[node], axis, 0)[end] = np.moveaxis(error, axis, 0)[end]  # type: ignore[arg-type]
+        if axis is not None:
+            for node, error in seeds.items():
+                seeds[node] = np.zeros_like(error)
+                np.moveaxis(seeds[node], axis, 0)[end] = np.moveaxis(error, axis, 0)[end]
         return self.gradients({}, seeds, within=self.weights | seeds.keys())[name]
 
     def _term(self, use: Node) -> Node:

@@ -106,7 +106,7 @@ def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
         yield Mistake("wrong", words, _shared(_last_unit, layers))
 
     # A weight that recurs just once is more likely tied between two layers.
-    term = "time step" if tape.duration > 2 else "use" if tape.duration else "row"
+    term = {0: "row", 2: "use"}.get(tape.duration, "time step")
     for (end, which), axis in itertools.product([(-1, "last"), (0, "first")], [None, 0, -1]):
         words = (
             f"Its gradient comes from the {which} {term} alone, as when a loop has = in place of "

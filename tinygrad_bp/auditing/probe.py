@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from ..check.differences import Slope, measure, measure_carefully
-from .capture import candidates, whole_tapes
+from .capture import candidates, tapes_with_data, whole_tapes
 from .mistake_tape import MistakeTape
 from .subject import USUAL_RATE, Subject, Values
 
@@ -28,6 +28,8 @@ class Reading(NamedTuple):
 
 
 class Probe:
+    """`true` and `claimed` have each weight's two gradients. `exact` is the tape, if any."""
+
     def __init__(self, subject: Subject, point: Values) -> None:
         self.subject, self.point = subject, point
         self.loss = subject.loss(point)
@@ -60,6 +62,10 @@ class Probe:
     @functools.cached_property
     def tape(self) -> MistakeTape | None:
         return next(filter(self._confirms, candidates(self.subject, self.point, self.exact)), None)
+
+    def readable_tape(self) -> MistakeTape | None:
+        """The tape to write formulas from, and to draw."""
+        return next(filter(self._confirms, tapes_with_data(self.subject, self.point)), self.exact)
 
     def _directions(self, size: int) -> np.ndarray:
         if size <= DIRECTIONS:
@@ -126,9 +132,8 @@ class Probe:
         return self._slope(name, direction).value
 
     def _outcome(self, point: Values, lr: float, repeats: int = 1) -> Values:
-        outcome = self.subject.outcome(
-            point, lr if self.subject.follows_rate else USUAL_RATE, repeats
-        )
+        rate = lr if self.subject.follows_rate else USUAL_RATE
+        outcome = self.subject.outcome(point, rate, repeats)
         for name, value in point.items():
             found = outcome.setdefault(name, np.zeros_like(value))
             if found.squeeze().shape != value.squeeze().shape:
@@ -157,6 +162,7 @@ class Probe:
         return 0.5 / (speed or 0.5)
 
     def _measure_user(self) -> None:
+        """Fill in `full`, `claimed` and `drift`, from steps at large and small rates."""
         kinds = [np.result_type(value, np.float32) for value in self.after.values()]
         epsilon = max((float(np.finfo(kind).eps) for kind in kinds), default=EPSILON)
         small = self.rate * epsilon ** (1 / 3)
@@ -187,7 +193,8 @@ class Probe:
         for name, gradient in here.items():
             top = np.abs(gradient).max()
             at_limit = _is_steady(np.abs(gradient), top)
-            at_limit &= (at_limit & _is_steady(gradient, there[name])).any()
+            if not (at_limit & _is_steady(gradient, there[name])).any():
+                at_limit = np.zeros_like(at_limit)
             is_rescaled = _is_steady(norm(gradient), norm(there[name])) or _is_steady(*every)
             if not (top > 0 and (at_limit.any() or is_rescaled)):
                 continue
@@ -196,7 +203,8 @@ class Probe:
             if abs(after.value - before.value) > 10 * (before.rounding + after.rounding):
                 self.clipped.add(name)
                 self.directions[name] = self.directions[name] * ~at_limit.ravel()
-                rescaled |= set() if at_limit.any() else {name}
+                if not at_limit.any():
+                    rescaled.add(name)
         return rescaled
 
 

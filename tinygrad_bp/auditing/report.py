@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..core import Tensor
 from ..core.tape import ancestors
 from ..derivation.derive import derive
+from ..derivation.symbols import for_stdout
 
 _MOST_STEPS, _MOST_LINES = 1000, 16  # of a loss and of its formulas, which are then worth reading
 
@@ -32,6 +33,7 @@ class AuditReport:
     numbers: dict[str, list[Comparison]] = field(default_factory=dict)  # for each fault
     unexplained: list[str] = field(default_factory=list)  # neither ok nor a named mistake
     descends: str | None = None  # the usual loss whose gradient the update is, if not this one's
+    unchecked: list[str] = field(default_factory=list)  # what an `ok` does not vouch for
 
     @property
     def ok(self) -> bool:
@@ -58,6 +60,21 @@ class AuditReport:
             return []
         return next((lines for lines in choices if len(lines) <= _MOST_LINES), [])
 
+    def weights_by_reason(self) -> dict[str, list[str]]:
+        """The weights that are not ok, under the reason that they share. Faults come first."""
+        groups: dict[str, list[str]] = {}
+        for name in dict.fromkeys([*self.faults, *self.verdicts]):
+            if self.reasons[name]:
+                groups.setdefault(self.reasons[name], []).append(name)
+        return groups
+
+    @property
+    def approval(self) -> str:
+        """What to say if every weight is ok."""
+        if self.unchecked:
+            return f"Every gradient is the true one. Not checked: {', '.join(self.unchecked)}."
+        return "Every weight follows the true gradient."
+
     def __bool__(self) -> bool:
         return self.ok
 
@@ -69,16 +86,16 @@ class AuditReport:
             mark = "  <- first fault" if name == self.first_fault else ""
             table.append(f"{labels[name]:{width}}  {verdict}{mark}")
 
-        groups: dict[str, list[str]] = {}
-        for name in dict.fromkeys([*self.faults, *self.verdicts]):
-            groups.setdefault(self.reasons[name], []).append(labels[name])
-        notes = [f"{', '.join(names)}: {reason}" for reason, names in groups.items() if reason]
-        notes = notes or ["Every weight follows the true gradient."]
-        lines = [*table, "", *map(_wrapped, notes), *self._numbers()]
+        notes = [
+            f"{', '.join(labels[name] for name in names)}: {reason}"
+            for reason, names in self.weights_by_reason().items()
+        ]
+        lines = [*table, "", *map(_wrapped, notes or [self.approval]), *self._numbers()]
         if formulas := self.formulas:
+            lines += [] if lines[-1] == "" else [""]
             lines += ["The true gradient:", *(f"  {_escaped(line)}" for line in formulas), ""]
         lines += map(_wrapped, self.remarks)
-        return "\n".join(lines).rstrip()
+        return for_stdout("\n".join(lines).rstrip())
 
     def _numbers(self) -> list[str]:
         name = self.first_fault

@@ -20,9 +20,8 @@ def sort_unchanged(subject: Subject) -> None:
     if undecided and subject.updated and (wiring := _wiring(subject)):
         roles |= {name: wiring.role(name) for name in undecided}
     for name in undecided:
-        if roles[name] is None and (
-            naming.says_weight(name) or naming.says_gain(name) or not subject.updated
-        ):
+        has_weights_name = naming.says_weight(name) or naming.says_gain(name)
+        if roles[name] is None and (has_weights_name or not subject.updated):
             roles[name] = "weight"
     subject.unchanged, data, subject.unsure = (
         [name for name in roles if roles[name] == role] for role in ("weight", "data", None)
@@ -55,39 +54,51 @@ def _wiring(subject: Subject) -> "_Wiring | None":
     return None
 
 
+def _downstream(tape: Anatomy, sources: set[Node]) -> set[Node]:
+    """These nodes, and all that depend on them."""
+    found = set(sources)
+    for node in tape.nodes:
+        if not found.isdisjoint(tracked(node)):
+            found.add(node)
+    return found
+
+
 class _Wiring:
     """Tells a slot's role from what it meets on the tape."""
 
     def __init__(self, subject: Subject, tape: Anatomy) -> None:
         self.subject, self.tape = subject, tape
-        self.trained = {leaf for name in subject.updated for leaf in tape.leaves[name]}
-        for node in tape.nodes:
-            if not self.trained.isdisjoint(tracked(node)):
-                self.trained.add(node)
-        self.bare = self.trained & tape.weights  # with a matrix that is masked or scaled
-        for node in tape.nodes:
-            sources = self.trained.intersection(tracked(node))
-            is_matrix = (
-                len(node.shape) > 1 and node.op is not None and node.op.kind == "elementwise"
-            )
-            if (
-                is_matrix
-                and sources
-                and all(s in self.bare and s.shape == node.shape for s in sources)
-            ):
-                self.bare |= {node} if min(node.shape) > 1 else set()
+        weights = {leaf for name in subject.updated for leaf in tape.leaves[name]}
+        self.trained = _downstream(tape, weights)
+        self.bare = self._bare_weights()
+        self.inner = self._before_a_layer()
+        measures = {
+            node
+            for node in tape.nodes
+            if node not in self.inner and (is_square(node) or node.op in (ops.log, ops.absolute))
+        }
+        self.in_loss = _downstream(tape, measures)
 
-        self.inner: set[Node] = set()  # with a layer still to come
-        squashes = {node for node, found in tape.activations.items() if found.kind != "other"}
-        for node in reversed(tape.nodes):
-            if node in self.inner or node in squashes or not self.bare.isdisjoint(tracked(node)):
-                self.inner.update(tracked(node))
-        self.in_loss: set[Node] = set()  # past the square or the logarithm
-        for node in tape.nodes:
-            measures = is_square(node) or node.op in (ops.log, ops.absolute)
-            is_past = not self.in_loss.isdisjoint(tracked(node))
-            if is_past or (measures and node not in self.inner):
-                self.in_loss.add(node)
+    def _bare_weights(self) -> set[Node]:
+        """The trained weights, and the matrices that only mask or scale one."""
+        bare = self.trained & self.tape.weights
+        for node in self.tape.nodes:
+            sources = self.trained.intersection(tracked(node))
+            is_matrix = len(node.shape) > 1 and min(node.shape) > 1
+            is_elementwise = node.op is not None and node.op.kind == "elementwise"
+            is_from_bare = all(source in bare and source.shape == node.shape for source in sources)
+            if is_matrix and is_elementwise and sources and is_from_bare:
+                bare.add(node)
+        return bare
+
+    def _before_a_layer(self) -> set[Node]:
+        """The nodes that still have a weight or a squashing activation ahead of them."""
+        inner: set[Node] = set()
+        squashes = {node for node, found in self.tape.activations.items() if found.kind != "other"}
+        for node in reversed(self.tape.nodes):
+            if node in inner or node in squashes or not self.bare.isdisjoint(tracked(node)):
+                inner.update(tracked(node))
+        return inner
 
     def role(self, name: str) -> str | None:
         roles = {self._role_at(name, *meeting) for meeting in self._meetings(name)}
@@ -115,8 +126,9 @@ class _Wiring:
         trained = [self.subject.own[weight] for weight in self.subject.updated]
         if in_layer:  # of its input and its weights, only the weights fit the next layer
             lengths = {length for weight in trained for length in weight.shape} - {1}
-            fits = naming.says_weight(name) or not lengths.isdisjoint(own.shape)
-            return "weight" if fits else "data" if own.shape else None
+            if naming.says_weight(name) or not lengths.isdisjoint(own.shape):
+                return "weight"
+            return "data" if own.shape else None
         is_input = node.op in PRODUCTS and others <= self.bare
         is_target = node.op is ops.subtract and node not in self.inner
         if is_input or is_target or others <= self.in_loss:

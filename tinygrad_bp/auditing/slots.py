@@ -91,6 +91,9 @@ class Layout:
             self.slots[name].write(net, value)
         return net
 
+    def has_views(self, name: str) -> bool:
+        return any(owner == name for _, owner in self._views)
+
     def named(self, key: str) -> list[str]:
         exact = [name for name, slot in self.slots.items() if key in slot.names]
         return exact or [name for name, slot in self.slots.items() if slot.answers_to(key)]
@@ -98,7 +101,7 @@ class Layout:
     def _walk(self, item: Any, path: tuple, name: str, matrix: bool) -> None:
         if id(item) in self._arrays:
             self._arrays[id(item)].names.append(name)
-        elif path and self._shares_data and (shared := stand_in(item)) is not None:
+        elif path and self._shares_data and (shared := stand_in(item, name)) is not None:
             self._shared[id(item)] = shared
         elif path and (_is_number(item) or _is_array(item, matrix)):
             self.slots[name] = Slot(path, item, [name])
@@ -122,21 +125,22 @@ class Layout:
     def _take_views(self) -> list[tuple[np.ndarray, str]]:
         """An array that lies inside another, such as `w.T`, must follow it in every copy."""
         arrays = {n: s.original for n, s in self.slots.items() if type(s.original) is np.ndarray}
+        bounds = {name: np.lib.array_utils.byte_bounds(array) for name, array in arrays.items()}
+
+        def lies_inside(name: str, other: str) -> bool:
+            (start, end), (first, last) = bounds[name], bounds[other]
+            owner = arrays[other]
+            is_alike = owner.flags.c_contiguous and owner.dtype == arrays[name].dtype
+            return other != name and first <= start < end <= last and is_alike
+
         views = []
-        for name, view in reversed(list(arrays.items())):
-            if view.base is None:
-                continue
-            for other, owner in arrays.items():
-                if other != name and _lies_inside(view, owner):
-                    views.append((view, other))
-                    del self.slots[name], self._arrays[id(view)], arrays[name]
-                    break
+        for name in [name for name in reversed(arrays) if arrays[name].base is not None]:
+            owner = next((other for other in arrays if lies_inside(name, other)), None)
+            if owner is not None:
+                view = arrays.pop(name)
+                views.append((view, owner))
+                del self.slots[name], self._arrays[id(view)]
         return views
-
-
-def _lies_inside(view: np.ndarray, owner: np.ndarray) -> bool:
-    (start, end), (first, last) = map(np.lib.array_utils.byte_bounds, (view, owner))
-    return owner.flags.c_contiguous and view.dtype == owner.dtype and first <= start < end <= last
 
 
 def _same_view(view: np.ndarray, owner: np.ndarray, new_owner: Any) -> Any:

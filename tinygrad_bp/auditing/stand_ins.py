@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from . import naming
+
 MOST_NUMBERS = 1_000_000  # in an array; a larger one is data
 _MOST_ITEMS = {tuple: 32, list: 1000, float: 1000}  # in a list of these; a longer one is data
+_MOST_OTHER_ITEMS = 200
 
 
 class Inert:
@@ -46,7 +49,7 @@ class _Rewound:
         return _Rewound(copy.copy(self._source))
 
 
-def stand_in(item: Any) -> Any:
+def stand_in(item: Any, name: str) -> Any:
     """What every copy gets in place of a data set, a file, a plot or a generator."""
     package = type(item).__module__.partition(".")[0]
     if package in ("matplotlib", "tqdm"):
@@ -57,11 +60,27 @@ def stand_in(item: Any) -> Any:
         return _Rewound(itertools.tee(item, 1)[0])
     if package in ("pandas", "sklearn"):
         return item
-    if isinstance(item, np.ndarray) and item.size > MOST_NUMBERS:
+    if not _is_large(item) or (naming.says_weight(name) and _holds_floats(item)):
+        return None
+    if isinstance(item, np.ndarray):
         view = item.view()
         view.flags.writeable = False
         return view
-    if type(item) in (list, dict) and item:
-        most = _MOST_ITEMS.get(type(next(iter(item))), 200) if type(item) is list else 200
-        return copy.copy(item) if len(item) > most else None
-    return None
+    return copy.copy(item)
+
+
+def _is_large(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.size > MOST_NUMBERS
+    if type(item) is list and item:
+        return len(item) > _MOST_ITEMS.get(type(item[0]), _MOST_OTHER_ITEMS)
+    return type(item) is dict and len(item) > _MOST_OTHER_ITEMS
+
+
+def _holds_floats(item: Any) -> bool:
+    """Whether it is an array of them, or a vector or a matrix that is kept as lists."""
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind == "f"
+    while type(item) is list and item:
+        item = item[0]
+    return isinstance(item, float)

@@ -60,6 +60,7 @@ class Subject:
         self.data: list[str] = []
         self.matched: list[str] = []  # for which `gradients` returns something
         self.memory: list[str] = []  # an optimiser's, which `start` wipes
+        self.divisors: list[str] = []  # the part of it that the step divides by, as Adam does
         self.follows_rate = True
         self.repeatable = True
         self.too_large_for_scalars = False
@@ -101,8 +102,9 @@ class Subject:
             return self.by_slot(self.returned(point))
         net = self.build(point)
         for repeat in range(repeats):
-            for name, value in point.items() if repeat else ():
-                self.layout.slots[name].overwrite(net, value)
+            if repeat > 0:
+                for name, value in point.items():
+                    self.layout.slots[name].overwrite(net, value)
             self._set_rate(net, NO_RATE)
             self._prime(net)
             self._set_rate(net, rate)
@@ -136,10 +138,12 @@ class Subject:
         return point.get(name, self.start.get(name, self.own[name]))
 
     def nudged(self, point: Values, names: Sequence[str], size: float, up: bool = False) -> Values:
+        """The point with a random step in some slots. With `up`, each element rises."""
         return point | {n: np.asarray(self.value(n, point) + self.draw(n, size, up)) for n in names}
 
 
 def same(found: np.ndarray | None, expected: np.ndarray) -> bool:
+    """Whether two arrays of numbers are equal at the precision of the first."""
     if found is None or found.dtype.kind not in "fi" or expected.dtype.kind not in "fi":
         return False
     return np.array_equal(found, expected.astype(found.dtype), equal_nan=True)

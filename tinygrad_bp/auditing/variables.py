@@ -50,15 +50,19 @@ class Variables:
         try:
             yield values if self.mirror else self.holder
         finally:
-            placed = {(id(space), key) for space, key in self.places.values()}
-            for label, space in self._spaces.items():
-                new = [key for key in set(space) - known[label] if (id(space), key) not in placed]
-                self.add(space, [] if self.mirror else new, label)
-            now = self.read().items()
-            values.update(
-                {name: value for name, value in now if value is not given.get(name, _UNBOUND)}
-            )
+            if not self.mirror:
+                self._add_new(known)
+            for name, value in self.read().items():
+                if value is not given.get(name, _UNBOUND):
+                    values[name] = value
             self._bind(originals)
+
+    def _add_new(self, known: dict[str, set[str]]) -> None:
+        """Add the variables that the code has made, besides those known in each space."""
+        for label, space in self._spaces.items():
+            if new := set(space) - known[label]:
+                placed = {place.key for place in self.places.values() if place.space is space}
+                self.add(space, new - placed, label)
 
     def _bind(self, values: dict[str, Any]) -> None:
         for name, (space, key) in self.places.items():

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
+from .mistake_tape import MistakeTape
 from .mistakes import Mistake, gradient_mistakes, order_mistakes, other_losses
+from .optimiser_mistakes import optimiser_mistakes
 from .probe import POINTS, Probe, Reading
 from .report import Comparison
 from .subject import Subject, Values
@@ -29,15 +31,8 @@ class Finding(NamedTuple):
     is_named: bool = True  # whether the reason accounts for the user's numbers
 
 
-def _cannot_tell(reason: str) -> Finding:
+def cannot_tell(reason: str) -> Finding:
     return Finding("inconclusive", reason, is_named=False)
-
-
-class _Suspects(NamedTuple):
-    """The mistakes to try, by the learning rates at which they show."""
-
-    at_any_rate: list[Mistake]
-    at_a_large_rate: list[Mistake]
 
 
 def _misfit(pair: Pair, factor: float) -> float:
@@ -84,7 +79,7 @@ class Judge:
 
     def findings(self) -> dict[str, Finding]:
         if obstacle := self._obstacle():
-            return dict.fromkeys(self.pairs, _cannot_tell(obstacle))
+            return dict.fromkeys(self.pairs, cannot_tell(obstacle))
         findings = {name: self._judge(name) for name in self.pairs}
         if not any(map(_parallel, self.pairs.values())):
             findings = self._with_other_loss(findings)
@@ -120,6 +115,8 @@ class Judge:
         if not self.telling.get(name) or self._misshapen(name):
             return []
         probe = self.telling[name][0]
+        if _fits(self.pairs[name], self.factor) and name not in probe.drift:
+            return []  # the fault lies in what is done with the gradient
         factor = 1 if self.shows_size else self.factor
         yours, tape = probe.full[name] / factor, probe.tape
         gaps = yours if tape is None else yours - self.factor / factor * tape.true[name]
@@ -148,9 +145,12 @@ class Judge:
     @functools.cached_property
     def factor(self) -> float:
         """The convention: 1 if any gradient is exact, or else the factor that most share."""
-        seen = {name: pairs for name, pairs in self.pairs.items() if len(pairs) > 1}
-        seen = {name: pairs for name, pairs in seen.items() if not self._misshapen(name)}
-        seen = {n: pairs for n, pairs in seen.items() if not all(g.is_rescaled for g, _ in pairs)}
+        seen = {
+            name: pairs
+            for name, pairs in self.pairs.items()
+            if len(pairs) > 1 and not self._misshapen(name)
+            if not all(pair.got.is_rescaled for pair in pairs)
+        }
         if any(_fits(pairs, 1) for pairs in seen.values()):
             return 1.0
         order = self.backward_order(dict.fromkeys(seen, Finding("ok")))
@@ -186,6 +186,7 @@ class Judge:
         return []
 
     def _piles_up(self, name: str) -> bool:
+        """Whether the nth step at one point goes n times as far as the first."""
         steps = [gradients[name] for gradients in self._repeated_steps]
         gaps = [norm(step - count * steps[0]) for count, step in enumerate(steps, 1)]
         return bool(steps) and bool(max(gaps) < 1e-3 * norm(steps[0]))
@@ -200,7 +201,7 @@ class Judge:
             words = f"It has shape {shape}, but its update has {found}{cause}."
             return Finding("wrong", words, is_named=False)
         if len(pairs) < 2:
-            return _cannot_tell("Its gradient is too near zero, or too often clipped, to measure.")
+            return cannot_tell("Its gradient is too near zero, or too often clipped, to measure.")
         if not all(np.isfinite(got.value).all() for got, _ in pairs):
             return Finding("wrong", "Its gradient is NaN or infinite.")
         if _fits(pairs, self.factor):
@@ -224,6 +225,7 @@ class Judge:
         return early or self._penalty(name) or self._explain(name) or self._unexplained(name)
 
     def _also(self, ratio: float) -> str:
+        """A sentence on the sign or the scale, if that is wrong besides."""
         ratio /= self.factor
         if ratio < 0:
             return " Its sign is wrong as well."
@@ -234,11 +236,16 @@ class Judge:
         return ""
 
     @functools.cached_property
-    def _mistakes(self) -> _Suspects:
-        tape = next(filter(None, (probe.tape for probe in self.probes[:POINTS])), None)
-        if tape is None:
-            return _Suspects([], [])
-        return _Suspects(list(gradient_mistakes(tape)), list(order_mistakes(tape, self.pairs)))
+    def _tape(self) -> MistakeTape | None:
+        return next(filter(None, (probe.tape for probe in self.probes[:POINTS])), None)
+
+    @functools.cached_property
+    def _gradient_mistakes(self) -> list[Mistake]:
+        return list(gradient_mistakes(self._tape)) if self._tape else []
+
+    @functools.cached_property
+    def _order_mistakes(self) -> list[Mistake]:
+        return list(order_mistakes(self._tape, self.pairs)) if self._tape else []
 
     def _claims(self, name: str) -> dict[Probe, Reading]:
         return {probe: probe.claimed[name] for probe in self.telling[name]}
@@ -246,7 +253,7 @@ class Judge:
     def _explain(self, name: str) -> Finding | None:
         readings = self._claims(name)
         for decays in (False, True) if self.subject.accepts_decay else (False,):
-            for mistake in self._mistakes.at_any_rate:
+            for mistake in self._gradient_mistakes:
                 if ratio := self._reproduces(mistake, name, readings, decays):
                     return Finding(mistake.verdict, mistake.words + self._also(ratio))
         return None
@@ -267,11 +274,12 @@ class Judge:
             rest = _without_decay(name, probes, pairs)[1] if decays else pairs
             if not _parallel(rest):
                 return 0
-        return _ratio(rest) if len(pairs) >= min(len(readings), 2 + decays) > 0 else 0
+        points_needed = min(len(readings), 3 if decays else 2)  # one more than the unknowns
+        return _ratio(rest) if pairs and len(pairs) >= points_needed else 0
 
     def _early_update(self, name: str) -> Finding | None:
         if drifts := self._drifts(name):
-            for mistake in self._mistakes.at_a_large_rate:
+            for mistake in self._order_mistakes:
                 if abs(self._reproduces(mistake, name, drifts) / self.factor - 1) < 0.01:
                     return Finding(mistake.verdict, mistake.words)
         return None
@@ -302,15 +310,21 @@ class Judge:
                 "Its gradient is never cleared: a second step at the same weights goes twice as "
                 "far, and a third three times. Set it to zero before each backward pass.",
             )
+        if name in self._optimiser_mistakes:
+            return Finding("wrong", self._optimiser_mistakes[name])
         return Finding("ok")
+
+    @functools.cached_property
+    def _optimiser_mistakes(self) -> dict[str, str]:
+        return optimiser_mistakes(self.subject, self.probes)
 
     def _unexplained(self, name: str) -> Finding:
         pairs, factor = self.pairs[name], self.factor
         if not any(expected.value.any() for _, expected in pairs):
-            return _cannot_tell("The loss changes in jumps, so it has no gradient to compare with.")
+            return cannot_tell("The loss changes in jumps, so it has no gradient to compare with.")
         misfits = sorted(_misfit(pair, factor) for pair in pairs)
         if misfits[-1] < 10 or (len(pairs) > 2 and misfits[-2] <= 1):
-            return _cannot_tell(
+            return cannot_tell(
                 "Its gradient is very nearly right, or right at all points but one. A clip, a "
                 "kink or an epsilon in the loss can do that."
             )
@@ -320,7 +334,7 @@ class Judge:
             "single known mistake."
         )
         if not self.subject.follows_rate and not any(map(_parallel, self.pairs.values())):
-            return _cannot_tell(
+            return cannot_tell(
                 "Its update is not along the true gradient. But the step has no rate that could "
                 "be made small, so several right updates in a row would look the same."
             )
@@ -334,14 +348,11 @@ class Judge:
             return None
         if decay > 0 and self.subject.accepts_decay:
             self.decaying.append(name)
-            also = self._also(_ratio(rest))
-            return (
-                Finding("scale", f"Its gradient points the right way.{also}")
-                if also
-                else Finding("ok")
-            )
+            if also := self._also(_ratio(rest)):
+                return Finding("scale", f"Its gradient points the right way.{also}")
+            return Finding("ok")
         if decay > 0 and self.subject.step:
-            return _cannot_tell("The step adds weight decay. Add that penalty to the loss.")
+            return cannot_tell("The step adds weight decay. Add that penalty to the loss.")
         sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")
         words = "The {} has a penalty on this weight's size that the {} lacks.".format(*sides)
         return Finding("wrong", words)

@@ -1,6 +1,7 @@
 """gradcheck: compare the derivatives of both modes with finite differences."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -22,6 +23,7 @@ MOST_ELEMENTS = {1: 3000, 2: 100}  # that are checked one by one, at each order
 MOST_KINKS = 8  # in one array, before the search for a wrong rule among them ends
 STEP = 2.0**-12
 PLAIN_GAP = 0.01  # of a slope; rounding excuses more only after a second look
+LEAST_SLOPE = 1e-3  # that is worth a warning if rounding hides it
 Function = Callable[..., list[Tensor]]
 
 
@@ -76,6 +78,13 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float =
             failure = _Check(second, point + seeds, all_names, order=2).failure(rtol)
     if failure is not None:
         return failure
+    if check.unmeasured:
+        warnings.warn(
+            f"gradcheck could not check all of {', '.join(check.unmeasured)}: rounding in f is "
+            "larger than the change that a step makes. Check the parts of f by themselves",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     count = sum(x.size for x in point)
     how = "at all" if count <= MOST_ELEMENTS[order] else "along random directions through all"
     what = f"{count} elements of {len(point)} {'array' if len(point) == 1 else 'arrays'}"
@@ -156,6 +165,7 @@ class _Check:
         self.noise = self._rounding_noise(self.weights)
         self.gradients = self.analytic(self.weights)
         self.has_failed = False
+        self.unmeasured: dict[str, None] = {}  # the inputs with a slope that rounding hides
 
     def evaluate(self, point: list[np.ndarray]) -> np.ndarray:
         return _joined(self.function(*map(Tensor, point)))
@@ -216,7 +226,11 @@ class _Check:
         weights = self.weights * (self._changes(which, STEP * direction) != 0)
         slope = self.numeric(which, direction, weights, careful=True)
         gap = abs(self.along(which, direction, weights, forward) - slope.value)
-        return gap > 2 * slope.doubt + PLAIN_GAP * abs(slope.value)
+        is_hidden = gap > 2 * slope.doubt + PLAIN_GAP * abs(slope.value)
+        unconfirmed = abs(self.along(which, direction, self.weights, forward) - slope.value)
+        if not is_hidden and unconfirmed > max(abs(slope.value) / 10, LEAST_SLOPE):
+            self.unmeasured[self.names[which]] = None
+        return is_hidden
 
     def _direction(self, which: int, elements: np.ndarray) -> np.ndarray:
         direction = np.zeros(self.point[which].shape)

@@ -17,7 +17,7 @@ from .leaf_names import name_leaves
 from .notation import Notation
 from .passes import Landmarks
 from .recovery import Recovery
-from .symbols import Symbol, upright
+from .symbols import Symbol, for_stdout, upright
 from .working import Working
 
 MOST_STEPS = 30_000
@@ -167,12 +167,12 @@ class Derivation:
     def __str__(self) -> str:
         parts = []
         for title, rows in self._sections().items():
-            widths = [len(line.text) for line, _ in rows]
-            width = max((n for n in widths if n <= _WIDEST_COLUMN), default=0)
+            texts = [for_stdout(line.text) for line, _ in rows]
+            width = max((len(text) for text in texts if len(text) <= _WIDEST_COLUMN), default=0)
             lines = [title]
-            for line, notes in rows:
-                words = [_size(line.shape, "×"), *(note.text for note in notes)]
-                lines.append(f"  {line.text:{width}}    {'  '.join(words)}")
+            for text, (line, notes) in zip(texts, rows, strict=True):
+                remarks = "  ".join([_size(line.shape, "×"), *(note.text for note in notes)])
+                lines.append(f"  {text:{width}}    {for_stdout(remarks)}")
             parts.append("\n".join(lines))
         return "\n\n".join(parts)
 
@@ -185,11 +185,8 @@ class Derivation:
         for title, section in self._sections().items():
             rows.append(rf"& \textbf{{{title}}}")
             for line, notes in section:
-                size = (
-                    "({})".format(_size(line.shape, r" \times "))
-                    if line.shape
-                    else upright("scalar")
-                )
+                size = _size(line.shape, r" \times ")
+                size = f"({size})" if line.shape else upright(size)
                 words = r" \quad ".join([size, *(note.latex for note in notes)])
                 left, sign, right = line.latex.partition("= ")
                 rows.append(f"{left}&{sign}{right} && {words}")

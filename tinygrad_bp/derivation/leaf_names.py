@@ -9,6 +9,7 @@ from .recovery import DRAWN, Recovery
 from .symbols import Names
 
 _SHORT = {"weight": "W", "bias": "b"}
+_PATH = re.compile(r"[^\W\d]\w*(\.\w+|\[\d+\]|\['\w+'\])+")
 
 
 def name_leaves(forward: Recovery) -> tuple[dict[Var, str], dict[Var, str], Names]:
@@ -32,7 +33,15 @@ def name_leaves(forward: Recovery) -> tuple[dict[Var, str], dict[Var, str], Name
             layer, word = layers.setdefault(place[1], len(layers) + 1), place[2]
             is_gain = word == "weight" and len(var.shape) == 1
             shown[var] = names.unique(f"{'γ' if is_gain else _SHORT.get(word, word)}{layer}")
+        elif "[" in keys[var] and _PATH.fullmatch(keys[var]):
+            shown[var] = names.unique(_without_path(keys[var]))
     return keys, shown, names
+
+
+def _without_path(name: str) -> str:
+    """`W1` for `params['W1']`, and `w0` for `net.w[0]` or `layers[0].w`."""
+    last_word = re.findall(r"[^\W\d]\w*", name)[-1]
+    return last_word + "_".join(re.findall(r"\[(\d+)\]", name))
 
 
 def _stems(forward: Recovery) -> dict[Var, str]:

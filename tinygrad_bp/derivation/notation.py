@@ -11,10 +11,10 @@ from ..functions.linalg import DET_SIGN, LOG_DET
 from ..graph.printing import ATOM, POWER, PRODUCT, SIGN, SUM, TEST, key_text
 from ..graph.var import Var
 from . import vocabulary as words
-from .symbols import Symbol, upright
+from .symbols import SUPERSCRIPTS, Symbol, upright
 
 _MATRIX_PRODUCT = SIGN  # it binds more tightly than ⊙, and less than a power
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_RAISED = str.maketrans("0123456789", SUPERSCRIPTS)
 _TESTS = {
     **{ops.less: ("<", "<"), ops.less_equal: ("≤", r"\leq"), ops.equal: ("=", "=")},
     **{ops.greater: (">", ">"), ops.greater_equal: ("≥", r"\geq"), ops.not_equal: ("≠", r"\neq")},

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,21 @@ _ESCAPES = {
     **{character: f"{{{character}}}" for character in "<>-+=*:,;"},
     **{letter: f"\\{name} " for letter, name in _LETTERS.items()},
 }
+_IN_ASCII = {
+    **_LETTERS,
+    **{"∂": "d", "σ": "sigmoid", "Σ": "sum", "√": "sqrt", "∞": "inf", "ᵀ": ".T", "×": "x"},
+    **{"⊙": "*", "·": "*", "−": "-", "≤": "<=", "≥": ">=", "≠": "!=", "∨": "or"},
+}
+SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+
+
+def for_stdout(text: str) -> str:
+    """Formulas in ASCII if stdout lacks our signs, as a pipe or a file does on Windows."""
+    if "ᵀ".encode(getattr(sys.stdout, "encoding", None) or "utf-8", "ignore"):
+        return text
+    digits = str.maketrans(SUPERSCRIPTS, "0123456789")
+    text = re.sub(f"[{SUPERSCRIPTS}]+", lambda power: "^" + power[0].translate(digits), text)
+    return text.translate(str.maketrans(_IN_ASCII))
 
 
 class Symbol(NamedTuple):

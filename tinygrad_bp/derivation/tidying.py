@@ -113,6 +113,11 @@ class Tidier(Rearranger):
         if term.dtype == dtype or term.dtype == bool or not term.factors:
             return term._replace(dtype=dtype)
         x = self.build(term)
+        # So that the 1 − y of integer targets can cancel against y.
+        is_complement = x.op is ops.subtract and x.dtype == np.int64 and x.args[0].is_number
+        if is_complement and not self.is_exact and x not in self._sealed:
+            y = self.pointwise(ops.astype, x.args[1:], dtype, dtype=dtype)
+            return self.add([Term(number(x.args[0].value), {}, dtype), atom(y).scaled(-1)])
         if x.value is not None and not x.shape:
             return self._leaf(self.literal(dtype.type(x.value)))
         return atom(self.pointwise(ops.astype, [x], dtype, dtype=dtype))

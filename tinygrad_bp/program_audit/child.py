@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import importlib.machinery
+import json
 import os
 import random
 import sys
@@ -15,25 +16,14 @@ import numpy as np
 
 from ..auditing.stand_ins import Inert
 from .instrument import HOOK
-from .outcome import Outcome
+from .outcome import Outcome, Request
 from .source import Source
 from .watcher import TURNS, Watcher
 
-# Python's audit events for what a program with half-trained weights had better not do.
-_LASTING: tuple[str, ...] = (
-    "os.remove",
-    "os.rename",
-    "os.truncate",
-    "os.system",
-    "shutil.",
-    "subprocess.",
-)
-_LASTING += ("socket.connect", "sqlite3.connect")
-
 
 class Child:
-    def __init__(self, path: Path, results: Path, stated: str | None) -> None:
-        self.path, self.watcher = path, Watcher(results, stated)
+    def __init__(self, path: Path, results: Path, request: Request) -> None:
+        self.path, self.watcher = path, Watcher(results, request)
         self.sources: dict[str, Source] = {}
 
     def run(self) -> NoReturn:
@@ -52,19 +42,14 @@ class Child:
 
     def _prepare(self, main: ModuleType) -> None:
         os.chdir(self.path.parent)
+        sys.dont_write_bytecode = True  # into the program's folder
         sys.argv = [self.path.name]
         sys.path.insert(0, str(self.path.parent))
         sys.meta_path.insert(0, _Neighbours(self))  # type: ignore[arg-type]
-        sys.addaudithook(self._end_before_harm)
         np.random.seed(0)
         random.seed(0)
         if self.path.suffix.lower() == ".ipynb":
             vars(builtins).update(display=Inert(), get_ipython=Inert())
-
-    def _end_before_harm(self, event: str, arguments: tuple) -> None:
-        watcher = self.watcher
-        if event.startswith(_LASTING) and watcher.passed and not watcher.is_replaying:
-            watcher.finish()
 
     def execute(self, path: Path, module: ModuleType) -> None:
         source = self.sources[str(path)] = Source(path)
@@ -72,7 +57,7 @@ class Child:
             with contextlib.suppress(ImportError):  # or `use("TkAgg")` would bring windows back
                 vars(importlib.import_module("matplotlib"))["use"] = Inert()
         vars(module)[HOOK] = self.watcher.recorder
-        if self.watcher.stated:
+        if self.watcher.request.loss:
             vars(module).setdefault("np", np)
         exec(self.watcher.program.compile(source), vars(module))
 
@@ -118,5 +103,5 @@ class _Neighbours:
 
 
 def main() -> None:
-    file, results, *stated = sys.argv[1:]
-    Child(Path(file), Path(results), next(iter(stated), None)).run()
+    file, results, request = sys.argv[1:]
+    Child(Path(file), Path(results), Request(*json.loads(request))).run()

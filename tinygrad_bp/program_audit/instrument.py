@@ -65,9 +65,12 @@ class Instrumenter:
         return compile(ast.fix_missing_locations(tree), str(source.path), "exec", dont_inherit=True)
 
 
+def _of_recorder(attribute: str) -> ast.expr:
+    return ast.Attribute(ast.Name(HOOK, ast.Load()), attribute, ast.Load())
+
+
 def _hook(method: str, site: int, *arguments: ast.expr) -> ast.expr:
-    function = ast.Attribute(ast.Name(HOOK, ast.Load()), method, ast.Load())
-    return ast.Call(function, [ast.Constant(site), *arguments], [])
+    return ast.Call(_of_recorder(method), [ast.Constant(site), *arguments], [])
 
 
 def _called(node: ast.AST) -> str:
@@ -124,6 +127,7 @@ class _Values(ast.NodeTransformer):
         return self.program.recorder.add(site)
 
     def _seen(self, value: ast.expr, label: str, always: bool = False) -> ast.expr:
+        """The value, passed through the recorder if it may be a loss, or `always`."""
         measures, is_named = list(_measures(value)), naming.says_error(label)
         is_loss = bool(measures) or naming.says_loss(label)
         is_loss &= not (naming.says_slope(label) or isinstance(value, ast.Name))
@@ -134,9 +138,9 @@ class _Values(ast.NodeTransformer):
             self.program.loss_kinds.add("cross-entropy" if is_loss and is_named else "unknown")
         site = self._site("loss" if is_loss else "value", value, label)
         outer, self._label = self._label, label
-        inner: Any = (
-            self.generic_visit(value) if _called(value) in _REDUCTIONS else self.visit(value)
-        )
+        # Visiting a reduction itself would make a second site of it.
+        visit = self.generic_visit if _called(value) in _REDUCTIONS else self.visit
+        inner: Any = visit(value)
         self._label = outer
         return ast.copy_location(_hook("see", site, inner), value) if is_loss or always else inner
 
@@ -148,13 +152,11 @@ class _Values(ast.NodeTransformer):
         arguments = zip(node.args.args[::-1], node.args.defaults[::-1], strict=False)
         for argument, default in arguments:
             if _is_float(default):
-                value = _hook(
-                    "number", self._site("number", default), ast.Name(argument.arg, ast.Load())
-                )
+                site = self._site("number", default)
+                value = _hook("number", site, ast.Name(argument.arg, ast.Load()))
                 lookup = ast.Assign([ast.Name(argument.arg, ast.Store())], value)
-                node.body.insert(
-                    int(ast.get_docstring(node) is not None), ast.copy_location(lookup, node)
-                )
+                start = 0 if ast.get_docstring(node) is None else 1
+                node.body.insert(start, ast.copy_location(lookup, node))
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
@@ -178,8 +180,7 @@ class _Values(ast.NodeTransformer):
         takes_one = isinstance(node.op, ast.Sub) and getattr(node.value, "value", None) == 1
         if takes_one and isinstance(target, ast.Subscript) and _is_plain(target.value):
             # `slices[key]` gives any key as a value, even one with colons.
-            slices = ast.Attribute(ast.Name(HOOK, ast.Load()), "slices", ast.Load())
-            key = ast.Subscript(slices, target.slice, ast.Load())
+            key = ast.Subscript(_of_recorder("slices"), target.slice, ast.Load())
             site = self._site("difference", node)
             target.slice = _hook("lessen", site, copy.deepcopy(target.value), key, node.value)
         else:
@@ -226,8 +227,7 @@ class _Values(ast.NodeTransformer):
         reports = any(_called(part) in _OUTLETS for part in ast.walk(node))
         self.generic_visit(node)
         if is_periodic and reports and not node.orelse:
-            forced = ast.Attribute(ast.Name(HOOK, ast.Load()), "reports", ast.Load())
-            node.test = ast.BoolOp(ast.Or(), [forced, node.test])
+            node.test = ast.BoolOp(ast.Or(), [_of_recorder("reports"), node.test])
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -268,7 +268,20 @@ def _assigned(node: ast.AST) -> list[str]:
     return list(dict.fromkeys(n.id for n in names if not isinstance(n.ctx, ast.Load)))
 
 
+def _read_first(body: ast.AST) -> list[str]:
+    """The names that it reads before it assigns them."""
+    is_read: dict[str, bool] = {}
+    for node in [*_in_scope(body), *ast.walk(body)]:
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            is_read.setdefault(node.target.id, True)
+        elif isinstance(node, ast.Name):
+            is_read.setdefault(node.id, isinstance(node.ctx, ast.Load))
+    return [name for name in is_read if is_read[name]]
+
+
 class _Loops(ast.NodeTransformer):
+    """Gives each loop a copy of its body, as this file's first lines show."""
+
     def __init__(self, program: Instrumenter, source: Source) -> None:
         self.program, self.source = program, source
         self._locals: list[str] | None = []  # None where no function could share the variables
@@ -292,31 +305,26 @@ class _Loops(ast.NodeTransformer):
         if self._locals is None or any(map(_cannot_move, _in_scope(body))):
             return node
         writes = _assigned(body)
-        first_uses: dict[str, bool] = {}
-        for name in [*_in_scope(body), *ast.walk(body)]:
-            if isinstance(name, ast.AugAssign) and isinstance(name.target, ast.Name):
-                first_uses.setdefault(name.target.id, True)
-            elif isinstance(name, ast.Name):
-                first_uses.setdefault(name.id, isinstance(name.ctx, ast.Load))
-        reads = [name for name, is_read in first_uses.items() if is_read]
         targets = _assigned(ast.Expr(node.target)) if isinstance(node, ast.For) else []
-        index = len(self.program.loops)
-        self.program.loops.append(Loop(self.source.locate(node.lineno), reads, writes, targets))
+        index, location = len(self.program.loops), self.source.locate(node.lineno)
+        self.program.loops.append(Loop(location, _read_first(body), writes, targets))
 
         outside = [name for name in writes if name not in self._locals]
         scopes = {"nonlocal": self._locals, "global": outside}
         declarations = "; ".join(f"{k} {', '.join(names)}" for k, names in scopes.items() if names)
-        function, watch, *turn = template = ast.parse(
+        template: Any = ast.parse(
             f"def __body__():\n {declarations}\n for __once__ in [0]: pass\n"
             f"with {HOOK}.loop({index}, __body__) as __turn{index}__: pass\n"
             f"if __turn{index}__.ends(): break\n"
             f"if __turn{index}__.skips: continue"
-        ).body
-        for part in (part for statement in template for part in ast.walk(statement)):
+        )
+        for part in ast.walk(template):
             ast.copy_location(part, node)
-        function.body[-1].body = self._with_stated_loss(_Plain(self._locals).visit(body).body, node)  # type: ignore[attr-defined]
-        node.body[:0] = turn
-        watch.body = [node]  # type: ignore[attr-defined]
+        function, watch, *checks = template.body
+        statements = _Plain(self._locals).visit(body).body
+        function.body[-1].body = self._with_stated_loss(statements, node)
+        node.body[:0] = checks
+        watch.body = [node]
         return [function, watch]
 
     visit_For = visit_While = _visit_loop
@@ -328,9 +336,8 @@ class _Loops(ast.NodeTransformer):
             return body
 
         def offer() -> ast.stmt:
-            site = self.program.recorder.add(
-                Site("stated", self.source.locate(loop.lineno), stated)
-            )
+            location = self.source.locate(loop.lineno)
+            site = self.program.recorder.add(Site("stated", location, stated))
             return ast.parse(f"{HOOK}.state({site}, lambda: ({stated}\n))").body[0]
 
         return [offer(), *(part for statement in body for part in (statement, offer()))]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from .outcome import Outcome
+from .outcome import THE_REST, Outcome, Request
 from .source import SUFFIXES
 
 # As a module of its own name, since the program is to be `__main__`.
@@ -20,6 +20,7 @@ _START = f"from {__package__}.child import main; main()"
 _SETTINGS = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8"}
 # On small products, BLAS's threads gain nothing, and on a busy machine they wait for each other.
 _SETTINGS |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_NO_NEWS = "It hangs, or had not yet begun to train."
 _ENTERS = 100  # empty lines that follow the answers, for prompts such as "press Enter"
 
 
@@ -42,7 +43,7 @@ def require_expression(loss: str) -> None:
 
 
 def audit_program(
-    path: Path, loss: str | None, seconds: float, answers: Sequence[str] = ()
+    path: Path, request: Request, seconds: float, answers: Sequence[str] = ()
 ) -> Outcome:
     """Run a script or a notebook, with the caller's rights, and judge its training loop."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -50,17 +51,22 @@ def audit_program(
         results.touch()
         typed = Path(folder, "input.txt")
         typed.write_text("\n".join(answers) + "\n" * _ENTERS, "utf-8")
-        # -B leaves no bytecode in the program's folder, and -P lets no file here pass for NumPy.
-        command = [sys.executable, "-B", "-P", "-c", _START, str(path.resolve()), str(results)]
+        # With -P, no file in the current folder can pass for NumPy.
+        command = [sys.executable, "-P", "-c", _START]
+        command += [str(path.resolve()), str(results), json.dumps(request)]
         with typed.open() as stdin:
-            code = _run([*command, loss] if loss else command, stdin, seconds)
+            code = _run(command, stdin, seconds)
         *lines, _unfinished = results.read_text("utf-8").split("\n")
     outcome = Outcome(**json.loads(lines[-1])) if lines else Outcome("timed out", "")
-    if outcome.status == "timed out" and code is not None:
-        outcome = Outcome("failed", f"Its process ended without warning, with exit code {code}.")
-    elif outcome.status == "timed out":
-        cause = outcome.message or "It hangs, or had not yet begun to train."
-        outcome.message = f"It was stopped at the time limit of {seconds:g} s. {cause}"
+    stopped = f"It was stopped at the time limit of {seconds:g} s."
+    died = f"Its process ended without warning, with exit code {code}."
+    if outcome.status != "timed out":
+        if code != 0:
+            outcome.leave_unchecked(THE_REST, stopped if code is None else died)
+    elif code is None:
+        outcome.message = f"{stopped} {outcome.message or _NO_NEWS}"
+    else:
+        outcome = Outcome("failed", died)
     is_own = not outcome.file or Path(outcome.file) == path.resolve()
     outcome.file = str(path) if is_own else outcome.file
     return outcome
@@ -81,8 +87,14 @@ def _run(command: list[str], stdin: IO, seconds: float) -> int | None:
     except subprocess.TimeoutExpired:
         return None
     finally:
-        if sys.platform != "win32":  # with any processes that the program started
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait()
+        _kill_with_descendants(process)
+
+
+def _kill_with_descendants(process: subprocess.Popen) -> None:
+    with contextlib.suppress(OSError):  # they may have ended already
+        if sys.platform != "win32":
+            os.killpg(process.pid, signal.SIGKILL)
+        elif process.poll() is None:  # Windows finds them only through a living parent
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    process.kill()
+    process.wait()

@@ -11,14 +11,20 @@ import numpy as np
 
 from ..auditing import naming
 from ..auditing.audit import examine, merit
-from ..auditing.capture import on_scalars
 from ..auditing.discovery import NoWeights, find_weights
 from ..auditing.report import AuditReport
-from ..auditing.scalars import Scalar
 from ..auditing.subject import same
-from ..core import primitives as ops
 from .recorder import Record, Recorder
 from .training_loop import Rate, Replay, TrainingLoop, cost
+from .usual_losses import (
+    absolute_error,
+    binary_cross_entropy,
+    cross_entropy,
+    of_difference,
+    output_and_target,
+    squared_error,
+    total,
+)
 
 MOST_OF_A_KIND = 4
 MOST_ROWS_TO_AN_UPDATE = 4096
@@ -42,45 +48,6 @@ class Judged(NamedTuple):
     def is_explained(self) -> bool:
         """Whether the loss accounts for some weight's update, as no stray number would."""
         return any(merit(self.report))
-
-
-def _total(value: Any) -> Any:
-    return value.sum() if getattr(value, "shape", ()) else value
-
-
-def _negated_total(value: Any) -> Any:
-    return -_total(value)
-
-
-def _sides(sides: tuple, output: int) -> tuple:
-    parts = (np.array(side) if isinstance(side, list | tuple) else side for side in sides)
-    return tuple(np.asarray(p) if isinstance(p, np.matrix) else p for p in parts)[:: 1 - 2 * output]
-
-
-def _log(x: Any) -> Any:
-    """Of an array or a Tensor, or of the Scalars that a twin of the code computes with."""
-    is_scalars = isinstance(x, Scalar) or getattr(x, "dtype", None) == "object"
-    return on_scalars(ops.log)(x) if is_scalars else np.log(x)
-
-
-def _squared_error(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return _total((found - target) ** 2) / 2
-
-
-def _absolute_error(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return _total(abs(found - target))
-
-
-def _binary_cross_entropy(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return -_total(_log(found) * target + _log(1 - found) * (1 - target))
-
-
-def _cross_entropy(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return -_total(_log(found) * target)
 
 
 def _evaluate(
@@ -153,10 +120,8 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
             count = bisect.bisect_left(counts, True, key=functools.partial(updates_all, site))
             recorder.most_items = {site: count}
             cut = _Search(loop, set()).audit(judged.loss) if count else report
-            if cut.verdicts.keys() == report.verdicts.keys() and {*cut.verdicts.values()} <= {
-                "ok",
-                "update-order",
-            }:
+            is_clear = set(cut.verdicts.values()) <= {"ok", "update-order"}
+            if is_clear and cut.verdicts.keys() == report.verdicts.keys():
                 judged = Judged(judged.loss, cut)
                 break
     recorder.most_items = {}
@@ -164,6 +129,8 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
 
 
 class _Search:
+    """Tries losses on one loop. A difference is a site with the side, 0 or 1, of its output."""
+
     def __init__(self, loop: TrainingLoop, kinds: set[str], tried: list | None = None) -> None:
         self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
@@ -174,10 +141,10 @@ class _Search:
         self._tried: list[np.ndarray] = [] if tried is None else tried
 
     def _sample(self, reports: bool) -> list[Record]:
-        loop, records = self.loop, []  # type: ignore[var-annotated]
-        wanted = {
-            i for i, site in enumerate(self.sites) if site.kind in ("loss", "difference", "stated")
-        }
+        loop = self.loop
+        records: list[Record] = []
+        kinds = ("loss", "difference", "stated")
+        wanted = {index for index, site in enumerate(self.sites) if site.kind in kinds}
         rng_state = loop.subject.rng.bit_generator.state
         for attempt in range(8):
             # Only values that are positive will do for some, such as Adam's sums of squares.
@@ -269,88 +236,93 @@ class _Search:
     def _stated(self) -> Iterator[Loss]:
         before, after = self._round_the_update("stated")
         for site in before + after:
-            yield Loss(self.sites[site].text, {site: _total}, True, True)
+            yield Loss(self.sites[site].text, {site: total}, is_computed=True, is_certain=True)
 
     def _own(self) -> Iterator[Loss]:
         """A total comes after its parts, and so is tried before them."""
         before, after = self._round_the_update("loss")
         for index in sorted(before + after, key=lambda site: not self.sites[site].is_named):
-            site, values = self.sites[index], self._values({index: _total})
+            site, values = self.sites[index], self._values({index: total})
             is_number = getattr(self.loop.with_reports[index][0], "size", 1) == 1
-            if (
-                values is None
-                or not (is_number or site.is_named)
-                or values.min() < 0 < values.max()
-            ):
+            if values is None or not (is_number or site.is_named):
                 continue
-            term = _total if values.max() > 0 else _negated_total  # a log-likelihood is climbed
+            if values.min() < 0 < values.max():  # no loss changes its sign
+                continue
+            # A log-likelihood is climbed.
+            term = total if values.max() > 0 else lambda value: -total(value)
             # One that follows the update may well be on other rows.
             is_certain = site.is_named and index in before
-            yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
+            yield Loss(str(site), {index: term}, is_computed=True, is_certain=is_certain)
 
     def _usual(self, own: Loss | None) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
         outputs: dict[tuple, tuple[int, int]] = {}
         for site in self.loop.everything:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
-                size = self._values({site: functools.partial(_squared_error, side)})
+                size = self._values({site: functools.partial(of_difference, squared_error, side)})
                 if size is not None:
                     outputs.setdefault(_proportions(size), (site, side))
         # If the code's own loss squares one of them, another on the same rows is a slip.
         values = self._values(own.terms) if own else None
         if values is not None and (meant := outputs.get(_proportions(values))):
             outputs = {k: o for k, o in outputs.items() if o == meant or not self._meet(o, meant)}
-        groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
+        groups = [{site: side} for site, side in outputs.values()][:MOST_OF_A_KIND]
         if len(outputs) > 1:  # outputs may be written out one by one
             groups.insert(0, dict(outputs.values()))
         for group in groups:
             for name, formula in self._formulas(group):
-                terms = {s: functools.partial(formula, side) for s, side in group.items()}
-                where = " and ".join(
-                    f"{self.sites[s].text} ({self.sites[s].location})" for s in group
-                )
-                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
+                terms = {
+                    s: functools.partial(of_difference, formula, side) for s, side in group.items()
+                }
+                words = f"{name}, taken from {' and '.join(str(self.sites[s]) for s in group)}"
+                yield Loss(words, dict(terms), is_computed=False, is_certain=self.kinds == {name})
 
     def _meet(self, *differences: tuple[int, int]) -> bool:
         """Whether two differences have their output or their target in common."""
-        one, other = (_sides(self.loop.everything[site][0], side) for site, side in differences)
+        one, other = (
+            output_and_target(self.loop.everything[site][0], side) for site, side in differences
+        )
         return any(map(np.array_equal, one, other))
 
     def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
-        formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
+        formulas: list[tuple[str, Term]] = [("squared error", squared_error)]
         record = self.records[False][0]
-        outputs = np.hstack([np.ravel(v[side]) for s, side in group.items() for v in record[s]])
+        outputs = np.hstack([_side_values(record[site], side) for site, side in group.items()])
         if 0 < outputs.min() <= outputs.max() < 1:
             if abs(outputs.sum() - round(outputs.sum())) < 1e-6:  # each row adds up to 1
-                formulas.insert(0, ("cross-entropy", _cross_entropy))
+                formulas.insert(0, ("cross-entropy", cross_entropy))
             else:
-                formulas.append(("cross-entropy", _binary_cross_entropy))
+                formulas.append(("cross-entropy", binary_cross_entropy))
         if self.kinds in ({"squared error"}, {"cross-entropy"}):
             return [formula for formula in formulas if formula[0] in self.kinds]
-        return [*formulas, ("absolute error", _absolute_error)]
+        return [*formulas, ("absolute error", absolute_error)]
 
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
             own, (left, right) = self.loop.subject.own, self.loop.everything[site][0]
-            if any(
-                np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
-            ):
+            updated = (own[name] for name in self.loop.updates if own[name].shape)
+            if any(np.array_equal(weight, left) for weight in updated):
                 return None  # it is an update
             if np.broadcast(left, right).size > max(np.size(left), np.size(right)):
                 return None  # a column less a row sets every output against every target
-            varies = []
-            for side in (0, 1):
-                runs = [
-                    np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records[False]
-                ]
-                varies.append(bool(np.ptp(np.array(runs, float), axis=0).any()))
+            varies = [self._varies(site, side) for side in (0, 1)]
             if varies.count(True) == 1:
                 return varies.index(True)
         return None
 
+    def _varies(self, site: int, side: int) -> bool:
+        """Whether one side of a difference changes with the weights."""
+        runs = [_side_values(record[site], side) for record in self.records[False]]
+        return bool(np.ptp(np.array(runs, float), axis=0).any())
+
+
+def _side_values(differences: list[tuple], side: int) -> np.ndarray:
+    return np.hstack([np.ravel(sides[side]) for sides in differences])
+
 
 def _proportions(values: np.ndarray) -> tuple:
+    """What all multiples of a loss have in common."""
     return tuple(np.round(values / values[0], 9))
 
 

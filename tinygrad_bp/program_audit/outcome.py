@@ -2,8 +2,10 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
+from ..auditing.report import AuditReport
+from ..derivation.derive import derive
 from .loss_search import Judged
 from .source import Location
 from .training_loop import TrainingLoop
@@ -11,6 +13,15 @@ from .training_loop import TrainingLoop
 Status = Literal[
     "right", "fault", "inconclusive", "no training loop", "failed", "timed out", "bad input"
 ]
+THE_REST = "the rest of the program"
+
+
+class Request(NamedTuple):
+    """What the user asked for, besides the verdicts."""
+
+    loss: str | None = None
+    derives: bool = False
+    draws: bool = False
 
 
 @dataclass
@@ -26,6 +37,9 @@ class Outcome:
     verdicts: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # what a `right` does not vouch for
+    derivation: str | None = None
+    diagram: dict[str, Any] | None = None  # the arguments of a Diagram
 
     def outweighs(self, right: "Outcome | None") -> bool:
         """Whether it stands for a program in which another loop, perhaps a baseline, is right."""
@@ -36,14 +50,19 @@ class Outcome:
             self.remarks.append(words)
             self.message += f"\n{words}"
 
+    def leave_unchecked(self, part: str, why: str) -> None:
+        if self.status == "right" and part not in self.unchecked:
+            self.unchecked.append(part)
+            self.remark(why)
+
     def at(self, location: Location) -> "Outcome":
         self.file, self.line, self.cell = location
         return self
 
 
-def outcome_of(loop: TrainingLoop, judged: Judged | None, stated: bool) -> Outcome:
+def outcome_of(loop: TrainingLoop, judged: Judged | None, request: Request) -> Outcome:
     where = f"the loop at {loop.location}"
-    if judged is None and stated:
+    if judged is None and request.loss:
         words = f"--loss gives no number that depends on the weights, anywhere in {where}."
         return Outcome("bad input", words).at(loop.location)
     if judged is None:
@@ -67,7 +86,32 @@ def outcome_of(loop: TrainingLoop, judged: Judged | None, stated: bool) -> Outco
     lines += [f"Loss: {loss.words}", "", str(report)]
     if report.first_fault in loop.updates:
         lines += ["", f"{report.first_fault} is updated at {location}."]
-    outcome = Outcome(status, "\n".join(lines), loss=loss.words, rate=rate)
-    outcome.first_fault, outcome.remarks = report.first_fault, report.remarks
-    outcome.verdicts, outcome.reasons = report.verdicts, report.reasons
-    return outcome.at(location)
+    return Outcome(
+        status,
+        "\n".join(lines),
+        loss=loss.words,
+        rate=rate,
+        first_fault=report.first_fault,
+        verdicts=report.verdicts,
+        reasons=report.reasons,
+        remarks=report.remarks,
+        unchecked=report.unchecked,
+        derivation=_derivation(report) if request.derives else None,
+        diagram=_diagram(report) if request.draws else None,
+    ).at(location)
+
+
+def _derivation(report: AuditReport) -> str:
+    if report.loss is None:
+        return "There are no formulas, since the program's forward pass cannot carry Tensors."
+    try:
+        return str(derive(report.loss))
+    except (NotImplementedError, ValueError) as error:
+        return f"There are no formulas: {error}"
+
+
+def _diagram(report: AuditReport) -> dict[str, Any]:
+    from ..viz.draw import draw  # which loads Graphviz
+
+    diagram = draw(report)
+    return {key: getattr(diagram, key) for key in ("graph_attr", "node_attr", "edge_attr", "body")}

@@ -23,6 +23,9 @@ class Site(NamedTuple):
     is_named: bool = False  # whether the code calls it a loss or an error
     target: str = ""  # what it is assigned to
 
+    def __str__(self) -> str:
+        return f"{self.text} ({self.location})"
+
 
 class _Enough(BaseException):
     """Ends a replay. The program's own `except Exception` lets it by."""

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +30,10 @@ def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
     others = [name for name in [*cells.cells, *own, *sorted(mentioned)] if name in mentioned]
     others = [name for name in others if name not in loop.writes]
     for name in dict.fromkeys([*loop.reads, *others, *loop.writes]):
-        variables.add(
-            *((cells, [name], "locals") if name in cells.cells else (own, [name], "globals"))
-        )
+        if name in cells.cells:
+            variables.add(cells, [name], "locals")
+        else:
+            variables.add(own, [name], "globals")
     variables.add(own, [name for name in cells.cells if name in own], "globals")
     for name, module in list(sys.modules.items()):
         if inspect.ismodule(module) and HOOK in vars(module) and vars(module) is not own:
@@ -65,8 +66,9 @@ class Rate(NamedTuple):
 
 
 def _at_rate(
-    recorder: Recorder, sites: Sequence[int], run: Callable, _: Any, rate: float = NO_RATE
+    recorder: Recorder, sites: Sequence[int], run: Callable, net: Any, rate: float = NO_RATE
 ) -> Any:
+    """Run code with this rate at some sites. It reaches `net` through its own variables."""
     recorder.numbers = dict.fromkeys(sites, rate)
     try:
         return run()
@@ -91,9 +93,13 @@ class Replay(NamedTuple):
 
     def subject(self, rate: Rate, loss: Any = None) -> Subject:
         """The loss runs at no rate, so that updates on the way to it change nothing."""
-        at_rate = functools.partial(functools.partial, _at_rate, self.recorder, rate.sites)
-        code = at_rate(loss or self.body), at_rate(self.body)
-        subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)
+        subject = Subject(
+            self.snapshot.values,
+            loss=functools.partial(_at_rate, self.recorder, rate.sites, loss or self.body),
+            step=functools.partial(_at_rate, self.recorder, rate.sites, self.body),
+            variables=self.variables,
+            rates=rate.slots,
+        )
         subject.primed = self.looks_ahead
         subject.seed = self.turn  # so that each turn may draw another row
         return subject
@@ -206,26 +212,30 @@ class TrainingLoop:
     @functools.cached_property
     def rate(self) -> Rate:
         """The number, or else the several, without which the weights stand still."""
+        still_anyway = self._stilled(Rate())
+        best, most = Rate(), 0
+        for option in self._possible_rates(still_anyway):
+            still = self._stilled(option)
+            stopped, moving = still - still_anyway, self.weights - still
+            # Some may go on moving: a running mean looks like a weight here.
+            if stopped and len(moving) <= len(stopped) / 2 and len(still) > most:
+                best, most = option, len(still)
+        return best
+
+    def _possible_rates(self, still_anyway: set[str]) -> Iterator[Rate]:
         subject, sites = self.subject, self.replay.recorder.sites
         lone = [n for n, value in subject.own.items() if not value.shape and n not in self.kept]
         named = [name for name in lone if naming.says_rate(name)]
         others = [name for name in lone if name in subject.floats and name not in named]
-        options = [*(Rate([name]) for name in (named + others)[:MOST_RATES]), Rate(named)]
+        for name in (named + others)[:MOST_RATES]:
+            yield Rate([name])
+        yield Rate(named)
         # The same number may be written in each update, and elsewhere for another purpose.
         written = [site for site in self.everything if sites[site].kind == "number"][-MOST_RATES:]
-        anyway = self._stilled(Rate())
-        stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - anyway]
+        stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - still_anyway]
         for group in (stoppers, written):
             for text in dict.fromkeys(sites[site].text for site in reversed(group)):
-                options.append(Rate(sites=[site for site in group if sites[site].text == text]))
-        stilled = [(self._stilled(option), option) for option in options]
-        # A running mean looks like a weight here, and moves at any rate.
-        enough = [
-            p
-            for p in stilled
-            if p[0] - anyway and len(self.weights - p[0]) <= len(p[0] - anyway) / 2
-        ]
-        return max(enough, key=lambda pair: len(pair[0]), default=(None, Rate()))[1]
+                yield Rate(sites=[site for site in group if sites[site].text == text])
 
     def _stilled(self, rate: Rate) -> set[str]:
         """What no longer moves if the rate is 0, and an optimiser has no memory."""
@@ -250,12 +260,10 @@ class TrainingLoop:
                 for site, values in self.everything.items()
                 if sites[site].kind in ("value", "loss") and _holds(values, forms)
             ]
-            last_word = naming.words_of(name)[-1:]
-            matches.sort(
-                key=lambda site: not set(last_word) <= set(naming.words_of(sites[site].target))
-            )
+            last_word = set(naming.words_of(name)[-1:])
+            by_name = [s for s in matches if last_word <= set(naming.words_of(sites[s].target))]
             if matches:
-                found[name] = matches[0]
+                found[name] = (by_name or matches)[0]
         return found
 
     def location_of(self, name: str | None) -> Location:

@@ -6,7 +6,6 @@ Each outcome so far goes to a file, where the parent finds it even if the progra
 import builtins
 import contextlib
 import dataclasses
-import io
 import json
 import os
 import sys
@@ -15,17 +14,17 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
-from unittest import mock
 
 import numpy as np
 
 from ..auditing.audit import undisturbed
-from ..auditing.stand_ins import Inert
+from ..auditing.patching import patched
 from ..auditing.subject import Values
 from .instrument import Instrumenter
 from .loss_search import Judged, fault_at_another_turn, judge, up_to_first_update
-from .outcome import Outcome, outcome_of
+from .outcome import THE_REST, Outcome, Request, outcome_of
 from .recorder import Recorder
+from .side_effects import LASTING_EVENTS, without_side_effects
 from .standstill import standstill
 from .training_loop import Replay, Snapshot, TrainingLoop, cost, training_loop, variables_in
 
@@ -33,7 +32,7 @@ TURNS = 4  # of a loop, that are watched
 MOST_SKIPS = 2000  # of a loop's turns, on the way to its last one
 VISITS = 3  # to a loop, in case it trains only at some
 CHEAP_TURN = 10_000  # numbers computed; beyond that, only two turns of a loop are judged
-GRACE = 1.0  # seconds of CPU for which another training loop is awaited
+GRACE = 1.0  # seconds of CPU for which a loop that could not be judged may run on
 
 
 class Passed(NamedTuple):
@@ -43,7 +42,7 @@ class Passed(NamedTuple):
 
 
 class Visit:
-    """Instrumented code asks it at each turn whether to go on."""
+    """One run of a loop, from entry to exit. The loop asks it at each turn whether to go on."""
 
     def __init__(self, watcher: "Watcher", index: int, body: Any, is_watched: bool) -> None:
         self.watcher, self.index, self.body = watcher, index, body
@@ -52,7 +51,7 @@ class Visit:
         self.passes_seen = 0  # when its latest turn began
         self.is_cut = False
         self.pending: tuple[TrainingLoop, Judged] | None = None  # right, at the turn judged so far
-        self.skips = 0
+        self.skips = 0  # the turns skipped since it passed, on the way to its last
         if is_watched:
             self.variables = variables_in(self.loop, body, watcher.program.names)
             watcher.running.append(self)
@@ -93,10 +92,9 @@ class Visit:
         try:
             if is_last:
                 self.watcher.running.remove(self)
-                self.pending = self.watcher.consider(
-                    self.index, self.replays, self._replay().snapshot
-                )
-                self.skips = int(bool(self.pending))
+                last = Snapshot(self.variables)
+                self.pending = self.watcher.consider(self.index, self.replays, last)
+                self.skips = 1 if self.pending else 0
             else:
                 self.replays.append(self._replay())
                 if len(self.replays) == 1:
@@ -108,10 +106,10 @@ class Visit:
 
 
 class Watcher:
-    def __init__(self, results: Path, stated: str | None) -> None:
-        self.results, self.stated = results, stated
+    def __init__(self, results: Path, request: Request) -> None:
+        self.results, self.request = results, request
         self.recorder = Recorder(self.watch)
-        self.program = Instrumenter(self.recorder, stated)
+        self.program = Instrumenter(self.recorder, request.loss)
         self.visits: Counter[int] = Counter()
         self.running: list[Visit] = []  # those being watched, from the outermost
         self.active: list[Visit] = []  # watched or not
@@ -132,70 +130,98 @@ class Watcher:
         # A program that fails before any weight is judged is best described by its failure.
         if outcome and (not self.best or (outcome.status == "failed" and not self.best.verdicts)):
             self.best = outcome
+        elif outcome and self.best and outcome.status == "failed":
+            self.best.leave_unchecked(THE_REST, outcome.message)
         self.tell(self.best)
         os._exit(0)
 
+    def stop(self, why: str) -> NoReturn:
+        """End before the program does."""
+        if self.best:
+            self.best.leave_unchecked(THE_REST, why)
+        self.finish()
+
     def watch(self, index: int, body: Any) -> Visit:
-        self.visits[index] += not self.is_replaying
+        if self.is_replaying:
+            return Visit(self, index, body, is_watched=False)
+        self.visits[index] += 1
         is_due = self.visits[index] <= VISITS or any(p.loop == index for p in self.passed)
         is_new = is_due and all(visit.index != index for visit in self.running)
-        return Visit(self, index, body, is_watched=is_new and not self.is_replaying)
+        return Visit(self, index, body, is_watched=is_new)
 
     def cut_repeats(self, index: int, start: Snapshot) -> None:
-        """A loop that has passed is judged again only for a new model, and if that is quick."""
+        """A loop that has passed is judged again only for a new model, and for a few at most."""
         passes = [passed for passed in self.passed if passed.loop == index]
-        if len(passes) >= VISITS or any(start.has(p.weights) or not p.is_cheap for p in passes):
-            self.running.clear()
-            for visit in self.active:
-                visit.is_cut |= visit.passes_seen == len(self.passed)
+        is_same_model = any(start.has(passed.weights) for passed in passes)
+        if not is_same_model and len(passes) < VISITS:
+            return
+        if self.best and not is_same_model:
+            location = self.program.loops[index].location
+            why = f"The loop at {location} was judged for its first {VISITS} models only."
+            self.best.leave_unchecked("later models", why)
+        self.running.clear()
+        for visit in self.active:
+            visit.is_cut |= visit.passes_seen == len(self.passed)
 
     def check_deadline(self) -> None:
         if self.best and not self.running and time.process_time() > self.deadline:
-            self.finish()
+            self.stop("The program was stopped before its end.")
 
     def consider(
         self, index: int, replays: list[Replay], last: Snapshot
     ) -> tuple[TrainingLoop, Judged] | None:
         """Judge a loop by its first turns. It is returned if it passes."""
-        location = self.program.loops[index].location
         with self._replaying():
-            loop = training_loop(self.program.loops[index], replays, last) if replays else None
-            if loop is None or (self.passed and not loop.surely_trains):
-                if replays and not self.running:
-                    self.idle.setdefault(index, replays[0])
+            loop = self._as_training_loop(index, replays, last)
+            if loop is None:
                 return None
-            if loop.gathers([*(replay.snapshot for replay in replays), last]):
-                words = (
-                    f"The loop at {location} updates only at some turns, so none is a whole step."
-                )
-                self.doubt(Outcome("inconclusive", words).at(location))  # a loop round it may do
-                return None
-            words = f"The audit of the loop at {location} did not end. Try it on fewer rows."
-            self.tell(Outcome("timed out", words).at(location))
-            judged = judge(loop, self.program.loss_kinds, bool(self.stated))
+            if not self.passed:
+                words = f"The audit of the loop at {loop.location} did not end. Try fewer rows."
+                self.tell(Outcome("timed out", words).at(loop.location))
+            judged = judge(loop, self.program.loss_kinds, bool(self.request.loss))
             judged = judged and up_to_first_update(loop, judged)
-            outcome = outcome_of(loop, judged, bool(self.stated))
+            outcome = outcome_of(loop, judged, self.request)
+
         if judged and outcome.status == "right":
-            weights = {
-                name: last.numbers[name] for name in outcome.verdicts if name in last.numbers
-            }
+            weights = {n: last.numbers[n] for n in outcome.verdicts if n in last.numbers}
             self._pass(outcome, Passed(index, weights, cost(loop.everything) < CHEAP_TURN))
             return loop, judged
         if judged and self._is_frozen(judged, last):
             self.doubt(outcome)
-            return None
-        if judged and (judged.is_explained or (self.passed and outcome.outweighs(self.best))):
+        elif judged and (judged.is_explained or (self.passed and outcome.outweighs(self.best))):
             self._conclude(outcome)
-        self.visits[index] = VISITS
+        else:
+            self.visits[index] = VISITS
+            self._leave_unjudged(loop, outcome, has_loss=judged is not None)
+        return None
+
+    def _as_training_loop(
+        self, index: int, replays: list[Replay], last: Snapshot
+    ) -> TrainingLoop | None:
+        """The loop, if each of its turns is a whole step of training."""
+        if not replays:
+            return None
+        loop = training_loop(self.program.loops[index], replays, last)
+        if loop is None or (self.passed and not loop.surely_trains):
+            if not self.running:
+                self.idle.setdefault(index, replays[0])
+            return None
+        if loop.gathers([*(replay.snapshot for replay in replays), last]):
+            words = f"The loop at {loop.location} updates only now and then, so it is no step."
+            self.doubt(Outcome("inconclusive", words).at(loop.location))  # one round it may be
+            return None
+        return loop
+
+    def _leave_unjudged(self, loop: TrainingLoop, outcome: Outcome, has_loss: bool) -> None:
         if not loop.surely_trains:
             self.tell(self.best)
-            return None
-        if judged:
+            return
+        if has_loss:
             self.running.clear()  # the loops round it only repeat it
         if self.passed and self.best:
-            self.best.remark(f"The loop at {location} may train too, but could not be judged.")
+            why = f"The loop at {loop.location} may train too, but could not be judged."
+            self.best.leave_unchecked(f"the loop at {loop.location}", why)
         self.doubt(outcome)
-        return None
 
     def idle_fault(self) -> Outcome | None:
         """A loop that ran more than once is left out, since its caller may train, as SciPy does."""
@@ -209,24 +235,30 @@ class Watcher:
     def _is_frozen(self, judged: Judged, last: Snapshot) -> bool:
         """Whether its only fault is to leave alone weights that an earlier loop trained."""
         trained = {
-            n for passed in self.passed for n, v in passed.weights.items() if last.has({n: v})
+            name
+            for passed in self.passed
+            for name, value in passed.weights.items()
+            if last.has({name: value})
         }
-        faults = judged.report.faults
-        return bool(faults) and all(
-            judged.report.verdicts[n] == "zero" and n in trained for n in faults
-        )
+        report = judged.report
+        are_frozen = (report.verdicts[n] == "zero" and n in trained for n in report.faults)
+        return bool(report.faults) and all(are_frozen)
 
     def _pass(self, outcome: Outcome, passed: Passed) -> None:
         """The program goes on, since a baseline may come before the network that matters."""
         location = self.program.loops[passed.loop].location
         if self.best and (self.passed or self.best.outweighs(outcome)):
             self.best.remark(f"A later model, trained at {location}, is right.")
+            self.best.unchecked += [x for x in outcome.unchecked if x not in self.best.unchecked]
         else:
             self.best = outcome
-        self.silence.enter_context(self._without_effects())  # its weights are half trained
+        if not self.passed:  # from now on, its weights are half trained
+            self.silence.enter_context(without_side_effects(self.results))
+            sys.addaudithook(self._stop_before_harm)
         self.passed.append(passed)
         self.running.clear()
-        self.doubt(outcome)
+        self.deadline = np.inf
+        self.tell(self.best)
 
     def confirm(self, loop: TrainingLoop, judged: Judged, replays: list[Replay]) -> None:
         """Judge the other turns of a loop that has passed at one."""
@@ -234,8 +266,7 @@ class Watcher:
             others = replays if self.passed[-1].is_cheap else replays[:1]
             if fault := fault_at_another_turn(loop, judged, others):
                 self.passed.pop()
-                self._conclude(outcome_of(loop, fault, bool(self.stated)))
-        self.deadline = time.process_time() + GRACE
+                self._conclude(outcome_of(loop, fault, self.request))
 
     def _conclude(self, outcome: Outcome) -> NoReturn:
         for passed in self.passed:
@@ -254,27 +285,14 @@ class Watcher:
     @contextlib.contextmanager
     def _replaying(self) -> Iterator[None]:
         """The body runs hundreds of times at random weights, which it must not save or plot."""
-        with mock.patch.object(self, "is_replaying", True), undisturbed(), self._without_effects():
+        with (
+            patched(self, is_replaying=True),
+            patched(builtins, input=lambda *_: ""),  # the answers are for the program's own run
+            undisturbed(),
+            without_side_effects(self.results),
+        ):
             yield
 
-    @contextlib.contextmanager
-    def _without_effects(self) -> Iterator[None]:
-        real_open = io.open
-
-        def open_unless_writing(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
-            if set(mode) & set("wax+") and file != self.results:
-                file, mode = os.devnull, mode.replace("x", "w")
-            return real_open(file, mode, *args, **options)
-
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch.object(time, "sleep", Inert()))
-            for module in (builtins, io):
-                stack.enter_context(mock.patch.object(module, "open", open_unless_writing))
-            if self.is_replaying:  # the answers are for the program's own run
-                stack.enter_context(mock.patch.object(builtins, "input", lambda prompt="": ""))
-            if pyplot := sys.modules.get("matplotlib.pyplot"):
-                functions = [name for name, value in vars(pyplot).items() if callable(value)]
-                stack.enter_context(
-                    mock.patch.dict(vars(pyplot), dict.fromkeys(functions, Inert()))
-                )
-            yield
+    def _stop_before_harm(self, event: str, arguments: tuple) -> None:
+        if event.startswith(LASTING_EVENTS) and not self.is_replaying:
+            self.stop(f"The program was stopped before {event}, as its training was cut short.")

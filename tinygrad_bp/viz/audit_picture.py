@@ -29,11 +29,8 @@ def weights_by_urgency(report: AuditReport, outline: Outline) -> list[Node]:
     """The first fault, the other faults, then the rest."""
     nodes = (step.results[0] for step in outline.steps if step.kind == "parameter")
     by_name = {node.name: node for node in nodes}
-    return [by_name[name] for name in _by_urgency(report) if name in by_name]
-
-
-def _by_urgency(report: AuditReport) -> list[str]:
-    return list(dict.fromkeys([*report.faults, *report.verdicts]))
+    names = dict.fromkeys([*report.faults, *report.verdicts])
+    return [by_name[name] for name in names if name in by_name]
 
 
 class VerdictPicture(GraphPicture):
@@ -71,16 +68,13 @@ class VerdictPicture(GraphPicture):
 
     def caption(self) -> str:
         report = self._report
-        sharing: dict[str, list[str]] = {}
-        for name in _by_urgency(report):
-            if report.reasons[name]:
-                sharing.setdefault(report.reasons[name], []).append(name)
-        notes = [(", ".join(names), reason) for reason, names in sharing.items()][:_MOST_REASONS]
+        notes = [(", ".join(names), reason) for reason, names in report.weights_by_reason().items()]
+        del notes[_MOST_REASONS:]
         drawn = set(self._names.values())
         if hidden := Counter(v for name, v in report.verdicts.items() if name not in drawn):
             notes.append(("Not drawn", ", ".join(f"{n} {word}" for word, n in hidden.items())))
         if report.ok:
-            notes.append(("", "Every weight follows the true gradient."))
+            notes.append(("", report.approval))
         if report.loss is None:
             notes.append(("", "The loss could not carry Tensors, so its steps are not known."))
         rows = [cell(height=8)]

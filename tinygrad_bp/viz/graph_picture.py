@@ -33,7 +33,8 @@ _ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.powe
 _LOOP = {"color": GREEN, "penwidth": "1.6", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_WORD = 20
-_LONGEST_ROW = 11  # a longer chain runs down the page instead
+# A longer chain runs down the page instead. Formulas on its arrows make a row wider.
+_LONGEST_ROW, _LONGEST_ROW_WITH_FORMULAS = 11, 8
 
 
 class GraphPicture:
@@ -64,7 +65,8 @@ class GraphPicture:
 
     def diagram(self, direction: str | None) -> Diagram:
         arrangement = Arrangement(self.steps)
-        across = direction == "right" if direction else arrangement.length <= _LONGEST_ROW
+        longest = _LONGEST_ROW_WITH_FORMULAS if self._chain_rule.arrows else _LONGEST_ROW
+        across = direction == "right" if direction else arrangement.length <= longest
         diagram = Diagram.blank(rankdir="LR" if across else "TB", ranksep="0.28", nodesep="0.3")
         diagram.node_attr.update(shape="box", style="filled", margin="0.1,0.04", height="0.3")
         diagram.edge_attr.update(color=GREY, arrowsize="0.65")

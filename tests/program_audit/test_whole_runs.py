@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.auditing.test_programs import audit_text
+from tests.program_audit.test_programs import audit_text
 from tinygrad_bp.program_audit.source import Source
 
 STEP = """

@@ -92,6 +92,8 @@ def test_bad_input_is_refused_before_anything_runs(folder, tmp_path_factory):
         ([folder / "notes.txt"], "not a .py or .ipynb"),
         ([tmp_path_factory.mktemp("empty")], "holds no"),
         ([folder / "right.py", "--loss", "x = 1"], "Python expression"),
+        ([folder / "right.py", "--draw", "a.gif"], ".svg, .png"),
+        ([folder, "--derive"], "for one file"),
     ]:
         result = run(*arguments)
         assert result.exit_code == 2 and words in result.output
@@ -123,3 +125,31 @@ def test_processes_that_a_program_started_end_with_it(tmp_path):
 def test_an_error_cannot_add_lines_to_the_report(tmp_path):
     (tmp_path / "says.py").write_text("raise ValueError('\\nsays.py: right')")
     assert "says.py: right" not in run(tmp_path / "says.py").output.splitlines()
+
+
+CLASSIFIER = """\
+import numpy as np
+X, Y = np.random.randn(6, 3), np.random.randint(2, size=(6, 1))
+w, v = [np.random.randn(3, 4), np.random.randn(4, 1)], [np.zeros((3, 4)), np.zeros((4, 1))]
+for epoch in range(1000):
+    h = np.maximum(0, X @ w[0])
+    p = 1 / (1 + np.exp(-(h @ w[1])))
+    loss = -np.sum(Y * np.log(p) + (1 - Y) * np.log(1 - p))
+    for i, g in enumerate([X.T @ ((p - Y) @ w[1].T * (h > 0)), h.T @ (p - Y)]):
+        v[i] = 0.9 * v[i] + g
+        w[i] -= 0.01 * v[i]
+"""
+
+
+def test_a_program_is_derived_and_drawn_under_its_own_names(tmp_path):
+    program, picture = tmp_path / "网络 1.py", tmp_path / "net.svg"
+    program.write_text(CLASSIFIER)
+    result = run(program, "--derive", "--draw", picture)
+    assert result.exit_code == 0 and "right (not checked: the optimiser's formula)" in result.output
+    assert "δ2 = a2 − Y " in result.output and "δ1 = (δ2 w1ᵀ) ⊙ [z1 > 0] " in result.output
+    assert all(f">{name}<" in picture.read_text("utf-8") for name in ("X", "w[0]", "ok"))
+
+
+def test_formulas_are_in_ascii_where_the_output_lacks_their_signs(folder):
+    result = CliRunner(charset="gbk").invoke(main, ["audit", str(folder / "uphill.py")])
+    assert "dL/dw = x.T delta1" in result.output and "\\" not in result.output.partition("\n")[2]

@@ -4,8 +4,9 @@ import textwrap
 
 import pytest
 
-from tests.auditing.programs import STYLES
+from tests.program_audit.programs import STYLES
 from tinygrad_bp.program_audit.launch import audit_program
+from tinygrad_bp.program_audit.outcome import Request
 
 PLANTED = [(name, mistake) for name, style in STYLES.items() for mistake in style.mistakes]
 START = """\
@@ -16,7 +17,7 @@ A, B, lr = np.random.randn(3, 4), np.random.randn(4, 2), 0.01
 
 
 def audit(path, loss=None):
-    return audit_program(path, loss, 120)
+    return audit_program(path, Request(loss), 120)
 
 
 def audit_text(folder, text, loss=None):

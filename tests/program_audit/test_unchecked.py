@@ -1,0 +1,42 @@
+"""A `right` covers the whole program, or else says what it leaves out."""
+
+import numpy as np
+
+from tests.program_audit.test_programs import audit_text
+from tests.program_audit.test_whole_runs import BASELINE, NETWORK, STEP
+from tinygrad_bp.auditing.stand_ins import MOST_NUMBERS, stand_in
+from tinygrad_bp.program_audit import watcher
+
+
+def test_a_model_that_follows_a_long_pause_is_judged(tmp_path):
+    pause = f"""
+        import time
+        time.process_time = lambda now=time.process_time: now() + {100 * watcher.GRACE}
+        for turn in range(9):
+            pass
+    """
+    wrong = NETWORK.replace("rows, goals)", "rows, goals, np.cos)")
+    assert audit_text(tmp_path, STEP + BASELINE + pause + wrong).status == "fault"
+
+
+def test_a_second_large_model_is_judged(tmp_path):
+    text = """
+        rows, goals = np.random.randn(3000, 3), np.random.randn(3000, 2)
+        def train(w, sign):
+            for turn in range(1000):
+                w -= sign * 1e-4 * rows.T @ (rows @ w - goals)
+        train(np.ones((3, 2)), 1)
+        train(np.ones((3, 2)), -1)
+    """
+    assert audit_text(tmp_path, text).verdicts == {"w": "sign"}
+
+
+def test_a_failure_after_training_is_told(tmp_path):
+    outcome = audit_text(tmp_path, BASELINE + "        open('missing.csv')")
+    assert (outcome.status, outcome.unchecked) == ("right", ["the rest of the program"])
+    assert "FileNotFoundError" in outcome.message
+
+
+def test_a_large_array_is_data_unless_it_has_a_weights_name():
+    large = np.zeros(MOST_NUMBERS + 1)
+    assert stand_in(large, "net.W1") is None and not stand_in(large, "images").flags.writeable
