@@ -1,11 +1,13 @@
 """`tinygrad-bp audit`: what it prints, and its exit codes."""
 
+import functools
 import json
 
 import pytest
 from click.testing import CliRunner
 
 from tinygrad_bp.cli import main
+from tinygrad_bp.program_audit import launch
 
 RIGHT = """\
 import numpy as np
@@ -24,11 +26,22 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture
-def folder(tmp_path):
+audit_once = functools.cache(launch.audit_program)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
     for name, text in PROGRAMS.items():
-        (tmp_path / name).write_text(text)
-    return tmp_path
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def folder(written, monkeypatch):
+    """Several tests print the outcomes of these programs, each of which is run only once."""
+    monkeypatch.setattr(launch, "audit_program", audit_once)
+    return written
 
 
 def run(*arguments):

@@ -137,11 +137,11 @@ def test_a_formula_computes_what_backward_does(function):
     terms = terms_for(symbols_for(outline.steps))
     known = {term.text: outline.value(node) for node, term in terms.items()}
     step, g = outline.steps[-1], rng.normal(size=result.shape)
-    _, shares = rerun(outline, step, terms, g, "g")
-    assert len(shares) == len(step.sources)
-    wanted = {share.node for share in shares}
+    _, contributions = rerun(outline, step, terms, g, "g")
+    assert len(contributions) == len(step.sources)
+    wanted = {share.node for share in contributions}
     true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)
-    for node, term, value in shares:
+    for node, term, value in contributions:
         np.testing.assert_allclose(value, true[node], rtol=1e-12)
         written = np.broadcast_to(value_of(term.text, known | {"g": g}), node.shape)
         np.testing.assert_allclose(written, true[node], rtol=1e-3 if count == 2 else 1e-12)

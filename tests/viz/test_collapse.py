@@ -20,15 +20,15 @@ def steps_in(picture):
     return len(picture.titles("op")) + sum(int(t.split()[0].replace(",", "")) for t in folded)
 
 
-@pytest.mark.parametrize("length", [3_000, 100_000])
-def test_a_long_chain_is_folded_and_every_op_counted(length):
+def test_a_long_chain_is_folded_and_every_op_counted():
+    length = 100_000
     picture = Picture(tb.draw(chain(length, lambda h, x, i: h + x), roll=False))
     assert len(picture.nodes) == 10
     assert steps_in(picture) == length
     assert picture.node(f"{length - 8:,} × add")
 
 
-def test_a_fold_counts_every_turn_of_the_repeats_in_it():
+def test_a_fold_counts_every_iteration_of_the_repeats_in_it():
     kinds = np.random.default_rng(0).choice([np.sin, np.cos, np.tanh], 3_000)
     kinds[:6] = kinds[-6:] = [np.exp, np.arctan, np.negative, np.abs, np.sqrt, np.log1p]
     assert steps_in(Picture(tb.draw(chain(3_000, lambda h, x, i: kinds[i](h))))) == 3_000

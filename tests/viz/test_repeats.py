@@ -31,7 +31,7 @@ U, W, B, V, J = (
 )
 STEPS = {
     "plain": lambda h, x: np.tanh(x @ U + h @ W + B),
-    # In these two, the first turn's work on the start is not on the tape.
+    # In these two, the first iteration's work on the start is not on the tape.
     "leaky": lambda h, x: 0.9 * h + np.tanh(x @ U + h @ W + B),
     "joined": lambda h, x: np.tanh(np.concatenate([x, h], axis=1) @ J + B),
     "RNNCell": lambda h, x, cell=nn.RNNCell(3, 8, seed=0): cell(x, h),  # noqa: B008
@@ -93,7 +93,7 @@ def test_the_body_reads_as_its_formula():
     picture = Picture(tb.draw(loss_of(looped(STEPS["plain"]))))
     assert picture.node("h").texts == ["h", "tanh(x1 @ U + h[t−1] @ W + b)", "(5, 8)"]
     assert picture.node("W").texts == ["W", "(8, 8)", "shared"]
-    assert picture.node("x1").texts == ["x1", "(5, 3)", "one for each turn"]
+    assert picture.node("x1").texts == ["x1", "(5, 3)", "one per iteration"]
     assert picture.between("start", "h") and picture.between("h", "h") == loops(picture)
 
 
@@ -132,7 +132,7 @@ def test_six_transformer_blocks_fit_a_slide(block):
 def test_a_block_can_be_opened():
     model = nn.Sequential(*(attention.Block(16, 2) for _ in range(6)))
     picture = Picture(tb.draw(model(np.ones((4, 8, 16))), depth=9))
-    assert picture.node("0…5.merge.weight").texts[-1] == "one for each turn"
+    assert picture.node("0…5.merge.weight").texts[-1] == "one per iteration"
 
 
 def test_a_loop_in_a_loop():
@@ -146,7 +146,7 @@ def test_a_loop_in_a_loop():
     assert frames.keys() == {"×7", "×4"} and frames["×7"].holds(frames["×4"])
 
 
-def test_the_backward_picture_tells_the_first_turn_from_the_last():
+def test_the_backward_picture_tells_the_first_iteration_from_the_last():
     states = []
 
     def step(h, x):
@@ -172,17 +172,17 @@ def test_what_differs_is_not_rolled():
 
 
 C = weight("c", 6, 6)
-# Each takes the state and the number of the turn, of which there are 7.
+# Each takes the state and the number of the iteration, of which there are 7.
 UNEQUAL = {
     "an axis": (lambda h, i: nn.softmax(h, axis=int(i == 6)), ["×6"]),
     "a primitive's axis": (lambda h, i: np.cumsum(h, axis=int(i == 0)), ["×6"]),
-    "the first turn's order": (lambda h, i: C - h if i == 0 else h - C, ["×6"]),
+    "the first iteration's order": (lambda h, i: C - h if i == 0 else h - C, ["×6"]),
     "a constant's side": (lambda h, i: 2 - h if i > 3 else h - 2, ["×4", "×3"]),
 }
 
 
 @pytest.mark.parametrize("what", UNEQUAL)
-def test_turns_that_differ_in(what):
+def test_iterations_that_differ_in(what):
     step, expected = UNEQUAL[what]
     h = weight("x", 6, 6)
     for i in range(7):
@@ -198,9 +198,9 @@ def test_turns_that_differ_in(what):
         lambda h, i, other=weight("d", 6, 6): h * (C if i < 4 else other),  # noqa: B008
     ],
 )
-def test_a_scan_whose_turns_differ(step):
-    turn = iter(range(7))
-    h, _ = tb.scan(lambda h, _: (step(h, next(turn)), None), weight("x", 6, 6), length=7)
+def test_a_scan_whose_iterations_differ(step):
+    iteration = iter(range(7))
+    h, _ = tb.scan(lambda h, _: (step(h, next(iteration)), None), weight("x", 6, 6), length=7)
     assert "×7" not in counts(Picture(tb.draw(h)))
 
 
@@ -209,14 +209,14 @@ def test_closed_blocks_whose_layers_come_in_another_order():
     assert counts(Picture(tb.draw(nn.Sequential(*blocks)(weight("x", 2, 4, 8))))) == ["×3", "×4"]
 
 
-def test_a_weight_that_two_turns_take_is_not_one_for_each():
+def test_a_weight_that_two_iterations_take_is_not_one_for_each():
     points, total = [weight(f"p{i}", 9) for i in range(9)], 0
     for p, q in itertools.pairwise(points):
         total = total + ((q - p) ** 2).sum()
-    assert "one for each turn" not in Picture(tb.draw(total)).texts
+    assert "one per iteration" not in Picture(tb.draw(total)).texts
 
 
-def test_a_formula_says_which_turn_and_which_slice():
+def test_a_formula_says_which_iteration_and_which_slice():
     xs, h, change = weight("xs", 5, 9, 3), weight("h0", 5, 8), weight("c")
     for t in range(8):
         before, h = h, np.tanh((xs[:, t + 1] - xs[:, t]) @ U + h @ W)
@@ -226,7 +226,7 @@ def test_a_formula_says_which_turn_and_which_slice():
     assert "h2[t−1] + sum(h1 − h1[t−1])" in texts
 
 
-def test_what_follows_a_scan_says_which_turn_it_takes():
+def test_what_follows_a_scan_says_which_iteration_it_takes():
     def step(state, x):
         return (STEPS["plain"](state[0], x), state[0]), None
 
@@ -279,7 +279,7 @@ def test_one_name_for_many(names, one):
 
 
 def random_loop(rng, values, levels):
-    """Random steps, some in loops and scans, on shared weights and on those of each turn."""
+    """Random steps, some in loops and scans, on shared weights and on those of each iteration."""
 
     def move(kind, back, shared):
         h, other = values[-1], values[-min(back, len(values))]
@@ -289,9 +289,9 @@ def random_loop(rng, values, levels):
     layer = nn.Linear(9, 9, seed=0)
     for _ in range(rng.integers(1, 4)):
         body = [(rng.integers(6), rng.integers(1, 5), weight(None, 9)) for _ in range(3)]
-        body, seed, turns = body[: rng.integers(1, 4)], rng.integers(99), rng.integers(1, 7)
+        body, seed, iterations = body[: rng.integers(1, 4)], rng.integers(99), rng.integers(1, 7)
 
-        def turn(h, _, body=body, seed=seed):
+        def iteration(h, _, body=body, seed=seed):
             values.append(h)
             for plan in body:
                 move(*plan)
@@ -300,10 +300,10 @@ def random_loop(rng, values, levels):
             return values[-1], values[-2]
 
         if rng.random() < 0.3:
-            values.append(tb.scan(turn, values[-1], length=turns)[1].sum(0) + values[-1])
+            values.append(tb.scan(iteration, values[-1], length=iterations)[1].sum(0) + values[-1])
         else:
-            for _ in range(turns):
-                turn(values[-1], None)
+            for _ in range(iterations):
+                iteration(values[-1], None)
     return values[-1]
 
 
@@ -314,15 +314,15 @@ def test_rolling_up_loses_no_step_or_arrow_and_invents_none(seed):
     root = random_loop(np.random.default_rng(seed), start, 1) if seed % 6 else random_loss(seed)
     steps = Outline([root.node]).steps
     rolled = roll_up(steps)
-    nodes = [turn.results[0] for step in rolled for turn in step.originals]
+    nodes = [iteration.results[0] for step in rolled for iteration in step.originals]
     assert sorted(map(id, nodes)) == sorted(id(step.results[0]) for step in steps)
-    home = {turn.results[0]: step for step in rolled for turn in step.originals}
+    home = {iteration.results[0]: step for step in rolled for iteration in step.originals}
     true = {(home[s.results[0]], home[step.results[0]]) for step in steps for s in step.sources}
     assert {(s, step) for step in rolled for s in (*step.sources, *step.carried)} == true
     graphlib.TopologicalSorter({step: step.sources for step in rolled}).prepare()
     terms = terms_for(symbols_for(rolled))
     for step in rolled:
-        assert len({turn.results[-1].shape for turn in step.originals}) == 1
+        assert len({iteration.results[-1].shape for iteration in step.originals}) == 1
         if step.kind == "op":  # two values never go by one name in a formula
             given = {x for x in step.operands if isinstance(x, Node)}
             seen = seen_by(step, terms)

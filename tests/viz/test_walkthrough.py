@@ -104,18 +104,18 @@ def test_opening_and_closing_modules(visit):
     assert boxes(page, "parameter") == 4
 
 
-def test_a_rolled_block_opens_in_every_turn(visit):
+def test_a_rolled_block_opens_in_every_iteration(visit):
     model = nn.Sequential(*(attention.Block(8, 2) for _ in range(6)))
     page = visit(model, input_shape=(1, 4, 8))
     page.click(".module")
     page.locator(".module", has_text="merge").click()
     assert "0…5.merge.weight" in page.text_content("svg")
     page.click("#next")
-    assert page.inner_text("#place").endswith("in the last of 6 turns")
+    assert page.inner_text("#place").endswith("in the last of 6 iterations")
     assert "made up" in page.inner_text("#note")
 
 
-def test_a_loop_tells_this_turn_from_the_last(visit):
+def test_a_loop_tells_this_iteration_from_the_last(visit):
     h = tb.Tensor(np.ones(9), requires_grad=True)
     for _ in range(5):
         h = h * 2

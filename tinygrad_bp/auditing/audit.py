@@ -67,9 +67,9 @@ def audit(
         report = examine(subject)
         # Running the loss first refreshes cached activations, but it also advances any state
         # that the forward pass keeps. The user is owed the better of the two readings.
-        if _priming_matters(subject):
-            subject.primed = False
-            report = max(examine(subject), report, key=merit)
+        if _running_loss_first_matters(subject):
+            subject.runs_loss_first = False
+            report = max(examine(subject), report, key=explanatory_power)
     if subject.unsure:
         report.remarks.append("List the weights in weights= to settle what is one.")
     return report
@@ -79,17 +79,17 @@ def _on_weights(function: Callable[..., Any], net: dict, *args: Any) -> Any:
     return function(net["weights"], *args)
 
 
-def _priming_matters(subject: Subject) -> bool:
+def _running_loss_first_matters(subject: Subject) -> bool:
     point = {name: subject.draw(name) for name in subject.updated}
     try:
-        primed = subject.outcome(point)
-        subject.primed = False
+        runs_loss_first = subject.outcome(point)
+        subject.runs_loss_first = False
         bare = subject.outcome(point)
-        return not all(np.array_equal(primed[name], bare[name]) for name in point)
+        return not all(np.array_equal(runs_loss_first[name], bare[name]) for name in point)
     except Exception:  # a step that needs the cache fails without it
         return False
     finally:
-        subject.primed = True
+        subject.runs_loss_first = True
 
 
 def _require_call(name: str, function: Callable[..., Any] | None, *arguments: str) -> None:
@@ -114,7 +114,7 @@ def examine(subject: Subject) -> AuditReport:
     # A clip of the finished gradient shows in its numbers, but one of each delta does not.
     with _without_clips() as calls, contextlib.suppress(Exception):
         subject.outcome({})
-        if calls and merit(unclipped := _report(subject)) > merit(report):
+        if calls and explanatory_power(unclipped := _report(subject)) > explanatory_power(report):
             unclipped.remarks.append("The step clips, so it was read with np.clip turned off.")
             return unclipped
     return report
@@ -163,7 +163,7 @@ def _report(subject: Subject) -> AuditReport:
         weights=tape.tensors if tape else {},
         unexplained=[name for name in order if not findings[name].is_named],
         descends=judge.descends,
-        unchecked=["the optimiser's formula"] if subject.memory else [],
+        unchecked=["the optimiser's formula"] if subject.optimiser_state else [],
     )
     report.numbers.update({name: judge.numbers(name) for name in report.faults})
     return report
@@ -172,7 +172,7 @@ def _report(subject: Subject) -> AuditReport:
 def _remarks_on(subject: Subject) -> Iterator[str]:
     if not subject.follows_rate:
         yield "The step has no learning rate to vary, so it was read as it is."
-    if subject.memory:
+    if subject.optimiser_state:
         yield (
             "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
             "state reset. The optimiser's formula was searched for gross mistakes only."
@@ -183,7 +183,7 @@ def _remarks_on(subject: Subject) -> Iterator[str]:
         yield f"Taken as data, state or settings: {', '.join(subject.data)}."
 
 
-def merit(report: AuditReport) -> tuple[bool, int, int]:
+def explanatory_power(report: AuditReport) -> tuple[bool, int, int]:
     """How well a report accounts for the code, to choose between readings of it."""
     verdicts = report.verdicts
     named = [n for n in verdicts if verdicts[n] not in ("zero", "unused")]

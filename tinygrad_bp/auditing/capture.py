@@ -1,4 +1,4 @@
-"""Getting the tape of a user's loss: as the code is, or from a twin of it with stand-ins.
+"""Getting the tape of a user's loss: as the code is, or from a clone of it with stand-ins.
 
 A tape may be false, since code can take another path with stand-ins. So each is checked against
 finite differences before it is used.
@@ -20,11 +20,11 @@ from ..core import primitives as ops
 from ..core.dispatch import NUMPY
 from ..core.tape import Node
 from ..core.trees import leaves as leaves_of
-from .anatomy import tracked
+from .cloning import Cloner, Swap
 from .mistake_tape import MistakeTape
 from .scalars import MOST_OPERATIONS, Budget, Scalar, apply
 from .subject import Subject, Values
-from .twin import Swap, Twin
+from .tape_structure import tracked
 
 
 def whole_tapes(subject: Subject, point: Values) -> Iterator[MistakeTape]:
@@ -89,7 +89,7 @@ def _is_element(node: Node, tape: MistakeTape) -> bool:
 
 def _loss(subject: Subject, weights: dict[str, Any], swap: Swap | None) -> Any:
     net = subject.layout.copy(subject.in_user_types(subject.start) | weights)
-    loss = subject.run(subject.user_loss, net, twin=Twin(swap) if swap else lambda item: item)
+    loss = subject.run(subject.user_loss, net, clone=Cloner(swap) if swap else lambda item: item)
     return loss.item() if isinstance(loss, np.ndarray) else loss
 
 
@@ -113,7 +113,7 @@ class _TensorFloat(_Float):
     dtype = np.dtype(np.float64)
 
 
-class _Dotting(np.ndarray):
+class _ArrayWithDot(np.ndarray):
     """`array.dot(tensor)` bypasses NumPy's dispatch, but np.dot does not."""
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
@@ -137,7 +137,7 @@ def _for_tensors(value: Any) -> Any:
     if value is copy.deepcopy or value is copy.copy:
         return lambda item: item.copy() if isinstance(item, Tensor) else value(item)
     if type(value) is np.ndarray:
-        return value.view(_Dotting)
+        return value.view(_ArrayWithDot)
     if _is_scipys(value, "expit"):
         return ops.sigmoid
     return _for_softmax(value, np.exp, np.log)
@@ -174,7 +174,7 @@ def _for_buffers(value: Any) -> Any:
 def _stacked(make: Any, data: Any, *args: Any, ndmin: int = 0, **options: Any) -> Any:
     """np.array, for data that may hold Tensors."""
     if not any(isinstance(leaf, Tensor) for leaf in leaves_of(data)):
-        array = make(data, *args, **options).view(_Dotting)
+        array = make(data, *args, **options).view(_ArrayWithDot)
     elif isinstance(data, Tensor):
         array = data.copy()
     else:

@@ -12,7 +12,7 @@ from . import naming
 from .gradient_matching import match_gradients
 from .roles import sort_unchanged
 from .slots import MOST_ARRAYS
-from .subject import NO_RATE, USUAL_RATE, Subject, Values, same, share_kept
+from .subject import NO_RATE, USUAL_RATE, Subject, Values, retention, same
 
 _TRIAL_SCALES = (1, 1, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3)
 
@@ -44,8 +44,8 @@ def find_weights(
     others = [n for n in subject.own if n not in moved and _may_be_weight(subject, n)]
     # A long nudge could wake a dead unit, whose weight the step was right to leave alone.
     used = listed or [
-        *_mattering(subject, [n for n in subject.own if n in moved], samples, [1e-3, 0.3]),
-        *_mattering(subject, [n for n in others if n not in data], samples, [1e-3]),
+        *_read_by_loss(subject, [n for n in subject.own if n in moved], samples, [1e-3, 0.3]),
+        *_read_by_loss(subject, [n for n in others if n not in data], samples, [1e-3]),
     ]
     if not used:
         raise NoWeights(
@@ -62,7 +62,7 @@ def find_weights(
     if subject.step is None:
         subject.unused = [] if listed else idle
     elif subject.updated:
-        _Step(subject).study(idle, sorts=not listed)
+        _StepAnalysis(subject).study(idle, sorts=not listed)
     if not listed and subject.repeatable:
         sort_unchanged(subject)
     # A layer that stays at zero would hide all the layers before it.
@@ -104,7 +104,7 @@ def _explore(subject: Subject, arrays: list[str]) -> tuple[set[str], list[_Sampl
     return moved, samples
 
 
-def _mattering(subject: Subject, names: list[str], samples: list[_Sample], sizes: list) -> list:
+def _read_by_loss(subject: Subject, names: list[str], samples: list[_Sample], sizes: list) -> list:
     """The slots that the loss depends on and leaves as they were, found by halving."""
     for size, (point, base) in itertools.product(sizes if names else (), samples):
         nudged = subject.nudged(point, names, size)
@@ -115,14 +115,16 @@ def _mattering(subject: Subject, names: list[str], samples: list[_Sample], sizes
             change = np.nan
         if len(names) > 1 and np.isfinite(base) and change != 0:
             halves = names[: len(names) // 2], names[len(names) // 2 :]
-            return [name for half in halves for name in _mattering(subject, half, samples, sizes)]
+            return [
+                name for half in halves for name in _read_by_loss(subject, half, samples, sizes)
+            ]
         if len(names) == 1 and abs(change) > 1e-14 * abs(base):
             after_loss = dict(subject.contents(net)).get(names[0])
             return names if same(after_loss, nudged[names[0]]) else []
     return []
 
 
-class _Step:
+class _StepAnalysis:
     """Tells the weights from the other things that a step changes."""
 
     def __init__(self, subject: Subject) -> None:
@@ -134,24 +136,24 @@ class _Step:
         subject, after = self.subject, self._after({})
         has_rate = not self._is_same(after, self._after({}, NO_RATE))
         idle = [n for n in idle if n in after and after[n].shape == subject.own[n].shape]
-        feeding = [name for name in idle if self._steers(name, after)]
+        feeding = [name for name in idle if self._affects_update(name, after)]
         state = self._state(has_rate) if sorts else []
         subject.data += state
         subject.updated = [name for name in subject.updated if name not in state]
         self.point = {name: self.point[name] for name in subject.updated}
-        steering = [name for name in feeding if self._steers(name, self._after({}))]
+        affecting = [name for name in feeding if self._affects_update(name, self._after({}))]
 
         # A gradient that is never cleared looks like an unused weight, but it steers the others.
-        suspects = [name for name in idle if name not in steering or naming.says_weight(name)]
+        suspects = [name for name in idle if name not in affecting or naming.says_weight(name)]
         trained = [name for name in suspects if sorts and self._is_trained(name, has_rate)]
-        subject.delayed = [name for name in trained if name in feeding and name not in steering]
+        subject.delayed = [name for name in trained if name in feeding and name not in affecting]
         subject.unused = [name for name in trained if name not in subject.delayed]
-        self._wipe([name for name in steering if name not in trained])
-        if has_rate and self._restless():  # Nesterov's forward pass reads its momentum
-            self._wipe(state)
-        subject.follows_rate = not self._restless()
+        self._reset_optimiser_state([name for name in affecting if name not in trained])
+        if has_rate and self._moving_at_no_rate():  # Nesterov's forward pass reads its momentum
+            self._reset_optimiser_state(state)
+        subject.follows_rate = not self._moving_at_no_rate()
 
-    def _restless(self) -> list[str]:
+    def _moving_at_no_rate(self) -> list[str]:
         """What moves even at no rate."""
         still = self._after({}, NO_RATE)
         return [name for name in self.point if not self._stays(name, still)]
@@ -169,32 +171,32 @@ class _Step:
         found, value = np.squeeze(after.get(name, self.point[name])), self.point[name].squeeze()
         return found.shape != value.shape or bool(np.allclose(found, value, 1e-12, 1e-20))
 
-    def _steers(self, name: str, after: Values) -> bool:
+    def _affects_update(self, name: str, after: Values) -> bool:
         return not self._is_same(after, self._after(self.subject.nudged({}, [name], 0.1, up=True)))
 
-    def _share_kept(self, name: str) -> float:
+    def _retention(self, name: str) -> float:
         nudged = self.subject.nudged(self.point, [name], 1e-3, up=True)
         before, after = self._after({}, NO_RATE), self._after(nudged, NO_RATE)
         with contextlib.suppress(LookupError, ValueError):
             nudge = nudged[name] - self.subject.value(name, self.point)
-            return share_kept(nudge, np.reshape(after[name] - before[name], nudge.shape))
+            return retention(nudge, np.reshape(after[name] - before[name], nudge.shape))
         return np.nan
 
     def _state(self, has_rate: bool) -> list[str]:
         """What is carried from step to step, as an RNN's last state is, and not trained."""
-        restless = self._restless()
-        state = [name for name in restless if self._fades(name, has_rate)]
-        if has_rate and state == restless:  # they move no weight, so some may be ones that decay
+        moving = self._moving_at_no_rate()
+        state = [name for name in moving if self._decays(name, has_rate)]
+        if has_rate and state == moving:  # they move no weight, so some may be ones that decay
             usual, still = self._after({}), self._after({}, NO_RATE)
             state = [name for name in state if name in usual and same(still.get(name), usual[name])]
         return state if len(state) < len(self.point) else []
 
-    def _fades(self, name: str, has_rate: bool) -> bool:
+    def _decays(self, name: str, has_rate: bool) -> bool:
         if naming.says_weight(name):
             return False
         if naming.says_error(name) and not self.subject.own[name].shape:
             return True
-        kept = self._share_kept(name)
+        kept = self._retention(name)
         return abs(kept - 1) > 0.005 if has_rate else abs(kept) < 0.1
 
     def _is_trained(self, name: str, has_rate: bool) -> bool:
@@ -211,7 +213,7 @@ class _Step:
         signs = set(np.sign(np.round(changes, 12)).flat) - {0}
         is_dense = bool(np.mean(np.any(changes, axis=0)) > 0.5)  # which a list of results is not
         is_update = bool(signs) if is_named else is_dense and signs == {-1, 1}
-        return is_update and abs(self._share_kept(name) - 1) < 1e-6
+        return is_update and abs(self._retention(name) - 1) < 1e-6
 
     def _distance(self, changes: Values) -> float:
         after = self._after(changes)
@@ -219,21 +221,21 @@ class _Step:
             return sum(np.abs(after[n].ravel() - v.ravel()).sum() for n, v in self.point.items())
         return np.nan
 
-    def _wipe(self, memory: list[str]) -> None:
-        """Set an optimiser's memory so that its next step is a multiple of the gradient."""
+    def _reset_optimiser_state(self, memory: list[str]) -> None:
+        """Set an optimiser's state so that its next step is a multiple of the gradient."""
         subject = self.subject
         for name in memory:
             blank = {name: np.zeros_like(subject.own[name])}
             if self._distance(blank) > 0:  # or else it is a rate or a counter
                 subject.start |= blank
         usual, after = self._distance({}), self._after({})
-        subject.memory += [
+        subject.optimiser_state += [
             n for n in memory if not subject.value(n, {}).any() and np.any(after.get(n))
         ]
         # Adam and its kin divide by a running sum of squares. One that is huge stays constant.
         divisors = [
             name
-            for name in subject.memory
+            for name in subject.optimiser_state
             if self._distance({name: np.full_like(subject.own[name], 1e12)}) < usual * (1 - 1e-9)
         ]
         subject.divisors = divisors

@@ -9,8 +9,8 @@ import numpy as np
 from ..core import Op
 from ..core import primitives as ops
 from ..core.tape import Node, backpropagate
-from .anatomy import PRODUCTS, Anatomy, Layer, constant, tracked
 from .subject import Values
+from .tape_structure import PRODUCTS, Layer, TapeStructure, constant, tracked
 
 # slope(z, a) is what backward multiplies by at an activation a = f(z).
 SlopeRule = Callable[[Any, Any], Any]
@@ -21,7 +21,7 @@ MOST_STEPS = 16  # after which backprop through time may have been cut
 _GIVEN_SLOPE = Op("activation", np.positive, lambda g, out, z, slope: g * slope, kind="elementwise")
 
 
-class MistakeTape(Anatomy):
+class MistakeTape(TapeStructure):
     """`true` has the gradients with no mistake planted. `tensors` are the weights, if whole."""
 
     def __init__(self, loss: Any, leaves: dict[str, list[Node]], point: Values) -> None:

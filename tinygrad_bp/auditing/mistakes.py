@@ -10,9 +10,9 @@ import numpy as np
 
 from ..core.primitives import sigmoid
 from ..core.tape import Node
-from .anatomy import Layer
 from .mistake_tape import MOST_STEPS, MistakeTape, SlopeRule
 from .subject import Values
+from .tape_structure import Layer
 
 
 class Mistake(NamedTuple):

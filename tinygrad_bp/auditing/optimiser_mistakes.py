@@ -8,14 +8,14 @@ import contextlib
 import numpy as np
 
 from .probe import Probe
-from .subject import NO_RATE, Subject, Values, same, share_kept
+from .subject import NO_RATE, Subject, Values, retention, same
 
 
 def optimiser_mistakes(subject: Subject, probes: list[Probe]) -> dict[str, str]:
     """What is wrong with the optimiser, for each weight that it affects."""
     found: dict[str, str] = {}
     with contextlib.suppress(Exception):  # the step may refuse the state that we give it
-        for state in subject.memory:
+        for state in subject.optimiser_state:
             if reason := _wrong_decay(subject, state, probes):
                 found |= dict.fromkeys(_weights_moved_by(subject, state, probes[0]), reason)
         if subject.divisors:
@@ -43,7 +43,7 @@ def _wrong_decay(subject: Subject, state: str, probes: list[Probe]) -> str | Non
 def _decay(subject: Subject, state: str, point: Values) -> float:
     raised = _raised(subject, state, point)
     before, after = (subject.outcome(start, NO_RATE)[state] for start in (point, raised))
-    return share_kept(raised[state] - subject.value(state, point), after - before)
+    return retention(raised[state] - subject.value(state, point), after - before)
 
 
 def _weights_moved_by(subject: Subject, state: str, probe: Probe) -> list[str]:

@@ -50,14 +50,14 @@ class Probe:
     def along(self, name: str, gradient: np.ndarray) -> np.ndarray:
         return self.directions[name] @ gradient.ravel()
 
-    def tells(self, name: str) -> bool:
+    def is_informative(self, name: str) -> bool:
         """Whether the gradient here stands clear of the noise."""
         if name in self.misshapen:
             return True
         true, claimed = self.true[name], self.claimed[name]
         size = norm([true.value, claimed.value])
-        is_drowned = size <= 100 * (true.noise + claimed.noise)  # false for NaN, which is a fault
-        return not is_drowned and bool(np.isfinite(true.noise))
+        is_noise = size <= 100 * (true.noise + claimed.noise)  # false for NaN, which is a fault
+        return not is_noise and bool(np.isfinite(true.noise))
 
     @functools.cached_property
     def tape(self) -> MistakeTape | None:
@@ -83,8 +83,8 @@ class Probe:
             if len(set(losses)) == len(losses):
                 break
         powers, changes = np.vander(steps, 4), np.nan_to_num(np.subtract(losses, self.loss))
-        wobble = 8 * np.median(np.abs(changes - powers @ np.linalg.pinv(powers) @ changes))
-        return max(float(wobble), 4 * EPSILON * abs(self.loss))
+        residual = 8 * np.median(np.abs(changes - powers @ np.linalg.pinv(powers) @ changes))
+        return max(float(residual), 4 * EPSILON * abs(self.loss))
 
     def _slope(self, name: str, direction: np.ndarray, point: Values | None = None) -> Slope:
         start = point or self.point
@@ -253,9 +253,9 @@ def run_probes(subject: Subject) -> list[Probe]:
         if np.isfinite(_loss_or_nan(subject, point)):
             probe = Probe(subject, point)
             probes.append(probe)
-            silent = [name for name in scales if not probe.tells(name)]
+            silent = [name for name in scales if not probe.is_informative(name)]
             # Large inputs saturate the first layer alone, and then smaller weights help.
             scales |= {name: scales[name] / 5 if scales[name] > 1e-3 else 1 for name in silent}
-        if all(sum(probe.tells(name) for probe in probes) >= POINTS for name in scales):
+        if all(sum(probe.is_informative(name) for probe in probes) >= POINTS for name in scales):
             break
     return probes

@@ -7,9 +7,9 @@ import numpy as np
 from ..core import primitives as ops
 from ..core.tape import Node
 from . import naming
-from .anatomy import PRODUCTS, Anatomy, is_square, tracked
 from .capture import candidates, whole_tapes
 from .subject import Subject
+from .tape_structure import PRODUCTS, TapeStructure, is_square, tracked
 
 
 def sort_unchanged(subject: Subject) -> None:
@@ -54,7 +54,7 @@ def _wiring(subject: Subject) -> "_Wiring | None":
     return None
 
 
-def _downstream(tape: Anatomy, sources: set[Node]) -> set[Node]:
+def _downstream(tape: TapeStructure, sources: set[Node]) -> set[Node]:
     """These nodes, and all that depend on them."""
     found = set(sources)
     for node in tape.nodes:
@@ -66,7 +66,7 @@ def _downstream(tape: Anatomy, sources: set[Node]) -> set[Node]:
 class _Wiring:
     """Tells a slot's role from what it meets on the tape."""
 
-    def __init__(self, subject: Subject, tape: Anatomy) -> None:
+    def __init__(self, subject: Subject, tape: TapeStructure) -> None:
         self.subject, self.tape = subject, tape
         weights = {leaf for name in subject.updated for leaf in tape.leaves[name]}
         self.trained = _downstream(tape, weights)
@@ -101,12 +101,12 @@ class _Wiring:
         return inner
 
     def role(self, name: str) -> str | None:
-        roles = {self._role_at(name, *meeting) for meeting in self._meetings(name)}
+        roles = {self._role_at(name, *use) for use in self._first_uses(name)}
         if not roles and not self.subject.own[name].shape:  # it only sets a bound
             return "data"
         return next((role for role in ("data", "weight") if role in roles), None)
 
-    def _meetings(self, name: str) -> Iterator[tuple[Node, bool]]:
+    def _first_uses(self, name: str) -> Iterator[tuple[Node, bool]]:
         """Where it first meets something trained, and whether a whole layer lies on the way."""
         stack = [(leaf, False, False) for leaf in self.tape.leaves[name]]
         seen = set()

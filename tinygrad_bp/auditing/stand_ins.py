@@ -16,48 +16,48 @@ _MOST_ITEMS = {tuple: 32, list: 1000, float: 1000}  # in a list of these; a long
 _MOST_OTHER_ITEMS = 200
 
 
-class Inert:
+class NoOp:
     """Takes any call, and does nothing."""
 
-    def __getattr__(self, name: str) -> "Inert":
+    def __getattr__(self, name: str) -> "NoOp":
         if name.startswith("__"):
             raise AttributeError(name)
         return self
 
-    def __call__(self, *args: Any, **options: Any) -> "Inert":
+    def __call__(self, *args: Any, **options: Any) -> "NoOp":
         return self
 
     __getitem__ = __call__
 
-    def __iter__(self) -> Iterator["Inert"]:
+    def __iter__(self) -> Iterator["NoOp"]:
         return iter([self, self])  # as `figure, axes = plt.subplots()` needs
 
 
-class _Rewound:
+class _RestartedGenerator:
     """A generator's items from now on. Each copy of it starts at the same one."""
 
     def __init__(self, source: Iterator) -> None:
         self._source = source
 
-    def __iter__(self) -> "_Rewound":
+    def __iter__(self) -> "_RestartedGenerator":
         return self
 
     def __next__(self) -> Any:
         return copy.deepcopy(next(self._source))
 
-    def __deepcopy__(self, memo: dict) -> "_Rewound":
-        return _Rewound(copy.copy(self._source))
+    def __deepcopy__(self, memo: dict) -> "_RestartedGenerator":
+        return _RestartedGenerator(copy.copy(self._source))
 
 
 def stand_in(item: Any, name: str) -> Any:
     """What every copy gets in place of a data set, a file, a plot or a generator."""
     package = type(item).__module__.partition(".")[0]
     if package in ("matplotlib", "tqdm"):
-        return Inert()
+        return NoOp()
     if isinstance(item, io.IOBase) and not item.closed and item.writable():
         return io.StringIO() if isinstance(item, io.TextIOBase) else io.BytesIO()
     if inspect.isgenerator(item):
-        return _Rewound(itertools.tee(item, 1)[0])
+        return _RestartedGenerator(itertools.tee(item, 1)[0])
     if package in ("pandas", "sklearn"):
         return item
     if not _is_large(item) or (naming.says_weight(name) and _holds_floats(item)):

@@ -40,7 +40,7 @@ class Subject:
         self.by_slot: Callable[[Any], Values] = lambda returned: {}
         self.rng = np.random.default_rng(0)
         # Whether the loss runs before each step, for a step that reads the activations it leaves.
-        self.primed = True
+        self.runs_loss_first = True
         self.accepts_decay = False  # in the step, where the loss has no such penalty
         self.seed = 0
         slots = self.layout.slots
@@ -59,7 +59,7 @@ class Subject:
         self.unsure: list[str] = []  # unchanged, and not known to be weights or data
         self.data: list[str] = []
         self.matched: list[str] = []  # for which `gradients` returns something
-        self.memory: list[str] = []  # an optimiser's, which `start` wipes
+        self.optimiser_state: list[str] = []  # which `start` resets
         self.divisors: list[str] = []  # the part of it that the step divides by, as Adam does
         self.follows_rate = True
         self.repeatable = True
@@ -74,13 +74,13 @@ class Subject:
     def with_unchanged(self, point: Values) -> Values:
         return {name: self.start.get(name, self.own[name]) for name in self.unchanged} | point
 
-    def run(self, code: Any, net: Any, *args: Any, twin: Callable[[Any], Any] = _as_it_is) -> Any:
+    def run(self, code: Any, net: Any, *args: Any, clone: Callable[[Any], Any] = _as_it_is) -> Any:
         """Call the user's code so that dropout draws the same mask every time."""
         np.random.seed(self.seed)
         random.seed(self.seed)
-        holding = self.variables.holding if self.variables else contextlib.nullcontext
-        with holding(net) as given:
-            return twin(code)(twin(given), *args)
+        bound_to = self.variables.bound_to if self.variables else contextlib.nullcontext
+        with bound_to(net) as given:
+            return clone(code)(clone(given), *args)
 
     def loss(self, point: Values) -> float:
         return self.loss_of(self.build(point))
@@ -94,7 +94,7 @@ class Subject:
 
     def returned(self, point: Values) -> Any:
         """What `gradients` returns."""
-        return self.run(self.user_gradients, self._prime(self.build(point)))
+        return self.run(self.user_gradients, self._run_loss_first(self.build(point)))
 
     def outcome(self, point: Values, rate: float = USUAL_RATE, repeats: int = 1) -> Values:
         """The slots after a step, or the gradients. A repeated step starts at the same point."""
@@ -106,7 +106,7 @@ class Subject:
                 for name, value in point.items():
                     self.layout.slots[name].overwrite(net, value)
             self._set_rate(net, NO_RATE)
-            self._prime(net)
+            self._run_loss_first(net)
             self._set_rate(net, rate)
             self.run(self.step, net, rate)
         return dict(self.contents(net))
@@ -115,8 +115,8 @@ class Subject:
         for name in self.rates:
             self.layout.slots[name].write(net, rate)
 
-    def _prime(self, net: Any) -> Any:
-        if self.primed:
+    def _run_loss_first(self, net: Any) -> Any:
+        if self.runs_loss_first:
             self.run(self.user_loss, net)
         return net
 
@@ -149,6 +149,6 @@ def same(found: np.ndarray | None, expected: np.ndarray) -> bool:
     return np.array_equal(found, expected.astype(found.dtype), equal_nan=True)
 
 
-def share_kept(nudge: np.ndarray, response: np.ndarray) -> float:
+def retention(nudge: np.ndarray, response: np.ndarray) -> float:
     """How much of a nudge to a slot is still there after a step. For a weight, nearly all."""
     return float(np.mean(nudge * response) / np.mean(nudge * nudge))

@@ -19,13 +19,13 @@ class Place(NamedTuple):
 
 
 class Variables:
-    """`holder` is what the user's functions get as their `net`, such as the module.
+    """`argument` is what the user's functions get as their `net`, such as the module.
 
     Variables that `mirror` a dict only follow its copies, and the functions get those.
     """
 
-    def __init__(self, holder: Any = None, mirror: bool = False) -> None:
-        self.holder, self.mirror = holder, mirror
+    def __init__(self, argument: Any = None, mirror: bool = False) -> None:
+        self.argument, self.mirror = argument, mirror
         self.places: dict[str, Place] = {}
         self._spaces: dict[str, Space] = {}
 
@@ -41,14 +41,14 @@ class Variables:
         return {name: value for name, value in found.items() if value is not _UNBOUND}
 
     @contextlib.contextmanager
-    def holding(self, values: dict[str, Any]) -> Iterator[Any]:
+    def bound_to(self, values: dict[str, Any]) -> Iterator[Any]:
         """Bind the variables to these values, which then take on whatever the code assigns."""
         originals = self.read()
         known = {label: set(space) for label, space in self._spaces.items()}
         given = dict(values)
         self._bind(given)
         try:
-            yield values if self.mirror else self.holder
+            yield values if self.mirror else self.argument
         finally:
             if not self.mirror:
                 self._add_new(known)

@@ -35,7 +35,7 @@ def cannot_tell(reason: str) -> Finding:
     return Finding("inconclusive", reason, is_named=False)
 
 
-def _misfit(pair: Pair, factor: float) -> float:
+def _relative_gap(pair: Pair, factor: float) -> float:
     """The gap as a multiple of what is allowed."""
     got, expected = pair
     if got.is_rescaled and expected.value.any():
@@ -46,7 +46,7 @@ def _misfit(pair: Pair, factor: float) -> float:
 
 
 def _fits(pairs: Sequence[Pair], factor: float) -> bool:
-    return all(_misfit(pair, factor) <= 1 for pair in pairs)
+    return all(_relative_gap(pair, factor) <= 1 for pair in pairs)
 
 
 def _ratio(pairs: Sequence[Pair]) -> float:
@@ -70,11 +70,13 @@ class Judge:
         self.descends: str | None = None
         self.decaying: list[str] = []
         # Whether a step shows how large the user's gradient is, and not only its direction.
-        self.shows_size = subject.follows_rate and not subject.memory
-        self.telling = {name: [p for p in probes if p.tells(name)] for name in subject.updated}
+        self.shows_size = subject.follows_rate and not subject.optimiser_state
+        self.informative = {
+            name: [p for p in probes if p.is_informative(name)] for name in subject.updated
+        }
         self.pairs = {
-            name: [Pair(probe.claimed[name], probe.true[name]) for probe in telling]
-            for name, telling in self.telling.items()
+            name: [Pair(probe.claimed[name], probe.true[name]) for probe in informative]
+            for name, informative in self.informative.items()
         }
 
     def findings(self) -> dict[str, Finding]:
@@ -112,9 +114,9 @@ class Judge:
 
     def numbers(self, name: str) -> list[Comparison]:
         """A few elements of the user's gradient beside the true ones, where they differ most."""
-        if not self.telling.get(name) or self._misshapen(name):
+        if not self.informative.get(name) or self._misshapen(name):
             return []
-        probe = self.telling[name][0]
+        probe = self.informative[name][0]
         if _fits(self.pairs[name], self.factor) and name not in probe.drift:
             return []  # the fault lies in what is done with the gradient
         factor = 1 if self.shows_size else self.factor
@@ -185,7 +187,7 @@ class Judge:
             return [probe.implied(rate, repeats=count) for count in (1, 2, 3)]
         return []
 
-    def _piles_up(self, name: str) -> bool:
+    def _accumulates(self, name: str) -> bool:
         """Whether the nth step at one point goes n times as far as the first."""
         steps = [gradients[name] for gradients in self._repeated_steps]
         gaps = [norm(step - count * steps[0]) for count, step in enumerate(steps, 1)]
@@ -248,7 +250,7 @@ class Judge:
         return list(order_mistakes(self._tape, self.pairs)) if self._tape else []
 
     def _claims(self, name: str) -> dict[Probe, Reading]:
-        return {probe: probe.claimed[name] for probe in self.telling[name]}
+        return {probe: probe.claimed[name] for probe in self.informative[name]}
 
     def _explain(self, name: str) -> Finding | None:
         readings = self._claims(name)
@@ -289,7 +291,7 @@ class Judge:
         if self.subject.follows_rate:
             return {probe: probe.drift[name] for probe in self.probes if name in probe.drift}
         drifts = {}
-        for probe, (got, true) in zip(self.telling[name], self.pairs[name], strict=True):
+        for probe, (got, true) in zip(self.informative[name], self.pairs[name], strict=True):
             noise = got.noise + self.factor * true.noise + 1e-7 * float(norm(got.value))
             drifts[probe] = Reading(got.value - self.factor * true.value, noise)
         return {probe: d for probe, d in drifts.items() if norm(d.value) > 10 * d.noise}
@@ -304,7 +306,7 @@ class Judge:
                 "makes several updates does that, and so does one that uses a weight after its "
                 "update. The audit needs a step with one update to tell which.",
             )
-        if self._piles_up(name):
+        if self._accumulates(name):
             return Finding(
                 "wrong",
                 "Its gradient is never cleared: a second step at the same weights goes twice as "
@@ -322,8 +324,8 @@ class Judge:
         pairs, factor = self.pairs[name], self.factor
         if not any(expected.value.any() for _, expected in pairs):
             return cannot_tell("The loss changes in jumps, so it has no gradient to compare with.")
-        misfits = sorted(_misfit(pair, factor) for pair in pairs)
-        if misfits[-1] < 10 or (len(pairs) > 2 and misfits[-2] <= 1):
+        gaps = sorted(_relative_gap(pair, factor) for pair in pairs)
+        if gaps[-1] < 10 or (len(pairs) > 2 and gaps[-2] <= 1):
             return cannot_tell(
                 "Its gradient is very nearly right, or right at all points but one. A clip, a "
                 "kink or an epsilon in the loss can do that."
@@ -342,7 +344,7 @@ class Judge:
 
     def _penalty(self, name: str) -> Finding | None:
         """A multiple of the weight, which the gradient or the loss has and the other lacks."""
-        decay, rest = _without_decay(name, self.telling[name], self.pairs[name])
+        decay, rest = _without_decay(name, self.informative[name], self.pairs[name])
         is_tested = sum(got.value.size for got, _ in rest) > 3  # two unknowns fit any two numbers
         if not (is_tested and _parallel(rest) and _ratio(rest) > 0):
             return None

@@ -12,7 +12,7 @@ from ..core import Op, Shape
 from ..core import primitives as ops
 from ..graph.graph import frozen
 from ..graph.var import Var, constant
-from . import vocabulary as words
+from . import vocabulary
 
 Number = Any  # a Fraction or a float
 _MOST_TERMS = 16  # that a product of sums is multiplied out to
@@ -52,6 +52,10 @@ class Term(NamedTuple):
 
 def atom(var: Var, dtype: np.dtype | None = None) -> Term:
     return Term(Fraction(1), {var: 1}, var.dtype if dtype is None else dtype)
+
+
+def scalar(value: Any, dtype: np.dtype) -> Term:
+    return Term(number(value), {}, dtype)
 
 
 def number(value: Any) -> Number:
@@ -99,8 +103,10 @@ class Algebra:
 
     def length(self, term: Term) -> int:
         """How many symbols it takes to write."""
-        parts = (self.sums.get(factor) for factor in term.factors)
-        return max(1, sum(1 if terms is None else sum(map(self.length, terms)) for terms in parts))
+        length = 0
+        for factor in term.factors:
+            length += sum(map(self.length, self.sums[factor])) if factor in self.sums else 1
+        return max(1, length)
 
     def terms_of(self, term: Term) -> list[Term]:
         if term.lone not in self.sums:
@@ -110,11 +116,13 @@ class Algebra:
     # Products
 
     def multiply(self, first: Term, second: Term) -> Term:
-        product = self._recognised(_product(first, second))
+        product = self._with_softmax_and_sigmoid(_product(first, second))
         # In p ⊙ (y / p + b), the p is better off inside.
         for inner in [x for x, power in product.factors.items() if x in self.sums and power == 1]:
-            below = {x for part in self.sums[inner] for x, n in part.factors.items() if n < 0}
-            moved = product.only(x for x, n in product.factors.items() if x in below and n > 0)
+            denominator = {x for part in self.sums[inner] for x, n in part.factors.items() if n < 0}
+            moved = product.only(
+                x for x, n in product.factors.items() if x in denominator and n > 0
+            )
             if moved.factors:
                 inside = self.add([_product(moved, part) for part in self.sums[inner]])
                 other = _product(product.without({inner, *moved.factors}), inside)
@@ -128,25 +136,29 @@ class Algebra:
         factors = {x: 1 if x.dtype == bool else n * exponent for x, n in term.factors.items()}
         return Term(number(term.scale**exponent), factors if exponent else {}, term.dtype)
 
-    def _recognised(self, term: Term) -> Term:
+    def _with_softmax_and_sigmoid(self, term: Term) -> Term:
         """Write exp(x) over its sum as a softmax, and over 1 + exp(x) as a sigmoid."""
-        for below in [x for x, power in term.factors.items() if power < 0]:
-            is_total = below.op is words.total and _broadcasts_back(below)
-            odds = below.args[0] if is_total else self.one_plus(atom(below))
-            if odds is not None and odds.op is ops.exp and term.factors.get(odds, 0) > 0:
+        for denominator in [x for x, power in term.factors.items() if power < 0]:
+            is_total = denominator.op is vocabulary.total and _broadcasts_back(denominator)
+            exponential = denominator.args[0] if is_total else self.one_plus(atom(denominator))
+            if (
+                exponential is not None
+                and exponential.op is ops.exp
+                and term.factors.get(exponential, 0) > 0
+            ):
                 if is_total:
-                    axes = words.reduced_axes(below)
-                    share = self.softmax(self.split(odds.args[0], axes)[0], axes)
+                    axes = vocabulary.reduced_axes(denominator)
+                    ratio = self.softmax(self.split(exponential.args[0], axes)[0], axes)
                 else:
-                    share = self.pointwise(ops.sigmoid, odds.args, odds.dtype)
-                n = min(term.factors[odds], -term.factors[below])
-                swap = Term(Fraction(1), {share: n, odds: -n, below: n}, term.dtype)
+                    ratio = self.pointwise(ops.sigmoid, exponential.args, exponential.dtype)
+                n = min(term.factors[exponential], -term.factors[denominator])
+                swap = Term(Fraction(1), {ratio: n, exponential: -n, denominator: n}, term.dtype)
                 term = _product(swap, term) if is_total else _product(term, swap)
         return term
 
     def softmax(self, x: Var, axes: Shape) -> Var:
         axis = axes[0] if len(axes) == 1 else axes
-        return self.node(words.softmax, [x], x.shape, np.result_type(x.dtype, 1.0), axis=axis)
+        return self.node(vocabulary.softmax, [x], x.shape, np.result_type(x.dtype, 1.0), axis=axis)
 
     def one_plus(self, term: Term) -> Var | None:
         """x, if this is 1 + x."""
@@ -168,9 +180,8 @@ class Algebra:
     def add(self, terms: Sequence[Term]) -> Term:
         """The shorter of the sum as it stands and the sum multiplied out."""
         dtype = terms[0].dtype
-        flat = _collected(
-            x for t in terms for x in (self.terms_of(t) if abs(t.scale) == 1 else [t])
-        )
+        opened = (self.terms_of(term) if abs(term.scale) == 1 else [term] for term in terms)
+        flat = _collected(itertools.chain(*opened))
         expansions = list(map(self._expanded, flat))
         if None not in expansions:
             expanded = _collected(itertools.chain.from_iterable(expansions))  # type: ignore[arg-type]
@@ -178,7 +189,7 @@ class Algebra:
             if is_shorter and len(expanded) <= sum(len(self.terms_of(term)) for term in flat):
                 flat = expanded
         if len(flat) < 2:
-            return flat[0] if flat else Term(Fraction(0), {}, dtype)
+            return flat[0] if flat else scalar(0, dtype)
         common = self._common(flat)
         if common.factors or common.scale != 1:
             rest = [_quotient(part, common) for part in flat]
@@ -211,24 +222,24 @@ class Algebra:
             is_safe = has_one_mask or factor.dtype == bool or not self.is_exact
             if is_safe and (min(powers) > 0 or max(powers) < 0):
                 factors[factor] = min(powers, key=abs)
-        is_even = len({abs(term.scale) for term in terms}) == 1
-        scale = abs(first.scale) if is_even else Fraction(1)
+        has_one_scale = len({abs(term.scale) for term in terms}) == 1
+        scale = abs(first.scale) if has_one_scale else Fraction(1)
         return Term(-scale if all(t.scale < 0 for t in terms) else scale, factors, first.dtype)
 
     def _sum(self, terms: list[Term]) -> Term:
         for sign in 1, -1:
             if (known := self._made.get(_key(terms, sign))) is not None:
                 return atom(known).scaled(sign)
-        var = self._made[_key(terms, 1)] = self._chain(terms)
+        var = self._made[_key(terms, 1)] = self._build_sum(terms)
         if var not in self._sealed:
             self.sums[var] = terms
         return atom(var)
 
     # Back to ops
 
-    def _chain(self, terms: list[Term]) -> Var:
+    def _build_sum(self, terms: list[Term]) -> Var:
         # Weight decay goes after the term from the data.
-        terms = sorted(terms, key=lambda t: bool(t.lone and not t.lone.op and abs(t.scale) != 1))
+        terms = sorted(terms, key=_is_scaled_input)
         first = next(term for term in terms if term.scale > 0)
         result = self.build(first)
         for term in terms:
@@ -250,28 +261,30 @@ class Algebra:
         if mask is not None and not factors:
             factors, mask = {self.pointwise(ops.astype, [mask], dtype, dtype=dtype): 1}, None
         result = self._fraction(scale, factors, dtype)
-        return result if mask is None else self.pointwise(words.masked, [mask, result], dtype)
+        return result if mask is None else self.pointwise(vocabulary.masked, [mask, result], dtype)
 
     def _fraction(self, scale: Number, factors: dict[Var, int], dtype: np.dtype) -> Var:
-        above: list[Var] = []
-        below: list[Var] = []
+        numerator: list[Var] = []
+        denominator: list[Var] = []
         for factor, power in factors.items():
             parts = self.sums.get(factor, [])
             if power == 1 and scale < 0 and any(part.scale < 0 for part in parts):
-                factor, scale = self._chain([part.scaled(-1) for part in parts]), -scale
-            elif power == 1 and factor.op is words.total and _is_averaged(factor, scale):
+                factor, scale = self._build_sum([part.scaled(-1) for part in parts]), -scale
+            elif power == 1 and factor.op is vocabulary.total and _is_averaged(factor, scale):
                 scale *= factor.args[0].size // factor.size
-                factor = self.node(words.mean, factor.args, factor.shape, dtype, **factor.params)
+                factor = self.node(
+                    vocabulary.mean, factor.args, factor.shape, dtype, **factor.params
+                )
             if abs(power) > 1:
                 factor = self.pointwise(ops.power, [factor, self.literal(abs(power))], dtype)
-            (above if power > 0 else below).append(factor)
+            (numerator if power > 0 else denominator).append(factor)
         top, bottom = abs(scale).as_integer_ratio() if type(scale) is Fraction else (abs(scale), 1)
-        if top != 1 or not above:
-            above.insert(0, self.literal(top))
+        if top != 1 or not numerator:
+            numerator.insert(0, self.literal(top))
         if bottom != 1:
-            below.insert(0, self.literal(bottom))
-        result: Any = self._joined(ops.multiply, above, dtype)
-        if (divisor := self._joined(ops.multiply, below, dtype)) is not None:
+            denominator.insert(0, self.literal(bottom))
+        result: Any = self._joined(ops.multiply, numerator, dtype)
+        if (divisor := self._joined(ops.multiply, denominator, dtype)) is not None:
             result = self.pointwise(ops.divide, [result, divisor], dtype)
         return self.pointwise(ops.negative, [result], dtype) if scale < 0 else result
 
@@ -292,8 +305,10 @@ def _product(first: Term, second: Term) -> Term:
     for factor, power in second.factors.items():
         factors[factor] = 1 if factor.dtype == bool else factors.get(factor, 0) + power
     factors = {factor: power for factor, power in factors.items() if power}
-    is_void = any(x.op is ops.invert and x.dtype == bool and x.args[0] in factors for x in factors)
-    return Term(first.scale, factors, first.dtype).scaled(0 if is_void else second.scale)
+    is_contradiction = any(
+        x.op is ops.invert and x.dtype == bool and x.args[0] in factors for x in factors
+    )
+    return Term(first.scale, factors, first.dtype).scaled(0 if is_contradiction else second.scale)
 
 
 def _quotient(term: Term, common: Term) -> Term:
@@ -312,12 +327,16 @@ def _collected(terms: Iterable[Term]) -> list[Term]:
     return [term for term in like.values() if term.scale]
 
 
+def _is_scaled_input(term: Term) -> bool:
+    return term.lone is not None and term.lone.op is None and abs(term.scale) != 1
+
+
 def _key(terms: list[Term], sign: int) -> frozenset:
     return frozenset((sign * t.scale, frozenset(t.factors.items()), t.dtype) for t in terms)
 
 
 def _broadcasts_back(total: Var) -> bool:
-    axes = words.reduced_axes(total)
+    axes = vocabulary.reduced_axes(total)
     return "keepdims" in total.params or axes == tuple(range(len(axes)))
 
 

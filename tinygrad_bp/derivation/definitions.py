@@ -20,10 +20,10 @@ from ..nn.activations import log1p_exp
 
 # A pattern is a number, a name that stands for any value, or an op followed by patterns.
 Pattern = Any
+_EXP_OF_MINUS = (ops.exp, (ops.negative, "x"))
 _SIGMOIDS = [
-    (ops.divide, 1, (ops.add, *terms))
-    for exp in [(ops.exp, (ops.negative, "x"))]
-    for terms in [(1, exp), (exp, 1)]
+    (ops.divide, 1, (ops.add, 1, _EXP_OF_MINUS)),
+    (ops.divide, 1, (ops.add, _EXP_OF_MINUS, 1)),
 ]
 _SHIFTED = (ops.subtract, "x", (ops.reduce_max, "x"))
 _SOFTMAX = (ops.divide, (ops.exp, _SHIFTED), (ops.reduce_sum, (ops.exp, _SHIFTED)))
@@ -40,7 +40,8 @@ def _softplus(x: Tensor) -> Tensor:
 
 
 def _huber(x: Tensor, t: Tensor) -> Tensor:
-    return ops.select(abs(error := x - t) <= 1, error**2 / 2, abs(error) - 0.5)
+    error = x - t
+    return ops.select(abs(error) <= 1, error**2 / 2, abs(error) - 0.5)
 
 
 @functools.cache
@@ -68,7 +69,8 @@ def _table(is_exact: bool) -> list[tuple[Pattern, Callable[..., Tensor]]]:
 
 def load_definitions() -> None:
     """Trace the patterns, which must not happen within another trace."""
-    _table(True), _table(False)
+    _table(True)
+    _table(False)
 
 
 def defined(var: Var, values: Mapping[Var, Any], is_exact: bool) -> Tensor | None:

@@ -13,12 +13,12 @@ from ..graph.printing import as_keyword_function, is_plain_numpy, literal
 from ..graph.var import Var, needed
 from ..nn import Module
 from ..nn.tape_names import TapeNames
+from .equations import Equations
+from .forward_pass import ForwardPass
 from .leaf_names import name_leaves
 from .notation import Notation
-from .passes import Landmarks
-from .recovery import Recovery
+from .passes import LayerValues
 from .symbols import Symbol, for_stdout, upright
-from .working import Working
 
 MOST_STEPS = 30_000
 _MOST_TYPESET = 300  # lines, beyond which a notebook shows the text, so as not to stall
@@ -53,7 +53,7 @@ def derive(loss: Tensor, *, model: Module | None = None) -> "Derivation":
             f"this loss took {len(nodes):,} steps, and derive writes out at most {MOST_STEPS:,}; "
             "use a shorter sequence or fewer layers"
         )
-    return Derivation(Recovery(nodes, TapeNames(nodes, model).of))
+    return Derivation(ForwardPass(nodes, TapeNames(nodes, model).of))
 
 
 class Line(NamedTuple):
@@ -67,19 +67,19 @@ class Line(NamedTuple):
 class Derivation:
     """`str()` gives the formulas as text, `latex` as LaTeX, and `source` as a NumPy module."""
 
-    def __init__(self, forward: Recovery) -> None:
-        self._forward, self._marks = forward, Landmarks(forward)
+    def __init__(self, forward: ForwardPass) -> None:
+        self._forward, self._layer_values = forward, LayerValues(forward)
         self._keys, self._shown, self._names = name_leaves(forward)
-        self._working = working = self._work(is_exact=False)
-        notation = Notation(working.symbols)
+        self._equations = equations = self._write(is_exact=False)
+        notation = Notation(equations.symbols)
         self._lines: dict[Var, Line] = {}
-        for var in [*working.forward, *working.backward]:
-            left, right = working.symbols[var], notation.written_out(var)
+        for var in [*equations.forward, *equations.backward]:
+            left, right = equations.symbols[var], notation.written_out(var)
             text, latex = f"{left.text} = {right.text}", f"{left.latex} = {right.latex}"
             self._lines[var] = Line(text, latex, var.shape)
 
-    def _work(self, is_exact: bool) -> Working:
-        return Working(self._forward, self._marks, self._shown, self._names, is_exact)
+    def _write(self, is_exact: bool) -> Equations:
+        return Equations(self._forward, self._layer_values, self._shown, self._names, is_exact)
 
     @property
     def lines(self) -> list[Line]:
@@ -103,65 +103,65 @@ class Derivation:
 
         With `whole`, all that those lines rest on comes before them, the forward pass included.
         """
-        working = self._working
-        gradients = {self._keys[weight]: line for weight, line in working.gradients.items()}
+        equations = self._equations
+        gradients = {self._keys[weight]: line for weight, line in equations.gradients.items()}
         if name not in gradients:
             raise KeyError(f"{name!r} has no gradient here; these do: {[*gradients]}")
         if whole:
             wanted = set(needed([gradients[name]]))
             return [line.text for var, line in self._lines.items() if var in wanted]
-        forward = set(working.forward)
-        own = needed([gradients[name]], forward | working.deltas.keys())
-        deltas = {arg for var in own for arg in var.args if arg in working.deltas}
-        wanted = set(needed([gradients[name]], forward | (working.deltas.keys() - deltas)))
-        return [self._lines[var].text for var in working.backward if var in wanted]
+        forward = set(equations.forward)
+        own = needed([gradients[name]], forward | equations.deltas.keys())
+        deltas = {arg for var in own for arg in var.args if arg in equations.deltas}
+        wanted = set(needed([gradients[name]], forward | (equations.deltas.keys() - deltas)))
+        return [self._lines[var].text for var in equations.backward if var in wanted]
 
     # The module
 
     @functools.cached_property
     def source(self) -> str:
         """A module that imports only NumPy: gradients(**leaves) -> (loss, {name: gradient})."""
-        working = self._work(is_exact=True)
-        steps = [*working.forward, *working.backward]
+        equations = self._write(is_exact=True)
+        steps = [*equations.forward, *equations.backward]
         for var in needed(steps):
             if var.op is not None and not is_plain_numpy(var):
                 raise NotImplementedError(
                     f"derive cannot write the op {var.op.name!r} as code, since NumPy has no such "
                     "function; str() and .latex still give the formulas"
                 )
-        for var, name in working.symbols.items():
+        for var, name in equations.symbols.items():
             var.name = name.code
-        inputs = {self._keys[leaf]: var for leaf, var in working.inputs.items()}
-        results = {self._keys[weight]: line for weight, line in working.gradients.items()}
-        return as_keyword_function("gradients", inputs, steps, (working.loss, results))
+        inputs = {self._keys[leaf]: var for leaf, var in equations.inputs.items()}
+        results = {self._keys[weight]: line for weight, line in equations.gradients.items()}
+        return as_keyword_function("gradients", inputs, steps, (equations.loss, results))
 
     # The formulas
 
     def _sections(self) -> dict[str, list[tuple[Line, list[Symbol]]]]:
         """Each line with its notes."""
-        working = self._working
+        equations = self._equations
         remarks: dict[Var, list[str]] = defaultdict(list)
-        for leaf, var in working.inputs.items():
+        for leaf, var in equations.inputs.items():
             if self._shown[leaf] != self._keys[leaf]:
-                for line in var, working.gradients.get(leaf, leaf):
+                for line in var, equations.gradients.get(leaf, leaf):
                     remarks[line].append(self._keys[leaf])
             if remark := self._forward.leaves[leaf].remark:
                 remarks[var].append(remark)
-        for var, axes in working.assumed.items():
+        for var, axes in equations.assumed.items():
             remarks[var].append(f"sums to 1 along axis {axes[0]}")
-        constants = [var for var in working.symbols if var.value is not None]
+        constants = [var for var in equations.symbols if var.value is not None]
         for var in constants:
             code = literal(var.value)
             remarks[var].append(code if len(code) <= _WIDEST_COLUMN else "constant")
 
         def row(var: Var) -> tuple[Line, list[Symbol]]:
-            name = working.symbols[var]
-            notes = [working.deltas[var]] if var in working.deltas else []
+            name = equations.symbols[var]
+            notes = [equations.deltas[var]] if var in equations.deltas else []
             notes += [Symbol(text, upright(text), "") for text in remarks[var]]
             return self._lines.get(var) or Line(name.text, name.latex, var.shape), notes
 
-        inputs = [*working.inputs.values(), *constants]
-        parts = {"Inputs": inputs, "Forward": working.forward, "Backward": working.backward}
+        inputs = [*equations.inputs.values(), *constants]
+        parts = {"Inputs": inputs, "Forward": equations.forward, "Backward": equations.backward}
         return {title: list(map(row, part)) for title, part in parts.items()}
 
     def __str__(self) -> str:
@@ -187,9 +187,9 @@ class Derivation:
             for line, notes in section:
                 size = _size(line.shape, r" \times ")
                 size = f"({size})" if line.shape else upright(size)
-                words = r" \quad ".join([size, *(note.latex for note in notes)])
+                cells = r" \quad ".join([size, *(note.latex for note in notes)])
                 left, sign, right = line.latex.partition("= ")
-                rows.append(f"{left}&{sign}{right} && {words}")
+                rows.append(f"{left}&{sign}{right} && {cells}")
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
     def _repr_latex_(self) -> str | None:

@@ -5,14 +5,14 @@ from collections import Counter
 
 from ..core import primitives as ops
 from ..graph.var import Var, needed
-from .recovery import DRAWN, Recovery
+from .forward_pass import DRAWN, ForwardPass
 from .symbols import Names
 
 _SHORT = {"weight": "W", "bias": "b"}
 _PATH = re.compile(r"[^\W\d]\w*(\.\w+|\[\d+\]|\['\w+'\])+")
 
 
-def name_leaves(forward: Recovery) -> tuple[dict[Var, str], dict[Var, str], Names]:
+def name_leaves(forward: ForwardPass) -> tuple[dict[Var, str], dict[Var, str], Names]:
     """Each input's name as an argument, its name in formulas, and all the names in use."""
     names, keys = Names(), {}
     given = [var for var in forward.steps if var.name is not None]
@@ -44,7 +44,7 @@ def _without_path(name: str) -> str:
     return last_word + "_".join(re.findall(r"\[(\d+)\]", name))
 
 
-def _stems(forward: Recovery) -> dict[Var, str]:
+def _stems(forward: ForwardPass) -> dict[Var, str]:
     products = [var for var in forward.steps if var.op is ops.matmul]
     fed = set(needed(products))
     added = {arg for var in forward.steps if var.op is ops.add for arg in var.args}
@@ -54,8 +54,10 @@ def _stems(forward: Recovery) -> dict[Var, str]:
     for var, leaf in forward.leaves.items():
         if var.name is not None:
             continue
-        if leaf.is_trained:
-            stems[var] = "b" if var in added else "W" if len(var.shape) > 1 else "w"
+        if leaf.is_trained and var in added:
+            stems[var] = "b"
+        elif leaf.is_trained:
+            stems[var] = "W" if len(var.shape) > 1 else "w"
         elif var.dtype == bool:
             stems[var] = "mask"
         elif leaf.remark:

@@ -1,5 +1,6 @@
 """An expression in matrix notation, as plain text and as LaTeX."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,14 +11,18 @@ from ..core import primitives as ops
 from ..functions.linalg import DET_SIGN, LOG_DET
 from ..graph.printing import ATOM, POWER, PRODUCT, SIGN, SUM, TEST, key_text
 from ..graph.var import Var
-from . import vocabulary as words
+from . import vocabulary
 from .symbols import SUPERSCRIPTS, Symbol, upright
 
 _MATRIX_PRODUCT = SIGN  # it binds more tightly than ⊙, and less than a power
 _RAISED = str.maketrans("0123456789", SUPERSCRIPTS)
 _TESTS = {
-    **{ops.less: ("<", "<"), ops.less_equal: ("≤", r"\leq"), ops.equal: ("=", "=")},
-    **{ops.greater: (">", ">"), ops.greater_equal: ("≥", r"\geq"), ops.not_equal: ("≠", r"\neq")},
+    ops.less: ("<", "<"),
+    ops.less_equal: ("≤", r"\leq"),
+    ops.equal: ("=", "="),
+    ops.not_equal: ("≠", r"\neq"),
+    ops.greater: (">", ">"),
+    ops.greater_equal: ("≥", r"\geq"),
 }
 # The text, the LaTeX, how tightly the result binds, and how tightly each argument must.
 _FORMS: dict[Op | None, tuple] = {
@@ -25,8 +30,8 @@ _FORMS: dict[Op | None, tuple] = {
     ops.subtract: ("{} − {}", "{} - {}", SUM, SUM, PRODUCT),
     ops.negative: ("−{}", "-{}", SUM, PRODUCT),
     ops.matmul: ("{} {}", r"{} \, {}", _MATRIX_PRODUCT, _MATRIX_PRODUCT, POWER),
-    **dict.fromkeys(words.TRANSPOSES, ("{}ᵀ", r"{}^\top", POWER, ATOM)),
-    words.outer: ("{} {}ᵀ", r"{} \, {}^\top", _MATRIX_PRODUCT, POWER, ATOM),
+    **dict.fromkeys(vocabulary.TRANSPOSES, ("{}ᵀ", r"{}^\top", POWER, ATOM)),
+    vocabulary.outer: ("{} {}ᵀ", r"{} \, {}^\top", _MATRIX_PRODUCT, POWER, ATOM),
     ops.absolute: ("|{}|", r"\left|{}\right|", ATOM, TEST),
     ops.sqrt: ("√({})", r"\sqrt{{{}}}", POWER, TEST),
     ops.sigmoid: ("σ({})", r"\sigma\left({}\right)", ATOM, TEST),
@@ -86,7 +91,7 @@ def _number(value: Any) -> Formula:
     binding = SUM if value < 0 else ATOM
     if exponent:
         latex = rf"{mantissa} \cdot 10^{{{int(exponent)}}}".removeprefix(r"1 \cdot ")
-        return Formula(digits.replace("-", "−", value < 0), latex, min(binding, _MATRIX_PRODUCT))
+        return Formula(re.sub("^-", "−", digits), latex, min(binding, _MATRIX_PRODUCT))
     text = digits.replace("-", "−").replace("inf", "∞")
     return Formula(text, digits.replace("inf", r"\infty").replace("nan", upright("nan")), binding)
 
@@ -95,11 +100,14 @@ class Notation:
     def __init__(self, symbols: Mapping[Var, Symbol]) -> None:
         self._symbols = symbols
         self._special: dict[Op | None, Callable[[Var], Formula]] = {
-            **dict.fromkeys([words.same, words.copy], lambda var: self._of(var.args[0])),
-            **dict.fromkeys([ops.multiply, ops.keep, words.masked], self._product),
+            **dict.fromkeys([vocabulary.same, vocabulary.copy], lambda var: self._of(var.args[0])),
+            **dict.fromkeys([ops.multiply, ops.keep, vocabulary.masked], self._product),
             **dict.fromkeys([ops.slice_, ops.gather], self._indexed),
-            **{ops.divide: self._quotient, ops.power: self._power, words.total: self._total},
-            **{ops.astype: self._converted, ops.broadcast_to: self._broadcast},
+            ops.divide: self._quotient,
+            ops.power: self._power,
+            vocabulary.total: self._total,
+            ops.astype: self._converted,
+            ops.broadcast_to: self._broadcast,
         }
 
     def written_out(self, var: Var) -> Formula:
@@ -122,29 +130,29 @@ class Notation:
 
     def _product(self, var: Var) -> Formula:
         left, right = var.args
-        if var.op is not ops.multiply and left.op is not words.one_hot:
+        if var.op is not ops.multiply and left.op is not vocabulary.one_hot:
             left, right = right, left
         first, second = self._of(left), self._of(right)
         if left.value is not None and not left.shape:
             latex = r"{} \, {}"
             return _filled(("{} {}", latex, PRODUCT, PRODUCT, _MATRIX_PRODUCT), first, second)
         text, latex = ("⊙", r"\odot") if left.shape and right.shape else ("·", r"\cdot")
-        is_chain = self._is_open(left, ops.multiply, words.masked)
+        is_chain = self._is_open(left, ops.multiply, vocabulary.masked)
         form = f"{{}} {text} {{}}", f"{{}} {latex} {{}}", PRODUCT, PRODUCT if is_chain else POWER
         return _filled((*form, POWER), first, second)
 
     def _quotient(self, var: Var) -> Formula:
         above, below = map(self._of, var.args)
         text = f"{above.within(PRODUCT).text} / {below.within(POWER).text}"
-        if var.args[1].is_number and not var.args[0].is_number:
-            latex = rf"\frac{{1}}{{{below.latex}}} \, {above.within(PRODUCT).latex}"
-            if self._is_open(var.args[0], ops.multiply) and var.args[0].args[0].is_number:
-                top, rest = map(self._of, var.args[0].args)
+        latex = rf"\frac{{{above.latex}}}{{{below.latex}}}"
+        numerator, divisor = var.args
+        if divisor.is_number and not numerator.is_number:  # the numbers go in front, as a fraction
+            if self._is_open(numerator, ops.multiply) and numerator.args[0].is_number:
+                top, rest = map(self._of, numerator.args)
                 latex = rf"\frac{{{top.latex}}}{{{below.latex}}} \, {rest.within(PRODUCT).latex}"
-            elif above.latex[0].isdigit():
-                latex = rf"\frac{{{above.latex}}}{{{below.latex}}}"
-            return Formula(text, latex, PRODUCT)
-        return Formula(text, rf"\frac{{{above.latex}}}{{{below.latex}}}", PRODUCT)
+            elif not above.latex[0].isdigit():
+                latex = rf"\frac{{1}}{{{below.latex}}} \, {above.within(PRODUCT).latex}"
+        return Formula(text, latex, PRODUCT)
 
     def _power(self, var: Var) -> Formula:
         base, exponent = self._of(var.args[0]).within(ATOM), self._of(var.args[1])
@@ -155,7 +163,7 @@ class Notation:
     def _total(self, var: Var) -> Formula:
         inner = self._of(var.args[0])
         text = _listed([inner, *self._options(var)]).text
-        axes = ",".join(map(str, words.reduced_axes(var)))
+        axes = ",".join(map(str, vocabulary.reduced_axes(var)))
         sign = rf"\sum_{{\mathrm{{axis}}\,{axes}}}" if "axis" in var.params else r"\sum"
         return Formula(f"Σ({text})", rf"{sign}\left({inner.latex}\right)", POWER)
 
@@ -178,20 +186,24 @@ class Notation:
 
     def _call(self, var: Var) -> Formula:
         assert var.op is not None
-        args = var.args[:1] if var.op is words.one_hot else var.args
+        args = var.args[:1] if var.op is vocabulary.one_hot else var.args
         title = _TITLES.get(var.op, var.op.name)
         return self._applied(title, [*map(self._of, args), *self._options(var)])
 
     def _options(self, var: Var) -> list[Formula]:
         options = []
         for name, value in var.params.items():
-            is_usual = var.op in (words.softmax, words.one_hot) and value == len(var.shape) - 1
+            is_usual = (
+                var.op in (vocabulary.softmax, vocabulary.one_hot) and value == len(var.shape) - 1
+            )
             if name in _UNSHOWN or value is None or value is False or is_usual:
                 continue
             if name == "key":
                 options.append(f"[{key_text(value)}]")
-            elif name in ("shape", "axes") or value is True:
-                options.append(name if value is True else str(value))
+            elif value is True:
+                options.append(name)
+            elif name in ("shape", "axes"):
+                options.append(str(value))
             else:
                 options.append(f"{name}={value}")
         return list(map(_plain, options))

@@ -1,4 +1,4 @@
-"""The forward pass and backward's own walk through it, recorded as one graph and then tidied."""
+"""The forward pass and the engine's own backward pass, recorded as one graph and then tidied."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,17 +13,17 @@ from ..core.tensor import lift, wrap
 from ..graph.tracer import Tracer
 from ..graph.var import Var, constant, needed, stop_gradient
 from .definitions import defined, load_definitions
-from .recovery import Recovery
+from .forward_pass import ForwardPass
 from .tidying import Tidier
 
 _ACTIVATIONS = (ops.sigmoid, ops.tanh, ops.relu)
 _REARRANGEMENTS = (ops.reshape, ops.transpose)
 
 
-class Landmarks:
+class LayerValues:
     """The values that a textbook names: each layer's sum z, and each layer's input a."""
 
-    def __init__(self, forward: Recovery) -> None:
+    def __init__(self, forward: ForwardPass) -> None:
         steps, varying = forward.steps, forward.varying
         uses = Counter(arg for var in steps for arg in var.args)
         affine: set[Var] = set()
@@ -60,7 +60,7 @@ def _stays_affine(var: Var) -> bool:
 
 
 def _before(var: Var, moves: Iterable) -> Var:
-    """The value as it was before it was turned, or given an axis, unless it has a name."""
+    """The value as it was before it was transposed, or given an axis, unless it has a name."""
     while var.name is None and (var.op in moves or _adds_axis(var)):
         var = var.args[0]
     return var
@@ -80,15 +80,15 @@ class Passes:
     other is for reading: it leaves out such guards, and may rely on targets that sum to 1.
     """
 
-    def __init__(self, forward: Recovery, marks: Landmarks, is_exact: bool) -> None:
+    def __init__(self, forward: ForwardPass, layer_values: LayerValues, is_exact: bool) -> None:
         self._forward, self._is_exact = forward, is_exact
         self.inputs = {var: Var(var.shape, var.dtype) for var in forward.leaves}
         weights = [var for var, leaf in forward.leaves.items() if leaf.is_trained]
-        kept = [*marks.sums, *marks.layer_inputs, *marks.named]
+        kept = [*layer_values.sums, *layer_values.layer_inputs, *layer_values.named]
         load_definitions()
         self._tracer = Tracer()
         with enable_grad(), np.errstate(all="ignore"):
-            values, slopes = self._tracer.run(lambda: self._record([*weights, *kept]), None)
+            values, gradients = self._tracer.run(lambda: self._record([*weights, *kept]), None)
 
         data = {
             self.inputs[var]: leaf.value
@@ -97,18 +97,18 @@ class Passes:
         }
         tidier = Tidier(is_exact, data)
         named = {values[var] for var in kept}
-        deltas = {slopes[var] for var in marks.sums if var in slopes}
+        deltas = {gradients[var] for var in layer_values.sums if var in gradients}
         earlier = set(needed(values.values()))
-        everything = needed([*values.values(), *slopes.values()])
+        everything = needed([*values.values(), *gradients.values()])
         calls = (var for var in everything if var.op is not stop_gradient)
         uses = Counter(_source(arg) for var in calls for arg in var.args)
         with np.errstate(all="ignore"):
             for var in everything:
                 tidier.tidy(var, is_shared=uses[var] > 1, is_forward=var in earlier)
                 if var in named or var in deltas:
-                    tidier.set_apart(var, is_forward=var in named)
+                    tidier.give_own_line(var, is_forward=var in named)
             self.values = {var: tidier.whole(value) for var, value in values.items()}
-            self.gradients = {var: tidier.whole(slope) for var, slope in slopes.items()}
+            self.gradients = {var: tidier.whole(gradient) for var, gradient in gradients.items()}
         self.assumed = tidier.assumed
 
     def _record(self, wanted: list[Var]) -> tuple[dict[Var, Var], dict[Var, Var]]:
@@ -123,8 +123,10 @@ class Passes:
         read = self._tracer.read
         values = {var: read(tensors[var]).var for var in [*wanted, self._forward.loss]}
         # A weight that was only ever detached has none.
-        slopes = {var: constant(np.zeros(var.shape, var.dtype)) for var in wanted if not var.op}
-        return values, slopes | {var: read(found[n]).var for var, n in nodes.items() if n in found}
+        gradients = {var: constant(np.zeros(var.shape, var.dtype)) for var in wanted if not var.op}
+        return values, gradients | {
+            var: read(found[n]).var for var, n in nodes.items() if n in found
+        }
 
     def _replayed(self, var: Var, tensors: dict[Var, Any]) -> Any:
         if var in self.inputs:

@@ -8,7 +8,7 @@ import numpy as np
 from ..core import Op, Shape
 from ..core import primitives as ops
 from ..graph.var import Var
-from . import vocabulary as words
+from . import vocabulary
 from .algebra import Algebra, Term, atom
 
 
@@ -21,23 +21,23 @@ class Rearranger(Algebra):
 
     def whole(self, var: Var) -> Var:
         """The tidy form of a Var, with all of its shape."""
-        return self._spread(self.terms[var], var.shape)
+        return self._broadcast_to(self.terms[var], var.shape)
 
-    def _spread(self, term: Term, shape: Shape) -> Var:
+    def _broadcast_to(self, term: Term, shape: Shape) -> Var:
         x = self.build(term, is_typed=True)
         if x.size == math.prod(shape) and x.value is None:
             return self._reshaped(x, shape)
-        return (
-            x if x.shape == shape else self.node(ops.broadcast_to, [x], shape, x.dtype, shape=shape)
-        )
+        if x.shape == shape:
+            return x
+        return self.node(ops.broadcast_to, [x], shape, x.dtype, shape=shape)
 
     def _unscaled(self, var: Var) -> tuple[Any, Var]:
         """A number, and what it multiplies."""
         term = self.terms[var]
-        return term.scale, self._spread(term.only(term.factors), var.shape)
+        return term.scale, self._broadcast_to(term.only(term.factors), var.shape)
 
     def _reduction(self, op: Op, x: Var, axes: Shape, keepdims: bool) -> Var:
-        options = words.reduction_options(axes, len(x.shape), keepdims)
+        options = vocabulary.reduction_options(axes, len(x.shape), keepdims)
         return self.node(op, [x], reduced_shape(x.shape, axes, keepdims), x.dtype, **options)
 
     # Matrix products
@@ -45,7 +45,7 @@ class Rearranger(Algebra):
     def _product_of(self, a: Var, b: Var, shape: Shape, dtype: np.dtype) -> Var:
         vectors = [x.args[0] for x in (a, b) if x.op is ops.reshape and len(x.args[0].shape) == 1]
         if len(vectors) == 2 == len(shape) and a.shape[-1] == 1:
-            return self.node(words.outer, vectors, shape, dtype)
+            return self.node(vocabulary.outer, vectors, shape, dtype)
         return self.node(ops.matmul, [a, b], shape, dtype)
 
     def _reshaped_product(self, x: Var, shape: Shape) -> Var | None:
@@ -53,9 +53,7 @@ class Rearranger(Algebra):
         a, b = x.args
         if len(a.shape) != 2 or len(b.shape) != 2:
             return None
-        rows, columns = (
-            operand.args[0] if operand.op is ops.reshape else operand for operand in (a, b)
-        )
+        rows, columns = (arg.args[0] if arg.op is ops.reshape else arg for arg in (a, b))
         inner = b.shape[0]
         for left, right in (rows, b), (a, columns), (rows, columns):
             lines_up = left.shape[-1:] == (inner,) and right.shape in (b.shape, (inner,))
@@ -73,17 +71,16 @@ class Rearranger(Algebra):
             return term
         arrays = term.only(factor for factor in term.factors if factor.shape)
         # A sum that divides must stay in sight, since it may be that of a softmax.
-        has_divisor = any(x.op is words.total and n < 0 for x, n in arrays.factors.items())
+        has_divisor = any(x.op is vocabulary.total and n < 0 for x, n in arrays.factors.items())
         is_apart = has_divisor or len(arrays.factors) == 1
         if is_apart and all(x.shape == old for x in arrays.factors):
             parts = arrays.factors
         else:
-            parts = {self._spread(arrays, old): 1}
+            parts = {self._broadcast_to(arrays, old): 1}
         result = term.without(arrays.factors)
         for x, power in parts.items():
-            result = self.multiply(
-                result, self.power(atom(self._reshaped(x, new), term.dtype), power)
-            )
+            reshaped = atom(self._reshaped(x, new), term.dtype)
+            result = self.multiply(result, self.power(reshaped, power))
         return result
 
     def _reshaped(self, x: Var, shape: Shape) -> Var:
@@ -98,9 +95,11 @@ class Rearranger(Algebra):
                 return self.node(ops.slice_, x.args, shape, x.dtype, key=key)
             if x.op is ops.matmul and (product := self._reshaped_product(x, shape)):
                 return product
-            for keepdims in (False, True) if x.op in (words.total, words.largest) else ():
-                if reduced_shape(x.args[0].shape, words.reduced_axes(x), keepdims) == shape:
-                    return self._reduction(x.op, x.args[0], words.reduced_axes(x), keepdims)  # type: ignore[arg-type]
+            if x.op is vocabulary.total or x.op is vocabulary.largest:
+                axes = vocabulary.reduced_axes(x)
+                for keepdims in (False, True):
+                    if reduced_shape(x.args[0].shape, axes, keepdims) == shape:
+                        return self._reduction(x.op, x.args[0], axes, keepdims)
         return self.node(ops.reshape, [x], shape, x.dtype, shape=shape)
 
     def _transpose(self, var: Var) -> Term:
@@ -115,25 +114,25 @@ class Rearranger(Algebra):
         if axes == tuple(range(rank)):
             return x
         if x not in self._sealed:
-            if x.op is ops.transpose or x.op in words.TRANSPOSES:
+            if x.op is ops.transpose or x.op in vocabulary.TRANSPOSES:
                 earlier = x.params.get("axes", swap)
                 return self._transposed(x.args[0], tuple(earlier[axis] for axis in axes))
             if x.op is ops.reshape and x.size == max(shape):
                 return self._reshaped(x, shape)
-            if x.op is words.outer:
-                return self.node(words.outer, x.args[::-1], shape, x.dtype)
+            if x.op is vocabulary.outer:
+                return self.node(vocabulary.outer, x.args[::-1], shape, x.dtype)
             is_product = x.op is ops.matmul and all(len(arg.shape) == rank for arg in x.args)
-            if is_product and axes == swap and any(a.op in words.TRANSPOSES for a in x.args):
+            if is_product and axes == swap and any(a.op in vocabulary.TRANSPOSES for a in x.args):
                 a, b = (self._transposed(arg, swap) for arg in x.args)
                 return self._product_of(b, a, shape, x.dtype)
             parts = self.sums.get(x, [])
-            if parts and all(
-                t.lone and t.lone.op is ops.matmul and t.shape == x.shape for t in parts
-            ):
-                turned = [atom(self._transposed(t.lone, axes)).scaled(t.scale) for t in parts]  # type: ignore[arg-type]
-                return self.build(self.add(turned))
+            products = [t.lone for t in parts if t.lone and t.lone.op is ops.matmul]
+            if parts and len(products) == len(parts) and {t.shape for t in parts} == {x.shape}:
+                pairs = zip(products, parts, strict=True)
+                terms = [atom(self._transposed(p, axes)).scaled(t.scale) for p, t in pairs]
+                return self.build(self.add(terms))
         if axes == swap:
-            return self.node(words.TRANSPOSES[rank > 2], [x], shape, x.dtype)
+            return self.node(vocabulary.TRANSPOSES[rank > 2], [x], shape, x.dtype)
         return self.node(ops.transpose, [x], shape, x.dtype, axes=axes)
 
     def _move(self, var: Var) -> Term | None:
@@ -155,9 +154,9 @@ class Rearranger(Algebra):
             return None
         shape = reduced_shape(var.shape, (axis,))
         parts = [self._reshaped(self.whole(arg), shape) for arg in var.args]
-        return atom(self.node(words.stack, parts, var.shape, var.dtype, axis=axis))
+        return atom(self.node(vocabulary.stack, parts, var.shape, var.dtype, axis=axis))
 
-    def _side_by_side(self, term: Term) -> Term | None:
+    def _concatenated_slices(self, term: Term) -> Term | None:
         """The gradients of slices that tile an axis, such as an LSTM's gates, are joined."""
         parts = self.terms_of(term)
         if len(parts) < 2 or not all(t.lone and t.lone.op is ops.unslice for t in parts):

@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 
 import numpy as np
 
 from ..core import Op, Shape
 from ..core import primitives as ops
 from ..graph.var import Var, stop_gradient
-from . import vocabulary as words
-from .algebra import Term, atom, number, varies
+from . import vocabulary
+from .algebra import Term, atom, scalar, varies
 from .definitions import one_hot_axis
 from .rearranging import Rearranger, reduced_shape
 
 _LONGEST = 12  # symbols, beyond which a value is not opened up again
-_LONGEST_SHARED = {False: 2, True: 5}  # by whether it has a divisor, which may yet cancel
+_LONGEST_SHARED, _LONGEST_SHARED_QUOTIENT = 2, 5  # a divisor may yet cancel
 _HUGE = 1e20  # a scale that could leave float32's range if it met another
 _LINEAR_MOVES = (ops.slice_, ops.unslice, ops.gather, ops.scatter_add)
-_KNOWN_BY_OP = (words.softmax, ops.relu)
+_KNOWN_BY_OP = (vocabulary.softmax, ops.relu)
 _OPPOSITES = {ops.less: ops.greater_equal, ops.greater: ops.less_equal, ops.equal: ops.not_equal}
 _OPPOSITES |= {opposite: test for test, opposite in _OPPOSITES.items()}
 
@@ -32,18 +31,26 @@ class Tidier(Rearranger):
         self._data = data
         self._lines: dict[Var, Var] = {}  # for backward to use, where it computes the same again
         self._rules: dict[Op | None, Callable[[Var], Term | None]] = {
-            **dict.fromkeys([stop_gradient, ops.check_index, ops.broadcast_to], self._unchanged),
+            stop_gradient: self._unchanged,
+            ops.check_index: self._unchanged,
+            ops.broadcast_to: self._unchanged,
             **dict.fromkeys([ops.add, ops.subtract], self._add),
             **dict.fromkeys([ops.multiply, ops.divide, ops.negative], self._multiply),
             **dict.fromkeys([ops.where, ops.select, ops.keep], self._choose),
             **dict.fromkeys([ops.bitwise_and, ops.bitwise_or, ops.invert], self._logic),
             **dict.fromkeys([ops.log, ops.log1p], self._log),
             **dict.fromkeys(_LINEAR_MOVES, self._move),
-            **{ops.power: self._power, ops.astype: self._astype, ops.matmul: self._matmul},
-            **{ops.reduce_sum: self._reduce_sum, ops.reduce_max: self._reduce_max},
-            **{ops.reshape: self._reshape, ops.transpose: self._transpose},
-            **{ops.equal: self._one_hot, ops.greater: self._greater, ops.sigmoid: self._sigmoid},
+            ops.power: self._power,
+            ops.astype: self._astype,
+            ops.matmul: self._matmul,
+            ops.reduce_sum: self._reduce_sum,
+            ops.reduce_max: self._reduce_max,
+            ops.reshape: self._reshape,
+            ops.transpose: self._transpose,
             ops.concatenate: self._concatenate,
+            ops.equal: self._one_hot,
+            ops.greater: self._greater,
+            ops.sigmoid: self._sigmoid,
         }
 
     def tidy(self, var: Var, is_shared: bool, is_forward: bool) -> None:
@@ -55,16 +62,17 @@ class Tidier(Rearranger):
             self.terms[var] = self._leaf(var)
             return
         term = self._rules[var.op](var) if var.op in self._rules else None
-        self.terms[var] = term = term or self._as_it_is(var)
+        self.terms[var] = term = term or self._without_rule(var)
         has_divisor = min(term.factors.values(), default=0) < 0
+        longest_shared = _LONGEST_SHARED_QUOTIENT if has_divisor else _LONGEST_SHARED
         # In another order, the factors of the forward pass could overflow where they did not.
         may_overflow = self.is_exact and is_forward and (has_divisor or len(term.factors) > 1)
         if may_overflow or (term.scale and not 1 / _HUGE < abs(term.scale) < _HUGE):
             self.terms[var] = self.seal(self.build(term, is_typed=True))
-        elif self.length(term) > (_LONGEST_SHARED[has_divisor] if is_shared else _LONGEST):
+        elif self.length(term) > (longest_shared if is_shared else _LONGEST):
             self.terms[var] = self.seal(self.build(term))
 
-    def set_apart(self, var: Var, is_forward: bool) -> None:
+    def give_own_line(self, var: Var, is_forward: bool) -> None:
         """Give a value a line that no other shares, since only its own uses are in its gradient."""
         if var.op is None:
             return
@@ -73,7 +81,7 @@ class Tidier(Rearranger):
         if is_forward and is_known_by_op:
             line = Var(x.shape, x.dtype, x.op, x.args, x.params)
         else:
-            line = words.line_for(x)
+            line = vocabulary.line_for(x)
         self.terms[var] = self.seal(line)
         if is_forward:
             self._lines.setdefault(x, line)
@@ -84,13 +92,14 @@ class Tidier(Rearranger):
         if not var.shape and var.dtype.kind in "fb" and np.isfinite(var.value):
             scale = float(var.value) if var.dtype != np.float32 else float(str(var.value))
             if not scale or 1 / _HUGE < abs(scale) < _HUGE:
-                return Term(number(scale), {}, var.dtype)
-        for whole in (0, 1) if var.shape and var.dtype.kind in "fb" else ():
-            if (var.value == whole).all():
-                return Term(Fraction(whole), {}, var.dtype)
+                return scalar(scale, var.dtype)
+        if var.shape and var.dtype.kind in "fb":
+            for fill in (0, 1):
+                if (var.value == fill).all():
+                    return scalar(fill, var.dtype)
         return atom(self.literal(var.value))
 
-    def _as_it_is(self, var: Var) -> Term:
+    def _without_rule(self, var: Var) -> Term:
         op = var.op
         assert op is not None
         if op.kind != "elementwise":
@@ -108,7 +117,7 @@ class Tidier(Rearranger):
 
     # Arithmetic, on floats alone
 
-    def _as(self, var: Var, dtype: np.dtype) -> Term:
+    def _cast(self, var: Var, dtype: np.dtype) -> Term:
         term = self.terms[var]
         if term.dtype == dtype or term.dtype == bool or not term.factors:
             return term._replace(dtype=dtype)
@@ -117,23 +126,23 @@ class Tidier(Rearranger):
         is_complement = x.op is ops.subtract and x.dtype == np.int64 and x.args[0].is_number
         if is_complement and not self.is_exact and x not in self._sealed:
             y = self.pointwise(ops.astype, x.args[1:], dtype, dtype=dtype)
-            return self.add([Term(number(x.args[0].value), {}, dtype), atom(y).scaled(-1)])
+            return self.add([scalar(x.args[0].value, dtype), atom(y).scaled(-1)])
         if x.value is not None and not x.shape:
             return self._leaf(self.literal(dtype.type(x.value)))
         return atom(self.pointwise(ops.astype, [x], dtype, dtype=dtype))
 
     def _operands(self, var: Var) -> list[Term]:
-        return [self._as(arg, var.dtype) for arg in var.args] if var.dtype.kind == "f" else []
+        return [self._cast(arg, var.dtype) for arg in var.args] if var.dtype.kind == "f" else []
 
     def _astype(self, var: Var) -> Term | None:
         is_plain = var.dtype.kind == "f" or var.dtype == var.args[0].dtype
-        return self._as(var.args[0], var.dtype) if is_plain else None
+        return self._cast(var.args[0], var.dtype) if is_plain else None
 
     def _add(self, var: Var) -> Term | None:
         if not (terms := self._operands(var)):
             return None
         total = self.add([terms[0], terms[1].scaled(1 if var.op is ops.add else -1)])
-        return self._log_softmax(total) or self._side_by_side(total) or total
+        return self._log_softmax(total) or self._concatenated_slices(total) or total
 
     def _multiply(self, var: Var) -> Term | None:
         if not (terms := self._operands(var)):
@@ -151,7 +160,7 @@ class Tidier(Rearranger):
 
     def _sigmoid(self, var: Var) -> Term:
         """Its code negates its argument, which therefore must be a float."""
-        x = self.build(self._as(var.args[0], var.dtype), is_typed=True)
+        x = self.build(self._cast(var.args[0], var.dtype), is_typed=True)
         return atom(self.pointwise(ops.sigmoid, [x], var.dtype))
 
     def _log(self, var: Var) -> Term | None:
@@ -159,42 +168,42 @@ class Tidier(Rearranger):
             return None
         (x,) = terms
         if var.op is ops.log1p:
-            x = self.add([Term(Fraction(1), {}, var.dtype), x])
-        if (odds := self.one_plus(x)) is not None and odds.op is ops.exp:
-            return atom(self.pointwise(words.softplus, odds.args, var.dtype))
+            x = self.add([scalar(1, var.dtype), x])
+        if (exponential := self.one_plus(x)) is not None and exponential.op is ops.exp:
+            return atom(self.pointwise(vocabulary.softplus, exponential.args, var.dtype))
         total = x.lone if x.scale == 1 else None
-        if total is not None and total.op is words.total and total.args[0].op is ops.exp:
+        if total is not None and total.op is vocabulary.total and total.args[0].op is ops.exp:
             return self._logsumexp(total)
         return None
 
     def _logsumexp(self, total: Var) -> Term:
-        axes, odds = words.reduced_axes(total), total.args[0]
-        x, shift = self.split(odds.args[0], axes)
+        axes, exponential = vocabulary.reduced_axes(total), total.args[0]
+        x, shift = self.split(exponential.args[0], axes)
         options = {"axis": total.params.get("axis"), "keepdims": "keepdims" in total.params}
-        result = self.node(words.logsumexp, [x], total.shape, total.dtype, **options)
-        kept = reduced_shape(odds.shape, axes, keepdims=True)
+        result = self.node(vocabulary.logsumexp, [x], total.shape, total.dtype, **options)
+        kept = reduced_shape(exponential.shape, axes, keepdims=True)
         return self.add([atom(result), *(self._in_shape(t, kept, total.shape) for t in shift)])
 
     def _log_softmax(self, term: Term) -> Term | None:
-        """x − logsumexp(x) reads better as log p, though code would lose small shares by it."""
+        """x − logsumexp(x) reads better as log p, though code would lose a tiny p by it."""
         parts = self.terms_of(term)
         last = parts[-1].lone
-        if self.is_exact or last is None or last.op is not words.logsumexp:
+        if self.is_exact or last is None or last.op is not vocabulary.logsumexp:
             return None
         (x,), scale = last.args, parts[-1].scale
         rest = self.add([*parts[:-1], *self.terms_of(atom(x).scaled(scale))])
         if rest.scale or not last.params["keepdims"]:
             return None
-        share = self.softmax(x, words.reduced_axes(last))
-        return atom(self.pointwise(ops.log, [share], x.dtype)).scaled(-scale)
+        probabilities = self.softmax(x, vocabulary.reduced_axes(last))
+        return atom(self.pointwise(ops.log, [probabilities], x.dtype)).scaled(-scale)
 
     # Masks
 
     def _choose(self, var: Var) -> Term | None:
         if var.dtype.kind != "f" or var.args[0].dtype != bool:
             return None
-        mask, zero = self.terms[var.args[0]], Term(Fraction(0), {}, var.dtype)
-        yes, no, *_ = [self._as(arg, var.dtype) for arg in var.args[1:]] + [zero]
+        mask, yes = self.terms[var.args[0]], self._cast(var.args[1], var.dtype)
+        no = scalar(0, var.dtype) if var.op is ops.keep else self._cast(var.args[2], var.dtype)
         if not mask.factors:
             return yes if mask.scale else no
         if not yes.scale:
@@ -231,7 +240,7 @@ class Tidier(Rearranger):
             if not one.scale or one == other:
                 return other
             if not one.factors or self._negated(one) == other:
-                return Term(Fraction(1), {}, var.dtype)
+                return scalar(1, var.dtype)
         return None
 
     def _greater(self, var: Var) -> Term | None:
@@ -247,7 +256,7 @@ class Tidier(Rearranger):
             return None
         labels = self._reshaped(self.whole(var.args[0]), reduced_shape(var.shape, (axis,)))
         args = [labels, self.whole(var.args[1])]
-        return atom(self.node(words.one_hot, args, var.shape, bool, axis=axis))
+        return atom(self.node(vocabulary.one_hot, args, var.shape, bool, axis=axis))
 
     # Matrix products
 
@@ -256,7 +265,7 @@ class Tidier(Rearranger):
             return None
         (left, a), (right, b) = map(self._unscaled, var.args)
         if any(x.size == 1 and x.op in (ops.reshape, ops.broadcast_to) for x in (a, b)):
-            return self.multiply(*(self._as(arg, var.dtype) for arg in var.args))
+            return self.multiply(*(self._cast(arg, var.dtype) for arg in var.args))
         return atom(self._product_of(a, b, var.shape, var.dtype)).scaled(left * right)
 
     # Reductions
@@ -286,14 +295,14 @@ class Tidier(Rearranger):
         if not varies(term.shape, axes, len(term.shape)):
             return self._in_shape(term, term.shape, shape)
         if x is not None and self._sums_to_one(x, axes):
-            return Term(Fraction(1), {}, term.dtype)
-        if x is not None and x.op is words.total and not shape and x not in self._sealed:
-            return atom(self.node(words.total, x.args, (), term.dtype))
-        return atom(self._reduction(words.total, self.build(term), axes, keepdims))
+            return scalar(1, term.dtype)
+        if x is not None and x.op is vocabulary.total and not shape and x not in self._sealed:
+            return atom(self.node(vocabulary.total, x.args, (), term.dtype))
+        return atom(self._reduction(vocabulary.total, self.build(term), axes, keepdims))
 
     def _sums_to_one(self, x: Var, axes: Shape) -> bool:
-        if x.op is words.one_hot:
-            return words.reduced_axes(x) == axes
+        if x.op is vocabulary.one_hot:
+            return vocabulary.reduced_axes(x) == axes
         leaf = x.args[0] if x.op is ops.astype and x.dtype.kind == "f" else x
         if leaf in self._data and len(axes) == 1 and leaf not in self.assumed:
             sums = self._data[leaf].sum(axes)
@@ -304,4 +313,4 @@ class Tidier(Rearranger):
     def _reduce_max(self, var: Var) -> Term:
         axes = tuple(sorted(var.params["axis"]))
         x = self.whole(var.args[0])
-        return atom(self._reduction(words.largest, x, axes, var.params["keepdims"]))
+        return atom(self._reduction(vocabulary.largest, x, axes, var.params["keepdims"]))

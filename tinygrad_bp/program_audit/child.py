@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..auditing.stand_ins import Inert
+from ..auditing.stand_ins import NoOp
 from .instrument import HOOK
 from .outcome import Outcome, Request
 from .source import Source
-from .watcher import TURNS, Watcher
+from .watcher import ITERATIONS, Watcher
 
 
 class Child:
@@ -37,7 +37,7 @@ class Child:
                 self.watcher.finish(self._failure(error))
         except BaseException as error:
             self.watcher.finish(self._failure(error))
-        words = f"It ran to its end, and no loop updated weights within its first {TURNS} turns."
+        words = f"It ran to its end, and no loop trained within its first {ITERATIONS} iterations."
         self.watcher.finish(self.watcher.idle_fault() or Outcome("no training loop", words))
 
     def _prepare(self, main: ModuleType) -> None:
@@ -49,13 +49,13 @@ class Child:
         np.random.seed(0)
         random.seed(0)
         if self.path.suffix.lower() == ".ipynb":
-            vars(builtins).update(display=Inert(), get_ipython=Inert())
+            vars(builtins).update(display=NoOp(), get_ipython=NoOp())
 
     def execute(self, path: Path, module: ModuleType) -> None:
         source = self.sources[str(path)] = Source(path)
         if "matplotlib" in source.text:
             with contextlib.suppress(ImportError):  # or `use("TkAgg")` would bring windows back
-                vars(importlib.import_module("matplotlib"))["use"] = Inert()
+                vars(importlib.import_module("matplotlib"))["use"] = NoOp()
         vars(module)[HOOK] = self.watcher.recorder
         if self.watcher.request.loss:
             vars(module).setdefault("np", np)

@@ -6,10 +6,10 @@ Each loop gets a copy of its body as a function that shares its variables:
         nonlocal w, error
         for __once__ in [0]:
             BODY
-    with __audit__.loop(3, __body__) as __turn3__:
+    with __audit__.loop(3, __body__) as __visit3__:
         for epoch in range(1000):
-            if __turn3__.ends(): break
-            if __turn3__.skips: continue
+            if __visit3__.ends(): break
+            if __visit3__.skips: continue
             BODY
 """
 
@@ -39,8 +39,8 @@ class Loop(NamedTuple):
     writes: list[str]
     targets: list[str]  # that the loop itself assigns
 
-    def hands_out(self, slot: str) -> bool:
-        """Whether a slot lies in the loop's own variable, and so is another one at each turn."""
+    def is_loop_variable(self, slot: str) -> bool:
+        """Whether a slot lies in the loop's own variable, and so differs at each iteration."""
         return re.split(r"[.\[]", slot)[0] in self.targets
 
 
@@ -182,7 +182,7 @@ class _Values(ast.NodeTransformer):
             # `slices[key]` gives any key as a value, even one with colons.
             key = ast.Subscript(_of_recorder("slices"), target.slice, ast.Load())
             site = self._site("difference", node)
-            target.slice = _hook("lessen", site, copy.deepcopy(target.value), key, node.value)
+            target.slice = _hook("subtract_at", site, copy.deepcopy(target.value), key, node.value)
         else:
             node.value = self._seen(node.value, label, always=True)
         return node
@@ -222,7 +222,7 @@ class _Values(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        """The loss may be computed only for a report, every so many turns."""
+        """The loss may be computed only for a report, every so many iterations."""
         is_periodic = any(_applies(part, ast.Mod) for part in ast.walk(node.test))
         reports = any(_called(part) in _OUTLETS for part in ast.walk(node))
         self.generic_visit(node)
@@ -314,14 +314,14 @@ class _Loops(ast.NodeTransformer):
         declarations = "; ".join(f"{k} {', '.join(names)}" for k, names in scopes.items() if names)
         template: Any = ast.parse(
             f"def __body__():\n {declarations}\n for __once__ in [0]: pass\n"
-            f"with {HOOK}.loop({index}, __body__) as __turn{index}__: pass\n"
-            f"if __turn{index}__.ends(): break\n"
-            f"if __turn{index}__.skips: continue"
+            f"with {HOOK}.loop({index}, __body__) as __visit{index}__: pass\n"
+            f"if __visit{index}__.ends(): break\n"
+            f"if __visit{index}__.skips: continue"
         )
         for part in ast.walk(template):
             ast.copy_location(part, node)
         function, watch, *checks = template.body
-        statements = _Plain(self._locals).visit(body).body
+        statements = _WithoutDeclarations(self._locals).visit(body).body
         function.body[-1].body = self._with_stated_loss(statements, node)
         node.body[:0] = checks
         watch.body = [node]
@@ -348,7 +348,7 @@ def _cannot_move(node: ast.AST) -> bool:
     return is_star or isinstance(node, ast.Yield | ast.YieldFrom | ast.Await)
 
 
-class _Plain(ast.NodeTransformer):
+class _WithoutDeclarations(ast.NodeTransformer):
     """Takes out what a function may not say of a variable that it has declared shared."""
 
     def __init__(self, variables: list[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..auditing import naming
-from ..auditing.audit import examine, merit
+from ..auditing.audit import examine, explanatory_power
 from ..auditing.discovery import NoWeights, find_weights
 from ..auditing.report import AuditReport
 from ..auditing.subject import same
@@ -47,7 +47,7 @@ class Judged(NamedTuple):
     @property
     def is_explained(self) -> bool:
         """Whether the loss accounts for some weight's update, as no stray number would."""
-        return any(merit(self.report))
+        return any(explanatory_power(self.report))
 
 
 def _evaluate(
@@ -79,24 +79,26 @@ def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
     return judged
 
 
-def fault_at_another_turn(
+def fault_at_another_iteration(
     loop: TrainingLoop, passed: Judged, replays: list[Replay]
 ) -> Judged | None:
     """A row of zeros and ones can hide a mistake, and so can a batch of the full size."""
     tried: list[np.ndarray] = []
     for replay in [loop.replay, *replays]:
-        with contextlib.suppress(Exception):  # not every turn makes an update
-            search = _Search(loop.at_turn(replay), set(), tried)
+        with contextlib.suppress(Exception):  # not every iteration makes an update
+            search = _Search(loop.at_iteration(replay), set(), tried)
             if not search.is_new(passed.loss) or replay is loop.replay:
                 continue
-            usual, record = loop.with_reports | loop.everything, search.records[False][0]
+            usual, record = loop.with_reports | loop.full_record, search.records[False][0]
             if any(len(record.get(site, ())) > len(usual[site]) for site in passed.loss.terms):
-                continue  # this turn also scores other rows
+                continue  # this iteration also scores other rows
             report = search.audit(passed.loss)
-            # This turn may leave out a weight that the other one trains.
+            # This iteration may leave out a weight that the other one trains.
             resting = [n for n in passed.report.verdicts if report.verdicts.get(n) == "zero"]
             if any(report.verdicts[n] != "unused" and n not in resting for n in report.faults):
-                report.remarks.append("This shows at some turns of the loop, and not at others.")
+                report.remarks.append(
+                    "This shows at some iterations of the loop, and not at others."
+                )
                 return Judged(passed.loss, report)
     return None
 
@@ -112,7 +114,7 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
         after = loop.subject.outcome({})
         return not any(same(after[name], loop.subject.own[name]) for name in report.verdicts)
 
-    for site, values in loop.everything.items():
+    for site, values in loop.full_record.items():
         if recorder.sites[site].kind != "items" or len(values) > 1:
             continue
         with contextlib.suppress(Exception):  # the code may count on a loop's whole length
@@ -136,7 +138,7 @@ class _Search:
         self.sites = loop.replay.recorder.sites
         # At several sets of weights, without the program's reports and with them.
         self.records = {False: self._sample(False)}
-        has_reports = loop.with_reports.keys() != loop.everything.keys()
+        has_reports = loop.with_reports.keys() != loop.full_record.keys()
         self.records[True] = self._sample(True) if has_reports else self.records[False]
         self._tried: list[np.ndarray] = [] if tried is None else tried
 
@@ -160,7 +162,7 @@ class _Search:
             return self._best(self._stated())
         own = list(self._own())
         # A report that costs far more than the step is on other rows, such as a test set.
-        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.everything)
+        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.full_record)
         best = self._best(loss for loss in own if is_cheap or not self._needs_reports(loss.terms))
         # A loss that the code computes stands, unless it is only a score such as the mean error.
         if best and _is_settled(best, needs_ok=False):
@@ -171,10 +173,10 @@ class _Search:
             usual.report.remarks.append(f"The code also computes {best.loss.words}.")
         options = [judged for judged in (best, usual) if judged]
         options.sort(key=lambda judged: not (judged.loss.is_certain or judged is usual))
-        return max(options, key=lambda judged: merit(judged.report), default=None)
+        return max(options, key=lambda judged: explanatory_power(judged.report), default=None)
 
     def _needs_reports(self, terms: dict[int, Term]) -> bool:
-        return not terms.keys() <= self.loop.everything.keys()
+        return not terms.keys() <= self.loop.full_record.keys()
 
     def _best(self, losses: Iterator[Loss]) -> Judged | None:
         found = []
@@ -183,7 +185,7 @@ class _Search:
                 found.append(Judged(loss, self.audit(loss)))
                 if _is_settled(found[-1], needs_ok=True):
                     return found[-1]
-        return max(found, key=lambda judged: merit(judged.report), default=None)
+        return max(found, key=lambda judged: explanatory_power(judged.report), default=None)
 
     def audit(self, loss: Loss) -> AuditReport:
         replay, reports = self.loop.replay, self._needs_reports(loss.terms)
@@ -222,7 +224,7 @@ class _Search:
         self._tried.append(shape)
         return is_new
 
-    def _round_the_update(self, kind: str) -> tuple[list[int], list[int]]:
+    def _around_the_update(self, kind: str) -> tuple[list[int], list[int]]:
         """The sites of a kind before the first update and after it, the latest first."""
         order = list(self.loop.with_reports)
         updates = [site for name, site in self.loop.updates.items() if name in self.loop.weights]
@@ -234,13 +236,13 @@ class _Search:
         return before, after
 
     def _stated(self) -> Iterator[Loss]:
-        before, after = self._round_the_update("stated")
+        before, after = self._around_the_update("stated")
         for site in before + after:
             yield Loss(self.sites[site].text, {site: total}, is_computed=True, is_certain=True)
 
     def _own(self) -> Iterator[Loss]:
         """A total comes after its parts, and so is tried before them."""
-        before, after = self._round_the_update("loss")
+        before, after = self._around_the_update("loss")
         for index in sorted(before + after, key=lambda site: not self.sites[site].is_named):
             site, values = self.sites[index], self._values({index: total})
             is_number = getattr(self.loop.with_reports[index][0], "size", 1) == 1
@@ -257,7 +259,7 @@ class _Search:
     def _usual(self, own: Loss | None) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
         outputs: dict[tuple, tuple[int, int]] = {}
-        for site in self.loop.everything:
+        for site in self.loop.full_record:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
                 size = self._values({site: functools.partial(of_difference, squared_error, side)})
                 if size is not None:
@@ -265,7 +267,9 @@ class _Search:
         # If the code's own loss squares one of them, another on the same rows is a slip.
         values = self._values(own.terms) if own else None
         if values is not None and (meant := outputs.get(_proportions(values))):
-            outputs = {k: o for k, o in outputs.items() if o == meant or not self._meet(o, meant)}
+            outputs = {
+                k: o for k, o in outputs.items() if o == meant or not self._overlap(o, meant)
+            }
         groups = [{site: side} for site, side in outputs.values()][:MOST_OF_A_KIND]
         if len(outputs) > 1:  # outputs may be written out one by one
             groups.insert(0, dict(outputs.values()))
@@ -277,10 +281,10 @@ class _Search:
                 words = f"{name}, taken from {' and '.join(str(self.sites[s]) for s in group)}"
                 yield Loss(words, dict(terms), is_computed=False, is_certain=self.kinds == {name})
 
-    def _meet(self, *differences: tuple[int, int]) -> bool:
+    def _overlap(self, *differences: tuple[int, int]) -> bool:
         """Whether two differences have their output or their target in common."""
         one, other = (
-            output_and_target(self.loop.everything[site][0], side) for site, side in differences
+            output_and_target(self.loop.full_record[site][0], side) for site, side in differences
         )
         return any(map(np.array_equal, one, other))
 
@@ -300,7 +304,7 @@ class _Search:
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
-            own, (left, right) = self.loop.subject.own, self.loop.everything[site][0]
+            own, (left, right) = self.loop.subject.own, self.loop.full_record[site][0]
             updated = (own[name] for name in self.loop.updates if own[name].shape)
             if any(np.array_equal(weight, left) for weight in updated):
                 return None  # it is an update

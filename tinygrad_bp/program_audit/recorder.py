@@ -10,7 +10,7 @@ import numpy as np
 
 from .source import Location
 
-# In a run, each site's values in turn. The sites are in the order in which they were first reached.
+# Each site's values in one run. The sites are in the order in which they were first reached.
 Record = dict[int, list]
 
 
@@ -27,7 +27,7 @@ class Site(NamedTuple):
         return f"{self.text} ({self.location})"
 
 
-class _Enough(BaseException):
+class _StopReplay(BaseException):
     """Ends a replay. The program's own `except Exception` lets it by."""
 
 
@@ -62,7 +62,7 @@ class Recorder:
         self._wanted, self._record = wanted, defaultdict(list)
         self._due = None if counts is None else dict(counts)
         try:
-            with contextlib.suppress(_Enough, SystemExit):
+            with contextlib.suppress(_StopReplay, SystemExit):
                 body()
             return dict(self._record)
         finally:
@@ -90,7 +90,7 @@ class Recorder:
         self.sides(site, left, right)
         return left - right
 
-    def lessen(self, site: int, array: Any, key: Any, amount: Any) -> Any:
+    def subtract_at(self, site: int, array: Any, key: Any, amount: Any) -> Any:
         """For `array[key] -= amount`, which takes a one-hot target from the outputs."""
         if site in self._wanted and (hasattr(array, "shape") or isinstance(array, list)):
             target = np.zeros(np.shape(array))
@@ -109,7 +109,7 @@ class Recorder:
         if self._due is not None:
             self._due[site] -= 1
             if max(self._due.values()) <= 0:
-                raise _Enough
+                raise _StopReplay
 
 
 def _kept(value: Any) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..auditing.patching import patched
-from ..auditing.stand_ins import Inert
+from ..auditing.stand_ins import NoOp
 
 # Python's audit events for what cannot be undone.
 LASTING_EVENTS = (
@@ -38,10 +38,10 @@ def without_side_effects(results: Path) -> Iterator[None]:
         return real_open(file, mode, *args, **options)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(patched(time, sleep=Inert()))
+        stack.enter_context(patched(time, sleep=NoOp()))
         for module in (builtins, io):
             stack.enter_context(patched(module, open=open_unless_writing))
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             functions = [name for name, value in vars(pyplot).items() if callable(value)]
-            stack.enter_context(patched(pyplot, **dict.fromkeys(functions, Inert())))
+            stack.enter_context(patched(pyplot, **dict.fromkeys(functions, NoOp())))
         yield

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..auditing import naming
 from ..auditing.slots import Layout
-from ..auditing.subject import NO_RATE, Subject, Values, same, share_kept
+from ..auditing.subject import NO_RATE, Subject, Values, retention, same
 from ..auditing.variables import Cells, Variables
 from ..core.trees import leaves
 from .instrument import HOOK, Loop
@@ -42,7 +42,7 @@ def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
 
 
 class Snapshot:
-    """A loop's variables at the start of one turn."""
+    """A loop's variables at the start of one iteration."""
 
     def __init__(self, variables: Variables) -> None:
         layout = Layout(variables.read(), shares_data=True)
@@ -81,14 +81,14 @@ def _at_rate(
 class Replay(NamedTuple):
     """A loop's body, and the snapshot that it starts from.
 
-    A body that `looks_ahead` ends with the forward pass that the next turn's update will use.
+    A body that `looks_ahead` ends with the forward pass that the next iteration's update will use.
     """
 
     recorder: Recorder
     body: Callable[[], Any]
     variables: Variables
     snapshot: Snapshot
-    turn: int
+    iteration: int
     looks_ahead: bool = False
 
     def subject(self, rate: Rate, loss: Any = None) -> Subject:
@@ -100,8 +100,8 @@ class Replay(NamedTuple):
             variables=self.variables,
             rates=rate.slots,
         )
-        subject.primed = self.looks_ahead
-        subject.seed = self.turn  # so that each turn may draw another row
+        subject.runs_loss_first = self.looks_ahead
+        subject.seed = self.iteration  # so that each iteration may draw another row
         return subject
 
     def words_for(self, rate: Rate) -> str | None:
@@ -115,9 +115,9 @@ class Replay(NamedTuple):
 
 
 class TrainingLoop:
-    """`kept` has the slots that are fed back: their change in a turn depends on their own value.
+    """`kept` has the slots that are fed back: the change in each depends on its own value.
 
-    With each goes the share of a nudge that is left after the turn.
+    With each goes the share of a nudge that is left after the iteration.
     """
 
     def __init__(self, loop: Loop, replay: Replay, changing: set[str], first: Snapshot) -> None:
@@ -126,7 +126,9 @@ class TrainingLoop:
         self.after = subject.outcome({})
         moved = [name for name in subject.own if name in changing and self._moves(name, self.after)]
         self.data = changing - set(moved)  # such as the loop's own variable
-        moved = [n for n in moved if self.after[n].dtype.kind == "f" and not loop.hands_out(n)]
+        moved = [
+            n for n in moved if self.after[n].dtype.kind == "f" and not loop.is_loop_variable(n)
+        ]
         self.kept: dict[str, float] = {}
         drawn = {name: subject.draw(name, positive=True) for name in moved}
         # The gradient of a hinge changes only with a long nudge.
@@ -134,7 +136,7 @@ class TrainingLoop:
             with contextlib.suppress(Exception):  # our values may be to blame
                 self.kept |= self._fed_back([n for n in moved if n not in self.kept], point, size)
         self.kept = {name: self.kept[name] for name in moved if name in self.kept}
-        # An optimiser's memory starts at zero. So may a bias, but enough weights do not.
+        # An optimiser's state starts at zero. So may a bias, but enough weights do not.
         self.blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
         self.weights = {
             name
@@ -143,8 +145,8 @@ class TrainingLoop:
             if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
         }
 
-    def at_turn(self, replay: Replay) -> "TrainingLoop":
-        """The same loop, with the rows of another turn."""
+    def at_iteration(self, replay: Replay) -> "TrainingLoop":
+        """The same loop, with the rows of another iteration."""
         other = copy.copy(self)
         other.replay = replay._replace(looks_ahead=self.replay.looks_ahead)
         other.subject = other.replay.subject(Rate())
@@ -155,7 +157,7 @@ class TrainingLoop:
 
     def _fed_back(self, names: list[str], point: Values, size: float) -> dict[str, float]:
         subject, kept = self.subject, {}
-        base = subject.outcome(point)
+        base = subject.outcome(point) if names else {}
         for name in names:
             nudged = subject.nudged(point, [name], size, up=True)
             nudge = nudged[name] - subject.value(name, point)
@@ -169,7 +171,7 @@ class TrainingLoop:
                     kept[name] = 1.0
                 is_live = (response != 0) & (np.abs(response - nudge) > 1e-12)
                 if is_live.any():
-                    kept.setdefault(name, share_kept(nudge, response))
+                    kept.setdefault(name, retention(nudge, response))
         return kept
 
     @property
@@ -184,8 +186,8 @@ class TrainingLoop:
         is_kept = any(abs(self.kept[name] - 1) < 0.1 for name in self.weights)
         return is_kept or any(map(naming.says_weight, self.weights)) or self.rate != Rate()
 
-    def gathers(self, snapshots: list[Snapshot]) -> bool:
-        """Whether some turns only add to a gradient, which this one then applies."""
+    def accumulates_gradients(self, snapshots: list[Snapshot]) -> bool:
+        """Whether some iterations only add to a gradient, which this one then applies."""
         own = self.subject.own
         shapes = {own[name].shape for name in self.weights}
         changes = (one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots))
@@ -199,7 +201,7 @@ class TrainingLoop:
         return False
 
     @functools.cached_property
-    def everything(self) -> Record:
+    def full_record(self) -> Record:
         return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), False)
 
     @functools.cached_property
@@ -207,15 +209,15 @@ class TrainingLoop:
         """Likewise, with the blocks that report progress only now and then."""
         with contextlib.suppress(Exception):
             return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), True)
-        return self.everything
+        return self.full_record
 
     @functools.cached_property
     def rate(self) -> Rate:
         """The number, or else the several, without which the weights stand still."""
-        still_anyway = self._stilled(Rate())
+        still_anyway = self._stopped_by(Rate())
         best, most = Rate(), 0
         for option in self._possible_rates(still_anyway):
-            still = self._stilled(option)
+            still = self._stopped_by(option)
             stopped, moving = still - still_anyway, self.weights - still
             # Some may go on moving: a running mean looks like a weight here.
             if stopped and len(moving) <= len(stopped) / 2 and len(still) > most:
@@ -231,14 +233,14 @@ class TrainingLoop:
             yield Rate([name])
         yield Rate(named)
         # The same number may be written in each update, and elsewhere for another purpose.
-        written = [site for site in self.everything if sites[site].kind == "number"][-MOST_RATES:]
-        stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - still_anyway]
+        written = [site for site in self.full_record if sites[site].kind == "number"][-MOST_RATES:]
+        stoppers = [site for site in written if self._stopped_by(Rate(sites=[site])) - still_anyway]
         for group in (stoppers, written):
             for text in dict.fromkeys(sites[site].text for site in reversed(group)):
                 yield Rate(sites=[site for site in group if sites[site].text == text])
 
-    def _stilled(self, rate: Rate) -> set[str]:
-        """What no longer moves if the rate is 0, and an optimiser has no memory."""
+    def _stopped_by(self, rate: Rate) -> set[str]:
+        """What no longer moves if the rate is 0, and an optimiser has no state."""
         point = {name: np.zeros_like(self.subject.own[name]) for name in self.blank - self.weights}
         with contextlib.suppress(Exception):
             after = self.replay.subject(rate).outcome(point, 0.0)
@@ -257,7 +259,7 @@ class TrainingLoop:
             forms = [new] if new.size != old.size else [new, new - old.reshape(new.shape)]
             matches = [
                 site
-                for site, values in self.everything.items()
+                for site, values in self.full_record.items()
                 if sites[site].kind in ("value", "loss") and _holds(values, forms)
             ]
             last_word = set(naming.words_of(name)[-1:])
@@ -290,35 +292,37 @@ def _holds(values: list, forms: list[np.ndarray]) -> bool:
 
 
 def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> TrainingLoop | None:
-    """The best turn to audit, if the loop trains."""
+    """The best iteration to audit, if the loop trains."""
     snapshots = [*(replay.snapshot for replay in replays), last]
     changes = [one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots)]
     changing = set().union(*changes)
-    # A loop over layers or elements changes something else at each turn.
+    # A loop over layers or elements changes something else at each iteration.
     floats = {name for name, value in last.numbers.items() if value.dtype.kind == "f"}
-    changes = [{name for name in names & floats if not loop.hands_out(name)} for names in changes]
+    changes = [
+        {name for name in names & floats if not loop.is_loop_variable(name)} for names in changes
+    ]
     recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
     if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
         return None
 
     def training(replays: list[Replay]) -> list[TrainingLoop]:
-        turns = []
+        iterations = []
         for replay in replays:
-            with contextlib.suppress(Exception):  # a turn that ends the loop may not run
-                turns.append(TrainingLoop(loop, replay, changing, snapshots[0]))
-        return [turn for turn in turns if turn.trains]
+            with contextlib.suppress(Exception):  # an iteration that ends the loop may not run
+                iterations.append(TrainingLoop(loop, replay, changing, snapshots[0]))
+        return [iteration for iteration in iterations if iteration.trains]
 
-    turns = training(replays)
-    for turn in training([replays[0]._replace(looks_ahead=True)]):
+    iterations = training(replays)
+    for iteration in training([replays[0]._replace(looks_ahead=True)]):
         # Only with a rate can the forward pass be run without the update.
-        known = {name for other in turns for name in other.kept}
-        if turn.weights - known and turn.rate != Rate():
-            return turn
-    if not turns:
+        known = {name for other in iterations for name in other.kept}
+        if iteration.weights - known and iteration.rate != Rate():
+            return iteration
+    if not iterations:
         return None
-    # A row of zeros hides a weight, and Adam's memory may not exist before the second turn.
-    most = max(len(turn.kept) for turn in turns)
-    turns = [turn for turn in turns if len(turn.kept) == most]
-    # The first turn may also score a test set.
-    least = min(cost(turn.everything) for turn in turns)
-    return next(turn for turn in turns if cost(turn.everything) <= 5 * least)
+    # A row of zeros hides a weight, and Adam's state may not exist before the second iteration.
+    most = max(len(iteration.kept) for iteration in iterations)
+    iterations = [iteration for iteration in iterations if len(iteration.kept) == most]
+    # The first iteration may also score a test set.
+    least = min(cost(iteration.full_record) for iteration in iterations)
+    return next(iteration for iteration in iterations if cost(iteration.full_record) <= 5 * least)

@@ -43,6 +43,6 @@ def cross_entropy(output: Any, target: Any) -> Any:
 
 
 def _log(x: Any) -> Any:
-    """Of an array or a Tensor, or of the Scalars that a twin of the code computes with."""
+    """Of an array or a Tensor, or of the Scalars that a clone of the code computes with."""
     is_scalars = isinstance(x, Scalar) or getattr(x, "dtype", None) == "object"
     return on_scalars(ops.log)(x) if is_scalars else np.log(x)

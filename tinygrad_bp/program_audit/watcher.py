@@ -21,17 +21,17 @@ from ..auditing.audit import undisturbed
 from ..auditing.patching import patched
 from ..auditing.subject import Values
 from .instrument import Instrumenter
-from .loss_search import Judged, fault_at_another_turn, judge, up_to_first_update
+from .loss_search import Judged, fault_at_another_iteration, judge, up_to_first_update
 from .outcome import THE_REST, Outcome, Request, outcome_of
 from .recorder import Recorder
 from .side_effects import LASTING_EVENTS, without_side_effects
-from .standstill import standstill
 from .training_loop import Replay, Snapshot, TrainingLoop, cost, training_loop, variables_in
+from .unapplied_updates import unapplied_updates
 
-TURNS = 4  # of a loop, that are watched
-MOST_SKIPS = 2000  # of a loop's turns, on the way to its last one
+ITERATIONS = 4  # of a loop, that are watched
+MOST_SKIPS = 2000  # of a loop's iterations, on the way to its last one
 VISITS = 3  # to a loop, in case it trains only at some
-CHEAP_TURN = 10_000  # numbers computed; beyond that, only two turns of a loop are judged
+CHEAP_ITERATION = 10_000  # numbers computed; beyond that, only two iterations of a loop are judged
 GRACE = 1.0  # seconds of CPU for which a loop that could not be judged may run on
 
 
@@ -42,16 +42,18 @@ class Passed(NamedTuple):
 
 
 class Visit:
-    """One run of a loop, from entry to exit. The loop asks it at each turn whether to go on."""
+    """One run of a loop, which asks it at each iteration whether to go on."""
 
     def __init__(self, watcher: "Watcher", index: int, body: Any, is_watched: bool) -> None:
         self.watcher, self.index, self.body = watcher, index, body
         self.loop = watcher.program.loops[index]
         self.replays: list[Replay] = []
-        self.passes_seen = 0  # when its latest turn began
+        self.passes_seen = 0  # when its latest iteration began
         self.is_cut = False
-        self.pending: tuple[TrainingLoop, Judged] | None = None  # right, at the turn judged so far
-        self.skips = 0  # the turns skipped since it passed, on the way to its last
+        self.pending: tuple[TrainingLoop, Judged] | None = (
+            None  # right, at the iteration judged so far
+        )
+        self.skips = 0  # the iterations skipped since it passed, on the way to its last
         if is_watched:
             self.variables = variables_in(self.loop, body, watcher.program.names)
             watcher.running.append(self)
@@ -68,7 +70,7 @@ class Visit:
             self.watcher.running.remove(self)
         if self.pending:
             with contextlib.suppress(Exception):
-                # With its turns skipped, the loop has left its own variable at the last item.
+                # With its iterations skipped, the loop has left its own variable at the last item.
                 self.watcher.confirm(*self.pending, [self._replay(), *self.replays])
 
     def ends(self) -> bool:
@@ -81,7 +83,7 @@ class Visit:
         self.passes_seen = len(self.watcher.passed)
         self.watcher.check_deadline()
         if self in self.watcher.running:
-            self._watch(is_last=len(self.replays) == TURNS)
+            self._watch(is_last=len(self.replays) == ITERATIONS)
         return self.is_cut
 
     def _replay(self) -> Replay:
@@ -102,7 +104,7 @@ class Visit:
         except Exception as error:  # it must not reach the program, as if it were its own
             self.watcher.running = [visit for visit in self.watcher.running if visit is not self]
             words = f"The loop at {self.loop.location} could not be replayed: {error!r:.300}"
-            self.watcher.doubt(Outcome("inconclusive", words).at(self.loop.location))
+            self.watcher.keep_for_now(Outcome("inconclusive", words).at(self.loop.location))
 
 
 class Watcher:
@@ -120,7 +122,7 @@ class Watcher:
         self.deadline = np.inf
         self.silence = contextlib.ExitStack()  # never closed
 
-    def tell(self, outcome: Outcome | None) -> None:
+    def publish(self, outcome: Outcome | None) -> None:
         outcome = outcome or Outcome("timed out", "")
         with self.results.open("a", encoding="utf-8") as file:
             file.write(json.dumps(dataclasses.asdict(outcome)) + "\n")
@@ -132,7 +134,7 @@ class Watcher:
             self.best = outcome
         elif outcome and self.best and outcome.status == "failed":
             self.best.leave_unchecked(THE_REST, outcome.message)
-        self.tell(self.best)
+        self.publish(self.best)
         os._exit(0)
 
     def stop(self, why: str) -> NoReturn:
@@ -170,24 +172,24 @@ class Watcher:
     def consider(
         self, index: int, replays: list[Replay], last: Snapshot
     ) -> tuple[TrainingLoop, Judged] | None:
-        """Judge a loop by its first turns. It is returned if it passes."""
+        """Judge a loop by its first iterations. It is returned if it passes."""
         with self._replaying():
             loop = self._as_training_loop(index, replays, last)
             if loop is None:
                 return None
             if not self.passed:
                 words = f"The audit of the loop at {loop.location} did not end. Try fewer rows."
-                self.tell(Outcome("timed out", words).at(loop.location))
+                self.publish(Outcome("timed out", words).at(loop.location))
             judged = judge(loop, self.program.loss_kinds, bool(self.request.loss))
             judged = judged and up_to_first_update(loop, judged)
             outcome = outcome_of(loop, judged, self.request)
 
         if judged and outcome.status == "right":
             weights = {n: last.numbers[n] for n in outcome.verdicts if n in last.numbers}
-            self._pass(outcome, Passed(index, weights, cost(loop.everything) < CHEAP_TURN))
+            self._pass(outcome, Passed(index, weights, cost(loop.full_record) < CHEAP_ITERATION))
             return loop, judged
         if judged and self._is_frozen(judged, last):
-            self.doubt(outcome)
+            self.keep_for_now(outcome)
         elif judged and (judged.is_explained or (self.passed and outcome.outweighs(self.best))):
             self._conclude(outcome)
         else:
@@ -198,7 +200,7 @@ class Watcher:
     def _as_training_loop(
         self, index: int, replays: list[Replay], last: Snapshot
     ) -> TrainingLoop | None:
-        """The loop, if each of its turns is a whole step of training."""
+        """The loop, if each of its iterations is a whole step of training."""
         if not replays:
             return None
         loop = training_loop(self.program.loops[index], replays, last)
@@ -206,28 +208,31 @@ class Watcher:
             if not self.running:
                 self.idle.setdefault(index, replays[0])
             return None
-        if loop.gathers([*(replay.snapshot for replay in replays), last]):
+        if loop.accumulates_gradients([*(replay.snapshot for replay in replays), last]):
             words = f"The loop at {loop.location} updates only now and then, so it is no step."
-            self.doubt(Outcome("inconclusive", words).at(loop.location))  # one round it may be
+            self.keep_for_now(
+                Outcome("inconclusive", words).at(loop.location)
+            )  # one round it may be
             return None
         return loop
 
     def _leave_unjudged(self, loop: TrainingLoop, outcome: Outcome, has_loss: bool) -> None:
         if not loop.surely_trains:
-            self.tell(self.best)
+            self.publish(self.best)
             return
         if has_loss:
             self.running.clear()  # the loops round it only repeat it
         if self.passed and self.best:
             why = f"The loop at {loop.location} may train too, but could not be judged."
             self.best.leave_unchecked(f"the loop at {loop.location}", why)
-        self.doubt(outcome)
+        self.keep_for_now(outcome)
 
     def idle_fault(self) -> Outcome | None:
         """A loop that ran more than once is left out, since its caller may train, as SciPy does."""
         once = [] if self.best else [index for index in self.idle if self.visits[index] == 1]
         faults = (
-            standstill(self.program.loops[index].location, self.idle[index]) for index in once
+            unapplied_updates(self.program.loops[index].location, self.idle[index])
+            for index in once
         )
         with self._replaying():
             return next(filter(None, faults), None)
@@ -258,13 +263,13 @@ class Watcher:
         self.passed.append(passed)
         self.running.clear()
         self.deadline = np.inf
-        self.tell(self.best)
+        self.publish(self.best)
 
     def confirm(self, loop: TrainingLoop, judged: Judged, replays: list[Replay]) -> None:
-        """Judge the other turns of a loop that has passed at one."""
+        """Judge the other iterations of a loop that has passed at one."""
         with self._replaying():
             others = replays if self.passed[-1].is_cheap else replays[:1]
-            if fault := fault_at_another_turn(loop, judged, others):
+            if fault := fault_at_another_iteration(loop, judged, others):
                 self.passed.pop()
                 self._conclude(outcome_of(loop, fault, self.request))
 
@@ -275,12 +280,12 @@ class Watcher:
         self.best = outcome
         self.finish()
 
-    def doubt(self, outcome: Outcome) -> None:
+    def keep_for_now(self, outcome: Outcome) -> None:
         """Keep an outcome that a later loop may better, unless the one kept says more."""
         if self.best is None or (outcome.verdicts and not self.best.verdicts):
             self.best = outcome
         self.deadline = time.process_time() + GRACE
-        self.tell(self.best)
+        self.publish(self.best)
 
     @contextlib.contextmanager
     def _replaying(self) -> Iterator[None]:

@@ -59,4 +59,4 @@ def _free_sides(step: Step, is_in_line: bool) -> int:
     if step in step.carried:
         return 1  # its loop takes the other
     # A loop's label needs room, and a step that only a loop feeds is itself beside the line.
-    return 0 if step.hidden_turns or (step.carried and not is_in_line) else 2
+    return 0 if step.hidden_iterations or (step.carried and not is_in_line) else 2

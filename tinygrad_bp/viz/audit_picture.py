@@ -8,8 +8,8 @@ import numpy as np
 from ..auditing.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
 from ..core.tape import Node
-from .diagram import GREY, INK, VERMILION, WHITE, cell, table, text
-from .graph_picture import GraphPicture, Look
+from .diagram import GREY, VERMILION, WHITE, cell, table, text
+from .graph_picture import Attributes, GraphPicture
 from .joining import join_chains
 from .outline import Outline, Step
 
@@ -25,7 +25,7 @@ def loss_of(report: AuditReport) -> Tensor:
         return composite(lambda *given: as_tensor(np.stack(given)).sum(), "loss")(*weights)
 
 
-def weights_by_urgency(report: AuditReport, outline: Outline) -> list[Node]:
+def weights_faults_first(report: AuditReport, outline: Outline) -> list[Node]:
     """The first fault, the other faults, then the rest."""
     nodes = (step.results[0] for step in outline.steps if step.kind == "parameter")
     by_name = {node.name: node for node in nodes}
@@ -44,23 +44,27 @@ class VerdictPicture(GraphPicture):
         names = {step: step.name for step in steps if step.kind == "parameter"}
         self._names = {step: name for step, name in names.items() if name in report.verdicts}
 
-    def box(self, step: Step) -> tuple[list[str], Look]:
-        lines, look = super().box(step)
+    def box(self, step: Step) -> tuple[list[str], Attributes]:
+        lines, attributes = super().box(step)
         name = self._names.get(step)
         if name is None:
-            return lines, look | {"fillcolor": WHITE, "color": GREY}
+            return lines, attributes | {"fillcolor": WHITE, "color": GREY}
         verdict = self._report.verdicts[name]
         lines.append(text(verdict, bold=name in self._faults))
         if name == self._report.first_fault:
             lines.insert(0, text("FIRST FAULT", 9, VERMILION, bold=True))
-            look = look | {"penwidth": "3"}
+            attributes = attributes | {"penwidth": "3"}
         if name in self._faults:
-            look = look | {"fillcolor": "#fde3cf", "color": VERMILION}
+            attributes = attributes | {"fillcolor": "#fde3cf", "color": VERMILION}
         elif verdict != "ok":
-            look = look | {"fillcolor": "#eef1f4", "color": GREY, "style": "filled,dashed"}
-        return lines, look
+            attributes = attributes | {
+                "fillcolor": "#eef1f4",
+                "color": GREY,
+                "style": "filled,dashed",
+            }
+        return lines, attributes
 
-    def arrow(self, source: Step, step: Step) -> Look:
+    def arrow(self, source: Step, step: Step) -> Attributes:
         name = self._names.get(source)
         if name not in self._faults:
             return {}
@@ -81,9 +85,6 @@ class VerdictPicture(GraphPicture):
         for names, sentence in notes:
             for i, line in enumerate(textwrap.wrap(sentence, 78)):
                 lead = text(names, 11, bold=True) if i == 0 else ""
-                rows.append(
-                    cell(lead, align="right")
-                    + cell(width=6)
-                    + cell(text(line, 11, INK), align="left")
-                )
+                left, right = cell(lead, align="right"), cell(text(line, 11), align="left")
+                rows.append(left + cell(width=6) + right)
         return table(*rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.tape import Node
 from .diagram import GREY, INK, WHITE, cell, mix, table, text
-from .graph_picture import GraphPicture, Look, parameters_in
+from .graph_picture import Attributes, GraphPicture, parameters_in
 from .numbers import Gradients
 from .outline import Outline, Step
 
@@ -33,11 +33,11 @@ class BackwardPicture(GraphPicture):
         self._high = math.ceil(max(decades, default=0))
         self._low = min(math.floor(min(decades, default=0)), self._high - _FEWEST_DECADES)
 
-    def box(self, step: Step) -> tuple[list[str], Look]:
-        lines, look = super().box(step)
+    def box(self, step: Step) -> tuple[list[str], Attributes]:
+        lines, attributes = super().box(step)
         size = self._sizes.get(step)
         if size is None:
-            return lines, look | {"fillcolor": WHITE, "color": _IDLE}
+            return lines, attributes | {"fillcolor": WHITE, "color": _IDLE}
         lines = self.lines(step, faint=INK)
         # A closed Module is judged by its weights, which needs saying beside its own gradient.
         shows_numbers = step.kind != "fold" and self.shows_numbers(step)
@@ -45,16 +45,16 @@ class BackwardPicture(GraphPicture):
         if size == 0 or not math.isfinite(size):
             lines.append(text(f"{whose}grad is {size or 'zero'}", 10, bold=True))
             fill = _DEAD if size == 0 else _BROKEN
-            return lines, look | {"fillcolor": fill, "color": INK, "penwidth": "2.5"}
+            return lines, attributes | {"fillcolor": fill, "color": INK, "penwidth": "2.5"}
         if whose or not shows_numbers:
             lines.append(text(f"max |{whose}grad| {size:.2g}", 10, bold=True))
             if (zeros := np.mean(self._flat[step] == 0)) >= 0.25:
                 lines.append(text(f"{math.floor(100 * zeros)}% zero", 10))
         if len(ends := self._ends(step)) == 2:
             lines.append(text(f"first {ends[0]:.2g}, last {ends[1]:.2g}", 10))
-        return lines, look | {"fillcolor": _colour(self._share(size)), "color": INK}
+        return lines, attributes | {"fillcolor": _colour(self._place_on_scale(size)), "color": INK}
 
-    def arrow(self, source: Step, step: Step) -> Look:
+    def arrow(self, source: Step, step: Step) -> Attributes:
         if not any(node.requires_grad for node in source.results):
             return {"color": _IDLE}
         if any(self._is_dead(end) for end in (source, step)):
@@ -80,11 +80,13 @@ class BackwardPicture(GraphPicture):
         return np.abs(np.concatenate([[], *parts]))
 
     def _ends(self, step: Step) -> list[float]:
-        """The size in a repeat's first and last turns, which shows a gradient that vanishes."""
-        ends = [self._magnitudes([turn]) for turn in (*step.copies[:1], *step.copies[-1:])]
+        """The size in a repeat's first and last iterations, which shows a vanishing gradient."""
+        ends = [
+            self._magnitudes([iteration]) for iteration in (*step.copies[:1], *step.copies[-1:])
+        ]
         return [flat.max() for flat in ends if flat.size]
 
-    def _share(self, size: float) -> float:
+    def _place_on_scale(self, size: float) -> float:
         return (math.log10(size) - self._low) / (self._high - self._low)
 
 

@@ -25,7 +25,7 @@ class ChainRule:
                     if any(node.requires_grad for node in source.results):
                         rule = f"g · ∂{quoted(symbols[step])}/∂{quoted(symbols[source])}"
                         self.arrows[step, place] = rule, None
-                self._work_out(outline, step, terms)
+                self._add_formulas(outline, step, terms)
         formulas = " ".join(formula for formula, _ in self.arrows.values())
         self.symbols = {
             step: symbol
@@ -33,7 +33,7 @@ class ChainRule:
             if re.search(f"(?<![a-z]){re.escape(symbol)}(?![a-z0-9])", formulas)
         }
 
-    def _work_out(self, outline: Outline, step: Step, terms: Terms) -> None:
+    def _add_formulas(self, outline: Outline, step: Step, terms: Terms) -> None:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
@@ -42,7 +42,7 @@ class ChainRule:
         if slopes is None or rules is None:
             return
         waiting = dict(enumerate(step.sources))
-        for slope, rule in zip(slopes.shares, rules.shares, strict=True):
+        for slope, rule in zip(slopes.contributions, rules.contributions, strict=True):
             places = [place for place, source in waiting.items() if slope.node in source.results]
             if not places:
                 continue  # a weight inside a closed Module

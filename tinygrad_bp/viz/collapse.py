@@ -14,7 +14,7 @@ from .rewiring import substitute
 _DEEPEST = 6  # the first depth to try when the whole graph is too large
 _FEWEST = 3  # a picture of fewer closed Modules says less than a deeper one with its middle folded
 _ON_A_SLIDE = 12  # steps
-_LONG_LOOP = 4  # turns; a shorter one is often a detail, and no reason to close Modules
+_LONG_LOOP = 4  # iterations; a shorter one is often a detail, and no reason to close Modules
 # The time for a layout grows quickly with the rows that arrows cross on their way.
 _MOST_CROSSED_PER_STEP = 8
 
@@ -31,10 +31,10 @@ def collapse(
     steps = opened_to(math.inf if depth is None else depth)
     calls_at = _calls_by_level(outline) if depth is None else {}
     if rolls and _has_long_loop(steps):
-        steps = _brief(steps, most)
+        steps = _joined_if_long(steps, most)
         for level in calls_at:
             if len(steps) > _ON_A_SLIDE and _has_long_loop(fewer := opened_to(level)):
-                steps = min(steps, _brief(fewer, most), key=len)
+                steps = min(steps, _joined_if_long(fewer, most), key=len)
     levels = [level for level, count in calls_at.items() if count >= _FEWEST]
     for level in levels:
         if not _fits(steps, most) and (calls_at[level] <= most or level == levels[-1]):
@@ -58,11 +58,11 @@ def _fits(steps: list[Step], most: int) -> bool:
 
 
 def _has_long_loop(steps: list[Step]) -> bool:
-    turns = (len(step.copies) if step.carried else step.hidden_turns for step in steps)
-    return max(turns) >= _LONG_LOOP
+    iterations = (len(step.copies) if step.carried else step.hidden_iterations for step in steps)
+    return max(iterations) >= _LONG_LOOP
 
 
-def _brief(steps: list[Step], most: int) -> list[Step]:
+def _joined_if_long(steps: list[Step], most: int) -> list[Step]:
     """Steps that are to be folded are not joined, since a fold counts them."""
     return join_trees(steps) if len(steps) > _ON_A_SLIDE and _fits(steps, most) else steps
 
@@ -106,8 +106,8 @@ def close_modules(outline: Outline, is_open: Callable[[Scope, int], bool]) -> li
         whole = Step("module", called(call), [], [], last.within[:depth], last.name)
         whole.module_name = outline.module_name(last.within[: depth + 1])
         whole.call, whole.parts = call, tuple(parts)
-        whole.turns = tuple(filter(is_repeat, scopes_of(call)))
-        whole.hidden_turns = last.hidden_turns if len(work) == 1 else 0
+        whole.iterations = tuple(filter(is_repeat, scopes_of(call)))
+        whole.hidden_iterations = last.hidden_iterations if len(work) == 1 else 0
         merged.append(whole)
     return substitute(outline.steps, merged)
 

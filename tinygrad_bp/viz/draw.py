@@ -17,7 +17,7 @@ from .diagram import SUFFIXES, Diagram
 from .example import run_on_example, run_on_row
 from .layers import dense_layers, name_neurons
 from .network_picture import NetworkPicture
-from .numbers import revived
+from .numbers import recomputed
 from .scene import Options, Scene
 from .walkthrough import write_page
 
@@ -92,7 +92,7 @@ def draw(
             name_neurons(layers, example.outputs[0].node)
             network = NetworkPicture(layers, inputs, outputs, example if values else None)
 
-    with revived(results):
+    with recomputed(results):
         options = Options(depth, backward or target is not None, values, roll, direction, max_nodes)
         scene = Scene(subject, results, model, options)
         diagram = scene.diagram() if network is None else network.diagram()

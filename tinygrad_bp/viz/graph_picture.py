@@ -18,10 +18,10 @@ from .outline import Calls, Kind, Outline, Step, called, is_repeat, number
 from .repeats import span
 from .step_text import quoted
 
-Look = dict[str, str]
+Attributes = dict[str, str]
 
 # Outline as well as colour tells the kinds apart, since other pictures use colour for more.
-_LOOKS: dict[Kind, Look] = {
+_STYLES: dict[Kind, Attributes] = {
     "input": {"shape": "note", "fillcolor": "#fdf3d0", "color": "#9a7400"},
     "parameter": {"fillcolor": "#dcedf9", "color": BLUE},
     "op": {"style": "filled,rounded", "fillcolor": WHITE, "color": INK},
@@ -53,7 +53,7 @@ class GraphPicture:
         self._chain_rule = ChainRule(outline, steps if derivatives else [])
         self.symbols = self._chain_rule.symbols  # for steps that formulas mention
         self.ids = {step: f"n{i}" for i, step in enumerate(steps)}
-        work = sorted(steps, key=lambda step: len(step.copies))  # a shared weight has one turn
+        work = sorted(steps, key=lambda step: len(step.copies))  # a shared weight has one iteration
         members = {step.within[: at + 1]: step for step in work for at in range(len(step.within))}
         self.frame_ids = {calls: f"cluster{i}" for i, calls in enumerate(members)}
         # For the frame of a Module, the way to each of the calls that it stands for.
@@ -78,14 +78,14 @@ class GraphPicture:
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
         return diagram
 
-    def box(self, step: Step) -> tuple[list[str], Look]:
+    def box(self, step: Step) -> tuple[list[str], Attributes]:
         """The lines of a step's label, and its node's attributes."""
-        look = _LOOKS[step.kind]
+        attributes = _STYLES[step.kind]
         if len(step.title) > _LONGEST_WORD:  # a viewer's font may run a little wider
-            look = look | {"margin": "0.2,0.04"}
-        return self.lines(step), look
+            attributes = attributes | {"margin": "0.2,0.04"}
+        return self.lines(step), attributes
 
-    def arrow(self, source: Step, step: Step) -> Look:
+    def arrow(self, source: Step, step: Step) -> Attributes:
         return {}
 
     def caption(self) -> str:
@@ -116,24 +116,30 @@ class GraphPicture:
         return lines
 
     def _add_arrows(self, diagram: Diagram, step: Step, arrangement: Arrangement) -> None:
-        def join(source: Step, look: Look, is_reversed: bool) -> None:
+        def join(source: Step, attributes: Attributes, is_reversed: bool) -> None:
             """A reversed arrow is laid out from its head to its tail, and drawn as usual."""
-            look = self.arrow(source, step) | _arrowhead(source, step) | look
+            attributes = self.arrow(source, step) | _arrowhead(source, step) | attributes
             tail, head = self.ids[source], self.ids[step]
             if is_reversed:
                 tail, head = head, tail
-                look["dir"] = "forward" if look.get("dir") == "back" else "back"
-            diagram.edge(tail, head, **look)
+                attributes["dir"] = "forward" if attributes.get("dir") == "back" else "back"
+            diagram.edge(tail, head, **attributes)
 
         for place, source in enumerate(step.sources):
-            look = arrangement.hints(source, step) | self._derivative(step, place)
-            join(source, look | {"class": f"to-{self.ids[step]}"}, source in arrangement.opposite)
+            attributes = arrangement.hints(source, step) | self._derivative(step, place)
+            join(
+                source,
+                attributes | {"class": f"to-{self.ids[step]}"},
+                source in arrangement.opposite,
+            )
         for source in step.carried:
             join(source, _LOOP, is_reversed=True)  # Graphviz routes forward arrows with more care
-        if step.hidden_turns > 1:
-            diagram.edge(self.ids[step], self.ids[step], label(_times(step.hidden_turns)), **_LOOP)
+        if step.hidden_iterations > 1:
+            diagram.edge(
+                self.ids[step], self.ids[step], label(_times(step.hidden_iterations)), **_LOOP
+            )
 
-    def _derivative(self, step: Step, place: int) -> Look:
+    def _derivative(self, step: Step, place: int) -> Attributes:
         if (step, place) not in self._chain_rule.arrows:
             return {}
         formula, slope = self._chain_rule.arrows[step, place]
@@ -160,21 +166,21 @@ class GraphPicture:
             inner.setdefault(owner, []).append(step)
         for call, members in inner.items():
             if isinstance(call, Step):
-                lines, look = self.box(call)
-                look = look | {"class": f"{call.kind} {self.ids[call]}"}
-                frame.node(self.ids[call], label(*lines), **look)
+                lines, attributes = self.box(call)
+                attributes = attributes | {"class": f"{call.kind} {self.ids[call]}"}
+                frame.node(self.ids[call], label(*lines), **attributes)
                 continue
             calls = members[0].within[: level + 1]
-            look = {"style": "filled,rounded", "color": "#c4ccd4"}
-            look["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
+            attributes = {"style": "filled,rounded", "color": "#c4ccd4"}
+            attributes["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
             if is_repeat(call):
                 title = _times(len(call.owner))
-                look |= {"color": GREEN, "fillcolor": "#f1faf6"}
+                attributes |= {"color": GREEN, "fillcolor": "#f1faf6"}
             else:
                 name = span(map(self.outline.module_name, self.paths[calls]))
                 title = _heading(name, called(call), 11, GREY)
             with frame.subgraph(name=self.frame_ids[calls]) as box:
-                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **look)
+                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **attributes)
                 self._fill(box, members, level + 1)
 
 
@@ -191,7 +197,7 @@ def parameters_in(step: Step) -> list[Step]:
 
 
 def _paths_to(step: Step, frame: Calls) -> list[Calls]:
-    """The Module calls down to one of a step's frames, for each turn that the step stands for."""
+    """The Module calls down to one of a step's frames, in each of its iterations."""
     depth = sum(not is_repeat(call) for call in frame)
     return list(dict.fromkeys(original.within[:depth] for original in step.originals))
 
@@ -206,7 +212,7 @@ def _facts(step: Step) -> list[str]:
     if step.kind == "parameter" and not step.results[0].requires_grad:
         facts.append("frozen")
     if step.is_leaf and any(map(is_repeat, step.within)):
-        facts.append("one for each turn" if step.copies else "shared")
+        facts.append("one per iteration" if step.copies else "shared")
     return facts + _weight_count(step)
 
 
@@ -225,12 +231,12 @@ def _weight_count(step: Step) -> list[str]:
     return [_counted(count, "weight") + ("" if is_shared else " each")] if count else []
 
 
-def _arrowhead(source: Step, step: Step) -> Look:
+def _arrowhead(source: Step, step: Step) -> Attributes:
     """Hollow for what is only ever the second of two arguments whose order matters."""
     if step.op not in _ORDERED or len({*step.sources, *step.carried}) < 2:
         return {}
-    given = {node for turn in source.originals for node in turn.results}
-    firsts = (turn.operands[0] for turn in step.originals)
+    given = {node for iteration in source.originals for node in iteration.results}
+    firsts = (iteration.operands[0] for iteration in step.originals)
     is_first = any(isinstance(operand, Node) and operand in given for operand in firsts)
     return {} if is_first else {"arrowhead": "empty", "arrowtail": "empty"}
 

@@ -24,14 +24,14 @@ def join_chains(steps: list[Step]) -> list[Step]:
 def join_trees(steps: list[Step]) -> list[Step]:
     """As many steps as a line holds, such as `tanh(x @ U + h @ W + b)`."""
     steps = substitute(steps, [])  # copies, which can be given names
-    ops = [step for step in steps if step.kind == "op" and not step.hidden_turns]
+    ops = [step for step in steps if step.kind == "op" and not step.hidden_iterations]
     terms = terms_for(symbols_for(steps))
     groups = _groups(steps, ops, terms, _LONGEST_TREE)
     groups = [g for g in groups if len(_formula(g, terms).text) <= _LONGEST_TREE]
-    home = {node: s for s in steps for turn in s.originals for node in turn.results}
+    step_of = {node: s for s in steps for iteration in s.originals for node in iteration.results}
     inner = {part for parts in groups for part in parts[:-1]}
     operands = (x for parts in groups for part in parts for x in part.operands)
-    symbols = symbols_for(steps, {home[x] for x in operands if isinstance(x, Node)} - inner)
+    symbols = symbols_for(steps, {step_of[x] for x in operands if isinstance(x, Node)} - inner)
     for step, symbol in symbols.items():
         step.name = symbol
     terms = terms_for(symbols)

@@ -72,11 +72,11 @@ def dense_layers(example: Example) -> list[Layer]:
     widths = [x.size] + [layer.weight.shape[1] for layer in layers]
     if [layer.weight.shape[0] for layer in layers] + [output.size] != widths:
         return []
-    holders = {scope for layer in layers for scope in scopes_of(layer.product.scope)}
+    enclosing = {scope for layer in layers for scope in scopes_of(layer.product.scope)}
     calls: set[Scope | Node] = set()
     for node in others:
         scopes = (scope for scope in scopes_of(node.scope) if not is_repeat(scope))
-        call = next((scope for scope in scopes if scope not in holders), node)
+        call = next((scope for scope in scopes if scope not in enclosing), node)
         if stage[node] and call not in calls:
             calls.add(call)
             name = str(call.op) if isinstance(call, Node) else op_name(call)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..core.tape import Node
 from .graph_picture import GraphPicture
-from .numbers import own_gradients
+from .numbers import fresh_gradients
 from .outline import Step, number
-from .rerun import Rerun, Share, rerun
+from .rerun import Contribution, Rerun, rerun
 from .scene import Scene
 from .step_text import Term, Terms, call, formula, quoted, seen_by, symbols_for, terms_for
 
@@ -26,14 +26,14 @@ class Moment(NamedTuple):
     box: str
     start: int  # when the step's first op ran, and its last
     end: int
-    turns: int
+    iterations: int
     lines: list[Line]
 
 
 class Narrator:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._gradients = own_gradients(scene.results)
+        self._gradients = fresh_gradients(scene.results)
         self._uses = _uses_by(scene.outline.steps)
 
     def note(self) -> str:
@@ -52,9 +52,9 @@ class Narrator:
         for step in picture.steps:
             if times := [node.time for node in step.primitives()]:
                 place = picture.ids[step], min(times), max(times), len(step.copies)
-                there, back = self._lines(step, terms, picture.symbols)
-                forward.append(Moment("Forward", *place, there))
-                backward += [Moment("Backward", *place, back)] if back else []
+                forward_lines, backward_lines = self._lines(step, terms, picture.symbols)
+                forward.append(Moment("Forward", *place, forward_lines))
+                backward += [Moment("Backward", *place, backward_lines)] if backward_lines else []
         return forward + backward[::-1]
 
     def _lines(
@@ -71,22 +71,29 @@ class Narrator:
             worked = rerun(outline, step, terms, gradient, f"∂L/∂{name}")
 
         right = _right_side(step, terms, list(arguments), worked)
-        there = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
-        there += [(symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()]
+        forward_lines = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
+        forward_lines += [
+            (symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()
+        ]
         if gradient is None:
-            return there, []
+            return forward_lines, []
         if worked is None:
-            back = self._totals(step, name, given)
+            backward_lines = self._totals(step, name, given)
         else:
-            back = self._shares(step, name, worked.shares, seen)
-        return there, [*back, (f"∂L/∂{name}", _numbers(step.results, self._gradients.get))]
+            backward_lines = self._contributions(step, name, worked.contributions, seen)
+        return forward_lines, [
+            *backward_lines,
+            (f"∂L/∂{name}", _numbers(step.results, self._gradients.get)),
+        ]
 
-    def _shares(self, step: Step, name: str, shares: list[Share], terms: Terms) -> list[Line]:
+    def _contributions(
+        self, step: Step, name: str, contributions: list[Contribution], terms: Terms
+    ) -> list[Line]:
         """What each argument gets from this step."""
         elsewhere = self._used_elsewhere(step)
-        counts = Counter(share.node for share in shares)
+        counts = Counter(contribution.node for contribution in contributions)
         lines = []
-        for node, term, value in shares:
+        for node, term, value in contributions:
             symbol = terms[node].text
             sign = "+=" if node in elsewhere or counts[node] > 1 else "="
             rule = term.text if _is_plain(term) else _chained(name, symbol)
@@ -94,7 +101,7 @@ class Narrator:
         return lines
 
     def _totals(self, step: Step, name: str, given: dict[str, list[Node]]) -> list[Line]:
-        """Each argument's whole gradient, where this step's share of it is not known."""
+        """Each argument's whole gradient, where this step's part of it is not known."""
         elsewhere = self._used_elsewhere(step)
         lines = []
         for symbol, nodes in given.items():

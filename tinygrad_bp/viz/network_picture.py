@@ -22,7 +22,7 @@ from .diagram import (
 )
 from .example import Example
 from .layers import Layer, share_weights
-from .numbers import own_gradients
+from .numbers import fresh_gradients
 from .outline import number
 
 _MOST_NEURONS = 12  # in a hidden layer; labelled layers may have twice as many
@@ -56,7 +56,8 @@ class NetworkPicture:
             for i, size in enumerate(self._sizes)
         ]
         for column, layer in zip(self._columns, layers, strict=False):
-            column += [] if layer.bias is None else ["bias"]
+            if layer.bias is not None:
+                column.append("bias")
         self._numbers = [] if example is None else _worked(layers, example)
 
         tallest = max(map(len, self._columns))
@@ -105,12 +106,12 @@ class NetworkPicture:
                 for dot in range(3):  # drawn, since few fonts have a vertical ellipsis
                     _place(diagram, f"{name}{dot}", x, y + 7 - 7 * dot, shape="point", width=".035")
             elif isinstance(neuron, str):
-                look = _neuron("square", 0.8 * _RADIUS, WHITE)
-                _place(diagram, name, x, y, text("1", 11, GREY), **look)
+                attributes = _neuron("square", 0.8 * _RADIUS, WHITE)
+                _place(diagram, name, x, y, text("1", 11, GREY), **attributes)
             else:
-                look = _neuron("circle", self._radius, "#dfe5ec" if names else WHITE)
+                attributes = _neuron("circle", self._radius, "#dfe5ec" if names else WHITE)
                 lines = self._numbers_in(i, neuron)
-                _place(diagram, name, x, y, *lines, **look, **{"class": f"column{i}"})
+                _place(diagram, name, x, y, *lines, **attributes, **{"class": f"column{i}"})
                 if names:
                     side = "left" if i else "right"
                     rows = (cell(line, width=width, align=side) for line in names[neuron])
@@ -123,8 +124,8 @@ class NetworkPicture:
         ends = [neuron for neuron in self._columns[i + 1] if isinstance(neuron, int)]
         for start, end in itertools.product(starts, ends):
             row: Any = layer.bias if isinstance(start, str) else layer.weight[start]
-            look = _line(float(row[end]) / largest) | {"class": f"weight to-column{i + 1}"}
-            diagram.edge(f"n{i}_{start}", f"n{i + 1}_{end}", **look)
+            attributes = _line(float(row[end]) / largest) | {"class": f"weight to-column{i + 1}"}
+            diagram.edge(f"n{i}_{start}", f"n{i + 1}_{end}", **attributes)
             if self._writes_weights:
                 # This far along their lines, the labels of a layer are evenly spaced.
                 near, far = self._position(i + 1, end), self._position(i, start)
@@ -134,15 +135,12 @@ class NetworkPicture:
 
     def _numbers_in(self, column: int, neuron: int) -> list[str]:
         numbers = self._numbers[column] if self._numbers else {}
-        colours = {"z": GREY, "δ": VERMILION}
-        return [
-            text(
-                f"{symbol} {number(array[neuron], 4 if abs(array[neuron]) >= 1e-3 else 2)}",
-                10,
-                colours.get(symbol, INK),
-            )
-            for symbol, array in numbers.items()
-        ]
+        colours = {"z": GREY, "a": INK, "δ": VERMILION}
+        lines = []
+        for symbol, array in numbers.items():
+            digits = 4 if abs(array[neuron]) >= 1e-3 else 2
+            lines.append(text(f"{symbol} {number(array[neuron], digits)}", 10, colours[symbol]))
+        return lines
 
     def _name(self, column: int, neuron: int) -> list[str]:
         lines = [text(self._names[column][neuron], 13)]
@@ -167,7 +165,7 @@ class NetworkPicture:
 
 def _worked(layers: list[Layer], example: Example) -> list[dict[str, np.ndarray]]:
     """The numbers of each column, by their symbols."""
-    gradients = {} if example.loss is None else own_gradients([example.loss])
+    gradients = {} if example.loss is None else fresh_gradients([example.loss])
     activations = [*(layer.inputs for layer in layers), example.outputs[0].numpy().ravel()]
     columns = [{"a": activations[0]}]
     for layer, a in zip(layers, activations[1:], strict=True):
@@ -177,9 +175,9 @@ def _worked(layers: list[Layer], example: Example) -> list[dict[str, np.ndarray]
     return columns
 
 
-def _place(diagram: Diagram, name: str, x: float, y: float, *lines: str, **look: str) -> None:
+def _place(diagram: Diagram, name: str, x: float, y: float, *lines: str, **attributes: str) -> None:
     markup = f"<{table(*map(cell, lines), padding=0)}>" if lines else ""
-    diagram.node(name, markup, pos=f"{x:g},{y:g}!", **look)
+    diagram.node(name, markup, pos=f"{x:g},{y:g}!", **attributes)
 
 
 def _arrays(layers: list[Layer]) -> list[np.ndarray]:
@@ -217,20 +215,20 @@ def _title(column: int, sizes: list[int], layers: list[Layer]) -> list[str]:
 
 
 def _neuron(shape: str, radius: float, fill: str) -> dict[str, str]:
-    look = {"shape": shape, "fixedsize": "shape", "width": f"{2 * radius / 72:.3f}"}
-    return {**look, "style": "filled", "color": INK, "fillcolor": fill}
+    attributes = {"shape": shape, "fixedsize": "shape", "width": f"{2 * radius / 72:.3f}"}
+    return {**attributes, "style": "filled", "color": INK, "fillcolor": fill}
 
 
 def _line(share: float) -> dict[str, str]:
     """How to draw a weight, given as a share of the largest."""
     if not np.isfinite(share):
         return {"color": INK, "style": "dashed"}
-    colour, opacity = _ink(share)
+    colour, opacity = _colour_and_opacity(share)
     width = 0.4 + 2.5 * abs(share)
     return {"color": f"{colour}{round(255 * opacity):02x}", "penwidth": f"{width:.2f}"}
 
 
-def _ink(share: float) -> tuple[str, float]:
+def _colour_and_opacity(share: float) -> tuple[str, float]:
     """A colour and an opacity, which rises fast because a trained layer has few large weights."""
     opacity = 0.15 + 0.8 * abs(share) ** 0.6
     if share == 0:
@@ -239,9 +237,10 @@ def _ink(share: float) -> tuple[str, float]:
 
 
 def _key(largest: float, broken: bool) -> str:
-    swatches = [cell(bgcolor=mix(WHITE, *_ink(step / 5)), width=14) for step in range(-5, 6)]
-    low, high = (
-        cell(text(words, 10, GREY)) for words in (f"weight  −{largest:.3g} ", f" +{largest:.3g}")
-    )
+    swatches = [
+        cell(bgcolor=mix(WHITE, *_colour_and_opacity(step / 5)), width=14) for step in range(-5, 6)
+    ]
+    low = cell(text(f"weight  −{largest:.3g} ", 10, GREY))
+    high = cell(text(f" +{largest:.3g}", 10, GREY))
     note = cell(text("    dashed: not finite", 10, GREY)) if broken else ""
     return table(low + "".join(swatches) + high + note, padding=0)

@@ -12,7 +12,7 @@ Gradients = dict[Node, np.ndarray]
 
 
 @contextmanager
-def revived(results: Sequence[Tensor]) -> Iterator[None]:
+def recomputed(results: Sequence[Tensor]) -> Iterator[None]:
     """Give a small graph its values back for a while, from the inputs that backward left it."""
     freed = [node for node in ancestors(*(t.node for t in results)) if _is_freed(node)]
     try:
@@ -49,7 +49,7 @@ def _is_freed(node: Node) -> bool:
     return node.op is not None and node.arrays is None
 
 
-def own_gradients(results: Sequence[Tensor]) -> Gradients:
+def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
     """Those of the results' sum at every node, or none if the values are gone. `.grad` is left."""
     total: Gradients = {}
     nodes = set(ancestors(*(result.node for result in results)))
@@ -61,7 +61,7 @@ def own_gradients(results: Sequence[Tensor]) -> Gradients:
     return total
 
 
-def left_gradients(roots: Sequence[Node]) -> Gradients:
+def stored_gradients(roots: Sequence[Node]) -> Gradients:
     """Those that the user's own backward passes have left."""
     nodes = ancestors(*roots)
     return {node: np.asarray(node.grad_value) for node in nodes if node.grad is not None}
@@ -69,10 +69,10 @@ def left_gradients(roots: Sequence[Node]) -> Gradients:
 
 def gradients_after_backward(result: Tensor) -> Gradients:
     """Those that are left, and every other too if they all came from this one number."""
-    left = left_gradients([result.node])
+    left = stored_gradients([result.node])
     if not left or result.size != 1:
         return left
-    own = own_gradients([result])
+    own = fresh_gradients([result])
     leaves = [node for node in own if node.op is None]
     agree = (n in left and np.array_equal(own[n], left[n], equal_nan=True) for n in leaves)
     return own | left if all(agree) else left

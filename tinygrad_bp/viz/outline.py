@@ -39,11 +39,13 @@ class Step:
     nodes: Sequence[Node] = ()  # the primitives of an op
     operands: Sequence[Operand] = ()  # and its arguments
     call: Scope | None = None  # of a closed Module
-    turns: Calls = ()  # those of the scans round it that have not been rolled up
-    copies: "Sequence[Step]" = ()  # once it is rolled up, what it stands for in every turn
-    carried: "Sequence[Step]" = ()  # and its sources in the turn before
-    lags: dict[Node, int] = field(default_factory=dict)  # for arguments from so many turns back
-    hidden_turns: int = 0  # of a scan that is drawn no further than this one box
+    iterations: Calls = ()  # those of the scans round it that have not been rolled up
+    copies: "Sequence[Step]" = ()  # once it is rolled up, what it stands for in every iteration
+    carried: "Sequence[Step]" = ()  # and its sources in the iteration before
+    lags: dict[Node, int] = field(
+        default_factory=dict
+    )  # for arguments from so many iterations back
+    hidden_iterations: int = 0  # of a scan that is drawn no further than this one box
 
     @property
     def is_leaf(self) -> bool:
@@ -54,7 +56,7 @@ class Step:
         return self.copies or [self]
 
     def insides(self) -> "list[Step]":
-        """The ops and leaves that it stands for, in one turn of any repeat."""
+        """The ops and leaves that it stands for, in one iteration of any repeat."""
         return [inner for part in self.parts for inner in part.insides()] or [self]
 
     def primitives(self) -> list[Node]:
@@ -66,8 +68,8 @@ class _Place(NamedTuple):
 
     within: Calls  # the Module calls round it
     part_of: Scope | None  # the function or layer that is drawn in its stead
-    turns: Calls  # the turns of scans round that
-    hidden_turns: int  # how many a scan inside it takes
+    iterations: Calls  # the iterations of scans round that
+    hidden_iterations: int  # how many a scan inside it takes
 
 
 class Outline:
@@ -84,7 +86,7 @@ class Outline:
             self._copied[node] = self.original(next(iter(node.parents)))
         self._leaf_values: dict[Node, Any] = {}
         self._parameters: dict[int, list[Node]] = {}
-        self._home: dict[Node, Step] = {}
+        self._step_by_node: dict[Node, Step] = {}
         self.steps: list[Step] = []  # sources first
         calls: dict[Scope | Node, list[Node]] = {}
         for node in nodes:
@@ -129,22 +131,25 @@ class Outline:
         else:
             op, title, operands = None, op_name(call), [*self._operands(call, members)]
             if title == "matmul":
-                self._trace_vector(members, operands)
+                self._skip_unrecorded_reshapes(members, operands)
         sources = [self._step_of(operand) for operand in operands if isinstance(operand, Node)]
         last = members[-1]
-        within, _, turns, hidden_turns = self._places[last.scope]
+        within, _, iterations, hidden_iterations = self._places[last.scope]
         if within and within[-1] is call and not self._parameters_of(within[-1].owner):
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
-        for node in members if op is None else ():
-            length = node.params["length"] if node.op is loop else None
-            hidden_turns = max(hidden_turns, self._places[node.scope].hidden_turns, length or 0)
+        if op is None:
+            hidden_iterations = max(map(self._hidden_iterations, members))
         step = Step("op", title, [last], sources, within, self.names.of(last), op=op)
         step.nodes, step.operands = members, operands
-        step.turns, step.hidden_turns = turns, hidden_turns
-        self._home.update(dict.fromkeys(members, step))
+        step.iterations, step.hidden_iterations = iterations, hidden_iterations
+        self._step_by_node.update(dict.fromkeys(members, step))
         self.steps.append(step)
 
-    def _trace_vector(self, members: list[Node], operands: list) -> None:
+    def _hidden_iterations(self, node: Node) -> int:
+        length = node.params["length"] if node.op is loop else None
+        return max(self._places[node.scope].hidden_iterations, length or 0)
+
+    def _skip_unrecorded_reshapes(self, members: list[Node], operands: list) -> None:
         """A product reshapes its operands first, which goes unrecorded for one with no gradient."""
         if {node.op for node in members} == {ops.matmul, ops.reshape} and len(operands) == 2:
             product = next(node for node in members if node.op is ops.matmul)
@@ -160,15 +165,17 @@ class Outline:
         for position, parent in enumerate(node.parents):
             array: Any = None if node.arrays is None else node.arrays[position + 1]
             if parent is None and np.ndim(array):
-                parent = _stand_in(np.shape(array))
+                parent = _array_leaf(np.shape(array))
                 self._leaf_values[parent] = array
             operands.append(array if parent is None else self.original(parent))
         return operands
 
     def _operands(self, call: Scope, members: list[Node]) -> list[Node]:
         """What went into a function, without the constants that it made for itself."""
-        given = [item if isinstance(item, Node) else _stand_in(item) for item in call.operands]
-        given = [node for node in map(self.original, given) if not node.op or node in self._home]
+        given = [item if isinstance(item, Node) else _array_leaf(item) for item in call.operands]
+        given = [
+            node for node in map(self.original, given) if not node.op or node in self._step_by_node
+        ]
         if isinstance(call.owner, Module):
             given += self._parameters_of(call.owner)
         seen = {*members, *given}
@@ -183,13 +190,13 @@ class Outline:
         return given
 
     def _step_of(self, node: Node) -> Step:
-        step = self._home.get(node)
+        step = self._step_by_node.get(node)
         if step is None:
             # Beside a model's Parameters, another Tensor that requires grad is an input.
             trained = node.requires_grad and not self.names.tensors
             kind: Kind = "parameter" if trained or isinstance(node.tensor(), Parameter) else "input"
             step = Step(kind, kind, [node], [], name=self.names.of(node))
-            self._home[node] = step
+            self._step_by_node[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
             bisect.insort(step.results, node, key=lambda result: result.time)
@@ -221,7 +228,7 @@ class Outline:
 
 
 def is_repeat(scope: Scope) -> bool:
-    """Whether this is a turn of a scan, or the frame round steps that have been rolled up."""
+    """Whether this is an iteration of a scan, or the frame round steps that have been rolled up."""
     return isinstance(scope.owner, range)
 
 
@@ -258,21 +265,21 @@ def number(value: Any, digits: int = 4) -> str:
 
 def _place(calls: Calls) -> _Place:
     within: Calls = ()
-    turns: Calls = ()
+    iterations: Calls = ()
     for level, call in enumerate(calls):
         if is_repeat(call):
-            turns += (call,)
+            iterations += (call,)
             continue
         is_function = isinstance(call.owner, str)
         if not is_function:
             within += (call,)
-        if is_function or _is_sealed(call.owner):
+        if is_function or _is_opaque(call.owner):
             lengths = (len(inner.owner) for inner in calls[level:] if is_repeat(inner))
-            return _Place(within, call, turns, next(lengths, 0))
-    return _Place(within, None, turns, 0)
+            return _Place(within, call, iterations, next(lengths, 0))
+    return _Place(within, None, iterations, 0)
 
 
-def _is_sealed(module: Module) -> bool:
+def _is_opaque(module: Module) -> bool:
     """Whether this is a layer of ours whose insides would only distract, as a convolution's do."""
     if isinstance(module, Linear) and module.weight.requires_grad:
         return False  # a product and a sum, as in any textbook
@@ -284,7 +291,7 @@ def _is_layer(module: Module) -> bool:
     return is_ours and not isinstance(module, Sequential)
 
 
-def _stand_in(shape: Shape) -> Node:
+def _array_leaf(shape: Shape) -> Node:
     """A leaf for an argument that was a plain array."""
     node = Node(SimpleNamespace(shape=shape, dtype=None), requires_grad=False)
     node.tensor = lambda: None

@@ -1,4 +1,4 @@
-"""Rolling up: the turns of a repeat become one, in a frame with their count."""
+"""Rolling up: the iterations of a repeat become one, in a frame with their count."""
 
 import re
 from collections import Counter
@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from ..core.modes import Scope
 from ..core.tape import Node
+from .iterations import Iterations, fullest_of, scans
 from .outline import Calls, Step, number, shared, title_of
 from .rewiring import rewired
 from .runs import Users, runs
-from .turns import Turns, fullest_of, scans
 
 
 def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
-    """Leaves that are `apart` are never stacked with those of other turns."""
+    """Leaves that are `apart` are never stacked with those of other iterations."""
     while True:
         ops = [step for step in steps if not step.is_leaf]
         users: Users = {}
@@ -47,42 +47,50 @@ def _run_of_numbers(first: str, second: str, last: str) -> str:
 
 
 def _rolled(
-    steps: list[Step], repeats: list[Turns], users: Users, apart: Container[Node]
+    steps: list[Step], repeats: list[Iterations], users: Users, apart: Container[Node]
 ) -> list[Step]:
-    home: dict[Step, Step] = {}
-    spare: set[Step] = set()  # a turn that lacks some steps would put the others out of order
-    lags: dict[Step, int] = {}  # how many turns before its last a step ran
-    for turns in repeats:
-        turn_of = {step: i for i, turn in enumerate(turns) for step in turn.values()}
-        body = fullest_of(turns)
-        spare |= turn_of.keys() - body.values()
-        outer = shared(step.within for step in turn_of)
-        frame = (*outer, Scope(range(len(turns)), None, []))
+    replacement: dict[Step, Step] = {}
+    spare: set[Step] = set()  # an iteration that lacks some steps would put the others out of order
+    lags: dict[Step, int] = {}  # how many iterations before its last a step ran
+    for iterations in repeats:
+        iteration_of = {
+            step: i for i, iteration in enumerate(iterations) for step in iteration.values()
+        }
+        body = fullest_of(iterations)
+        spare |= iteration_of.keys() - body.values()
+        outer = shared(step.within for step in iteration_of)
+        frame = (*outer, Scope(range(len(iterations)), None, []))
         for place, model in body.items():
-            column = [turn[place] for turn in turns if place in turn]
+            column = [iteration[place] for iteration in iterations if place in iteration]
             whole = _as_one(column, model, frame)
-            _wire_inside(whole, column, model, turn_of)
-            for row, is_own in _outside_sources(column, turn_of):
+            _wire_inside(whole, column, model, iteration_of)
+            for row, is_own in _outside_sources(column, iteration_of):
                 whole.sources += [s for s in row if is_own or s not in whole.sources]
-                own = [s for s in row if s.is_leaf and s not in home and s.results[0] not in apart]
+                own = [
+                    s
+                    for s in row
+                    if s.is_leaf and s not in replacement and s.results[0] not in apart
+                ]
                 if is_own and len(own) > 1:
-                    home.update(dict.fromkeys(own, _as_one(own, own[-1], frame)))
-            home.update(dict.fromkeys(column, whole))
+                    replacement.update(dict.fromkeys(own, _as_one(own, own[-1], frame)))
+            replacement.update(dict.fromkeys(column, whole))
             lags.update((step, lag) for lag, step in enumerate(reversed(column)) if lag)
-        _place_leaves(turn_of, users, home)
+        _place_leaves(iteration_of, users, replacement)
     for step in steps:
-        if step not in home and not lags.keys().isdisjoint(step.sources):
+        if step not in replacement and not lags.keys().isdisjoint(step.sources):
             earlier = {node: lags[s] for s in step.sources if s in lags for node in s.results}
-            home[step] = replace(step, lags=step.lags | earlier)
+            replacement[step] = replace(step, lags=step.lags | earlier)
     in_order = [step for step in steps if step not in spare]
-    return rewired(in_order, home, list(dict.fromkeys(home.values())))
+    return rewired(in_order, replacement, list(dict.fromkeys(replacement.values())))
 
 
-def _wire_inside(whole: Step, column: list[Step], model: Step, turn_of: dict[Step, int]) -> None:
-    """Give a rolled step its sources in its own turn, and those in the turns before."""
+def _wire_inside(
+    whole: Step, column: list[Step], model: Step, iteration_of: dict[Step, int]
+) -> None:
+    """Give a rolled step its sources in its own iteration, and those in the iterations before."""
 
     def lag(step: Step, source: Step) -> int | None:
-        return turn_of[step] - turn_of[source] if source in turn_of else None
+        return iteration_of[step] - iteration_of[source] if source in iteration_of else None
 
     whole.sources = [source for source in model.sources if lag(model, source) == 0]
     whole.carried = []
@@ -93,20 +101,24 @@ def _wire_inside(whole: Step, column: list[Step], model: Step, turn_of: dict[Ste
         whole.lags |= model.lags
 
 
-def _place_leaves(turn_of: dict[Step, int], users: Users, home: dict[Step, Step]) -> None:
+def _place_leaves(
+    iteration_of: dict[Step, int], users: Users, replacement: dict[Step, Step]
+) -> None:
     """What only the repeat uses goes into its frame, unless it only starts it off."""
-    for leaf in dict.fromkeys(s for step in turn_of for s in step.sources if s.is_leaf):
-        used_in = {turn_of.get(user) for user in users[leaf]}
-        if leaf in home or None in used_in:
+    for leaf in dict.fromkeys(s for step in iteration_of for s in step.sources if s.is_leaf):
+        used_in = {iteration_of.get(user) for user in users[leaf]}
+        if leaf in replacement or None in used_in:
             continue
         if len(used_in) > 1:
-            home[leaf] = replace(leaf, within=shared(home[user].within for user in users[leaf]))
+            replacement[leaf] = replace(
+                leaf, within=shared(replacement[user].within for user in users[leaf])
+            )
         elif used_in == {0} and leaf.kind == "input":
-            home[leaf] = replace(leaf, title="start")
+            replacement[leaf] = replace(leaf, title="start")
 
 
 def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[list[Step], bool]]:
-    """For each argument, what the turns get from outside, and whether each gets its own."""
+    """For each argument, what the iterations get from outside, and whether each gets its own."""
     uses = Counter(source for step in column for source in set(step.sources))
     rows: dict[tuple, dict[Step, None]] = {}
     for step in column:
@@ -119,7 +131,7 @@ def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[
 
 def _as_one(column: list[Step], model: Step, frame: Calls) -> Step:
     within = (*frame, *model.within[len(frame) - 1 :])
-    whole = replace(model, within=within, turns=shared(step.turns for step in column))
+    whole = replace(model, within=within, iterations=shared(step.iterations for step in column))
     whole.copies = [original for step in column for original in step.originals]
     whole.name = span(step.name for step in whole.copies) or None
     whole.module_name = span(step.module_name for step in whole.copies)
@@ -128,6 +140,6 @@ def _as_one(column: list[Step], model: Step, frame: Calls) -> Step:
         for i in range(len(operands)):
             given = (step.operands[i] for step in column)
             if len({number(x) for x in given if not isinstance(x, Node)}) > 1:
-                operands[i] = None  # a constant that changes from turn to turn
+                operands[i] = None  # a constant that changes from iteration to iteration
         whole.operands, whole.title = operands, title_of(model.op, operands)
     return whole

@@ -22,7 +22,7 @@ _LONGEST = 200  # characters, so that a formula cannot double with each op
 _MOST_NODES = 64  # in a step that is run again
 
 
-class Share(NamedTuple):
+class Contribution(NamedTuple):
     """What a step passes back to one of its arguments."""
 
     node: Node
@@ -32,7 +32,7 @@ class Share(NamedTuple):
 
 class Rerun(NamedTuple):
     forward: Term  # the step's formula, in primitives
-    shares: list[Share]
+    contributions: list[Contribution]
 
 
 class _Writer(Evaluator):
@@ -62,11 +62,11 @@ class _Writer(Evaluator):
         if op is ops.divide and args[1].text == "1":
             return args[0]
         if op is ops.broadcast_to:
-            return args[0]._replace(is_spread=True)
+            return args[0]._replace(is_broadcast=True)
         if op is ops.keep:
             op, args, arrays = ops.multiply, args[::-1], arrays[::-1]
         if op.kind != "elementwise":
-            args = [call("broadcast", [arg]) if arg.is_spread else arg for arg in args]
+            args = [call("broadcast", [arg]) if arg.is_broadcast else arg for arg in args]
         if op is ops.reduce_sum and out.size > 1:
             axes = params["axis"]
             args.append(Term(f"axis={axes if len(axes) > 1 else axes[0]}"))
@@ -75,8 +75,8 @@ class _Writer(Evaluator):
         term = written(ops.where if op is ops.select else op, args, params)
         if is_product and len(others) < 2:
             term = (others or args)[0]
-        whole = (np.shape(a) == out.shape and not self.term(a).is_spread for a in arrays)
-        return term._replace(is_spread=op.kind == "elementwise" and not any(whole))
+        whole = (np.shape(a) == out.shape and not self.term(a).is_broadcast for a in arrays)
+        return term._replace(is_broadcast=op.kind == "elementwise" and not any(whole))
 
 
 def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str) -> Rerun | None:
@@ -99,7 +99,9 @@ def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str
         except Exception:
             continue
         arrays = [(node, found[leaf].value) for leaf, node in given.items() if leaf in found]
-        return Rerun(forward, [Share(node, writer.term(a), np.asarray(a)) for node, a in arrays])
+        return Rerun(
+            forward, [Contribution(node, writer.term(a), np.asarray(a)) for node, a in arrays]
+        )
     return None
 
 

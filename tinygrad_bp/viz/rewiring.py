@@ -7,9 +7,9 @@ from .outline import Step
 
 def substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
     """A copy of the graph, with each merged step in place of its parts."""
-    home = {part: whole for whole in merged for part in whole.parts}
+    replacement = {part: whole for whole in merged for part in whole.parts}
     used = {source for step in steps for source in step.carried}
-    used.update(source for step in steps if step not in home for source in step.sources)
+    used.update(source for step in steps if step not in replacement for source in step.sources)
     for whole in merged:
         inside = set(whole.parts)
         whole.sources = [s for part in whole.parts for s in part.sources if s not in inside]
@@ -18,13 +18,13 @@ def substitute(steps: list[Step], merged: list[Step]) -> list[Step]:
     for whole in merged:
         outputs = [node for part in whole.parts if part in used for node in part.results]
         whole.results = outputs or whole.parts[-1].results
-    return rewired(steps, home, merged)
+    return rewired(steps, replacement, merged)
 
 
-def rewired(steps: list[Step], home: dict[Step, Step], merged: list[Step]) -> list[Step]:
-    """A copy of the graph in which each step has moved to its new home, if it has one."""
-    copies = {step: replace(step) for step in steps if step not in home}
-    moved = home | copies
+def rewired(steps: list[Step], replacement: dict[Step, Step], merged: list[Step]) -> list[Step]:
+    """A copy of the graph in which each step that has a replacement gives way to it."""
+    copies = {step: replace(step) for step in steps if step not in replacement}
+    moved = replacement | copies
     for step in [*copies.values(), *merged]:
         # Arrows that have come together become one, but `x * x` keeps its two.
         origins: dict[Step, Step] = {}

@@ -9,13 +9,13 @@ from ..core import Tensor
 from ..core.modes import Scope
 from ..graph import Graph
 from ..nn import Module
-from .audit_picture import VerdictPicture, weights_by_urgency
+from .audit_picture import VerdictPicture, weights_faults_first
 from .backward_picture import BackwardPicture
 from .collapse import close_modules, collapse, within_limit
 from .diagram import Diagram
 from .elements import as_layers
 from .graph_picture import GraphPicture, fits
-from .numbers import Gradients, gradients_after_backward, left_gradients, own_gradients
+from .numbers import Gradients, fresh_gradients, gradients_after_backward, stored_gradients
 from .outline import Outline, Step
 from .repeats import roll_up
 from .traced import as_nodes
@@ -43,15 +43,15 @@ class Scene:
         self.roots = as_nodes(subject) if isinstance(subject, Graph) else [t.node for t in results]
         self.outline = Outline(self.roots, model)
         self._kept = (
-            weights_by_urgency(self._report, self.outline) if self._report is not None else []
+            [] if self._report is None else weights_faults_first(self._report, self.outline)
         )
 
     def diagram(self) -> Diagram:
         depth, most = self.options.depth, self.options.max_nodes
         unrolled = close_modules(self.outline, lambda call, at: depth is None or at < depth)
-        steps = self._layers(unrolled) or collapse(
-            self.outline, depth, most, self._rolls(unrolled), self._kept
-        )
+        steps = self._layers(unrolled)
+        if not steps:
+            steps = collapse(self.outline, depth, most, self._rolls(unrolled), self._kept)
         return self._picture(steps).diagram(self.options.direction)
 
     def view(self, opened: Container[Scope]) -> GraphPicture:
@@ -90,14 +90,16 @@ class Scene:
             return gradients_after_backward(self.results[0]) if self._values else {}
         (root,) = self.results
         if not root.requires_grad:
-            raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
-        own = own_gradients([root])
+            raise ValueError(
+                "there is no backward pass to draw: this Tensor does not require grad"
+            )
+        own = fresh_gradients([root])
         if own and root.size != 1:
             raise ValueError(
                 f"the backward pass starts from one number, not from shape {root.shape}; "
                 "draw the loss"
             )
-        if found := own or left_gradients([root.node]):
+        if found := own or stored_gradients([root.node]):
             return found
         raise ValueError(
             "backward has freed this graph, and none of its gradients is left to show; "

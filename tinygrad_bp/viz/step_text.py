@@ -29,13 +29,15 @@ _INFIX: dict[Op | None, tuple[str, int, int, int]] = {
     ops.equal: ("==", _TEST, _SUM, _SUM),
 }
 _LETTERS = {"input": "x", "parameter": "w"}
-_MOST_LAGS = 3  # a step that takes more turns, as a stack of them does, takes the box as a whole
+_MOST_LAGS = (
+    3  # a step that takes more iterations, as a stack of them does, takes the box as a whole
+)
 
 
 class Term(NamedTuple):
     text: str
     binding: int = ATOM
-    is_spread: bool = False  # its array has been broadcast, which its text does not say
+    is_broadcast: bool = False  # its array has been broadcast, which its text does not say
 
     def at_least(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -47,24 +49,24 @@ Terms = MutableMapping[Node, Term]
 def symbols_for(steps: Sequence[Step], wanted: Container[Step] | None = None) -> dict[Step, str]:
     """The user's name for each step, or else, if one is wanted, a letter. No two are the same."""
     carried = {source for step in steps for source in step.carried}
-    bearers: dict[str, list[Step]] = {}
+    by_name: dict[str, list[Step]] = {}
     letters: dict[Step, str] = {}
     for step in steps:
         if step.name:
-            bearers.setdefault(step.name, []).append(step)
+            by_name.setdefault(step.name, []).append(step)
         elif wanted is None or step in wanted:
             letters[step] = "h" if step in carried else _LETTERS.get(step.kind, "v")
     symbols = {
         step: name if len(namesakes) == 1 else f"{name}#{i}"
-        for name, namesakes in bearers.items()
+        for name, namesakes in by_name.items()
         for i, step in enumerate(namesakes, 1)
     }
-    supplies = {}
+    free_names = {}
     for letter, count in Counter(letters.values()).items():
         numbered = map(f"{letter}{{}}".format, itertools.count(1))
-        supply = itertools.chain([letter] if count == 1 else [], numbered)
-        supplies[letter] = (symbol for symbol in supply if symbol not in bearers)
-    return symbols | {step: next(supplies[letter]) for step, letter in letters.items()}
+        candidates = itertools.chain([letter] if count == 1 else [], numbered)
+        free_names[letter] = (symbol for symbol in candidates if symbol not in by_name)
+    return symbols | {step: next(free_names[letter]) for step, letter in letters.items()}
 
 
 def quoted(name: str) -> str:
@@ -78,20 +80,20 @@ def terms_for(symbols: Mapping[Step, str]) -> Terms:
     terms: dict[Node, Term] = {}
     for step, symbol in symbols.items():
         term = Term(quoted(symbol))
-        for part in step.parts:  # of a fold, any turn's result may be used outside
-            terms |= {node: term for turn in part.originals for node in turn.results}
+        for part in step.parts:  # of a fold, any iteration's result may be used outside
+            terms |= {node: term for iteration in part.originals for node in iteration.results}
         for part in step.insides():
             if part.is_leaf:
                 terms[part.results[0]] = Term(quoted(part.name or part.title))
-        for turn in step.originals:
-            for i, node in enumerate(turn.results):
+        for iteration in step.originals:
+            for i, node in enumerate(iteration.results):
                 own = quoted(str(node.name)) if node.name else f"{term.text}[{i}]"
-                terms[node] = term if len(turn.results) == 1 else Term(own)
+                terms[node] = term if len(iteration.results) == 1 else Term(own)
     return terms
 
 
 def seen_by(step: Step, terms: Terms) -> Terms:
-    """With `h[t−1]` for what the step takes from an earlier turn."""
+    """With `h[t−1]` for what the step takes from an earlier iteration."""
     if len(set(step.lags.values())) > _MOST_LAGS:
         return terms
     lags = {node: lag for node, lag in step.lags.items() if node in terms}
@@ -116,8 +118,8 @@ def formula(step: Step, terms: Terms) -> Term:
 
 
 def _moving_key(step: Step) -> str:
-    """A slice's key, in which `t` counts the turns from 0."""
-    keys = [turn.nodes[0].params["key"] for turn in step.originals]
+    """A slice's key, in which `t` counts the iterations from 0."""
+    keys = [iteration.nodes[0].params["key"] for iteration in step.originals]
     counts = [len(call.owner) for call in step.within if is_repeat(call)]
     entries = []
     for items in itertools.zip_longest(*keys):
@@ -134,7 +136,7 @@ def _moving_key(step: Step) -> str:
 
 def call(name: str, args: Sequence[Term]) -> Term:
     texts = [arg.text for arg in args]
-    if len(texts) > 3 and len(set(texts)) < len(texts):  # such as a stack of every turn
+    if len(texts) > 3 and len(set(texts)) < len(texts):  # such as a stack of every iteration
         texts = [*dict.fromkeys(texts), "…"]
     return Term(f"{name}({', '.join(texts)})")
 

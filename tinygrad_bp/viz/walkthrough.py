@@ -52,9 +52,8 @@ def write_page(
         for name, choices in _clicks(picture, opened):
             if targets := [numbers[choice] for choice in choices if choice in numbers]:
                 links[name] = targets[0]
-        views.append(
-            view(picture.diagram(scene.options.direction or "right"), moments[opened], links)
-        )
+        diagram = picture.diagram(scene.options.direction or "right")
+        views.append(view(diagram, moments[opened], links))
     if network is not None:
         # Each step lights the column of neurons that it helps to compute.
         times = [layer.product.time for layer in network.layers]
@@ -108,7 +107,9 @@ def _clicks(picture: GraphPicture, opened: Opened) -> Iterator[tuple[str, tuple[
     """For each Module, the view that a click asks for, and one with no other Module open."""
     for step, name in picture.ids.items():
         if step.call is not None:
-            alone = frozenset(c for turn in step.originals for c in (*turn.within, turn.call) if c)
+            alone = frozenset(
+                c for iteration in step.originals for c in (*iteration.within, iteration.call) if c
+            )
             yield name, (opened | alone, alone)
     for frame, paths in picture.paths.items():
         closed = {path[-1] for path in paths}

@@ -26,10 +26,10 @@ _NOT_COPIED = ("__dict__", "__weakref__", "__slots__", "__del__")
 
 class _Copied(NamedTuple):
     original: Any  # kept, so that no other object takes its id
-    twin: Any
+    clone: Any
 
 
-class Twin:
+class Cloner:
     """Call it on anything to get that thing's copy. `swap` returns a stand-in, or its argument."""
 
     def __init__(self, swap: Swap) -> None:
@@ -45,12 +45,12 @@ class Twin:
         if id(item) not in self._made:
             swapped = self._swap(item)
             self._keep(item, self._copy(item) if swapped is item else swapped)
-        return self._made[id(item)].twin
+        return self._made[id(item)].clone
 
-    def _keep(self, item: Any, twin: Any) -> Any:
+    def _keep(self, item: Any, clone: Any) -> Any:
         """Called before a copy is filled in, since its parts may lead back to it."""
-        self._made[id(item)] = _Copied(item, twin)
-        return twin
+        self._made[id(item)] = _Copied(item, clone)
+        return clone
 
     def _copy(self, item: Any) -> Any:
         match item:
@@ -79,31 +79,31 @@ class Twin:
             case tuple() if type(item) is tuple or hasattr(item, "_fields"):
                 return tuple.__new__(type(item), map(self, item))
             case list() | dict():
-                twin = self._keep(item, copy.copy(item))
+                clone = self._keep(item, copy.copy(item))
                 if len(item) <= MOST_ARRAYS:  # a longer one is data
                     for key, child in children(item):
-                        twin[key] = self(child)
-                return twin
+                        clone[key] = self(child)
+                return clone
         return self._instance(item)
 
     def _function(self, item: FunctionType) -> FunctionType:
         space = self._globals.setdefault(id(item.__globals__), {"__builtins__": self._builtins})
-        twin = FunctionType(item.__code__, space, closure=self(item.__closure__))
-        self._keep(item, twin)
-        twin.__defaults__, twin.__kwdefaults__ = self((item.__defaults__, item.__kwdefaults__))
+        clone = FunctionType(item.__code__, space, closure=self(item.__closure__))
+        self._keep(item, clone)
+        clone.__defaults__, clone.__kwdefaults__ = self((item.__defaults__, item.__kwdefaults__))
         for name in _names(item.__code__) & item.__globals__.keys():
             space[name] = self(item.__globals__[name])
-        return twin
+        return clone
 
     def _class(self, item: type) -> type:
         bases = self(item.__bases__)
         if id(item) in self._made:  # a method of a base has named it
             return self(item)
-        twin = self._keep(item, type(item)(item.__name__, bases, {}))
+        clone = self._keep(item, type(item)(item.__name__, bases, {}))
         for name, value in vars(item).items():
             if not (inspect.ismemberdescriptor(value) or name in _NOT_COPIED):
-                setattr(twin, name, self(value))
-        return twin
+                setattr(clone, name, self(value))
+        return clone
 
     def _instance(self, item: Any) -> Any:
         kind: Any = type(item) if is_library(type(item).__module__) else self(type(item))
@@ -111,15 +111,15 @@ class Twin:
             return self(item)
         if kind is type(item) and not isinstance(item, SimpleNamespace):
             return item
-        twin = self._keep(item, kind.__new__(kind))
+        clone = self._keep(item, kind.__new__(kind))
         for key, child in members(item):
-            object.__setattr__(twin, key, self(child))
-        return twin
+            object.__setattr__(clone, key, self(child))
+        return clone
 
 
 class _Module:
-    def __init__(self, module: ModuleType, twin: Twin) -> None:
-        self._module, self._twin = module, twin
+    def __init__(self, module: ModuleType, clone: Cloner) -> None:
+        self._module, self._twin = module, clone
 
     def __getattr__(self, name: str) -> Any:
         return self._twin(getattr(self._module, name))

@@ -16,7 +16,7 @@ _REASON = (
 )
 
 
-def standstill(location: Location, replay: Replay) -> Outcome | None:
+def unapplied_updates(location: Location, replay: Replay) -> Outcome | None:
     """The fault of a loop whose weights are, at the program's end, still what they were."""
     with contextlib.suppress(Exception):  # then it is no training loop that we can replay
         numbers = replay.snapshot.numbers

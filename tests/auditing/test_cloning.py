@@ -12,7 +12,7 @@ import pytest
 import scipy.special
 
 import tinygrad_bp as tb
-from tinygrad_bp.auditing.twin import Twin
+from tinygrad_bp.auditing.cloning import Cloner
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(4, 3)), np.eye(2)[[0, 1, 1, 0]]
@@ -125,11 +125,11 @@ def test_a_twin_keeps_cycles_and_closes_nothing():
         def __del__(self):
             closed.append(1)
 
-    holder = Holder()
-    holder.parts = {"self": holder, "pi": [math.pi]}
-    twin = Twin(lambda value: 3 if value is math.pi else value)(holder)
-    assert twin.parts == {"self": twin, "pi": [3]} and holder.parts["pi"] == [math.pi]
-    assert not hasattr(twin, "__del__") and not closed
+    argument = Holder()
+    argument.parts = {"self": argument, "pi": [math.pi]}
+    clone = Cloner(lambda value: 3 if value is math.pi else value)(argument)
+    assert clone.parts == {"self": clone, "pi": [3]} and argument.parts["pi"] == [math.pi]
+    assert not hasattr(clone, "__del__") and not closed
 
 
 def test_a_built_in_is_not_taken_for_the_op_of_the_same_name():

@@ -26,7 +26,7 @@ class Leaf:
     remark: str = ""
 
 
-class Recovery:
+class ForwardPass:
     """`steps` has the forward pass in the order in which it ran, and `leaves` its inputs.
 
     What was computed twice is there once, so that its gradient takes in both uses.
@@ -143,7 +143,7 @@ class Recovery:
         key = source.time if isinstance(source, Step) else source
         if key not in self._vars:
             if isinstance(source, Step):
-                var = self._beside_tape(source)
+                var = self._off_tape(source)
             elif _node_of(source) in self._weights:
                 var = self._weight(source)
             elif (name := self._name(source)) is not None:
@@ -155,7 +155,7 @@ class Recovery:
             self._vars[key] = var
         return self._vars[key]
 
-    def _beside_tape(self, step: Step) -> Var | None:
+    def _off_tape(self, step: Step) -> Var | None:
         """A step that only a mask or a detached value has used."""
         if step.call is None:
             return None

@@ -30,7 +30,7 @@ class Dropout(NamedTuple):
     result: Node  # after any scaling too
 
 
-class Anatomy:
+class TapeStructure:
     """A tape of whole arrays or of single numbers. `leaves` has each weight's nodes."""
 
     def __init__(self, loss: Any, leaves: dict[str, list[Node]]) -> None:
@@ -188,10 +188,10 @@ class Anatomy:
         ]
 
     def _activation_in(self, chain: list[Node]) -> dict[Node, Activation]:
-        bends = [i for i, node in enumerate(chain) if i > 0 and _bends(node)]
-        if not bends:
+        nonlinear = [i for i, node in enumerate(chain) if i > 0 and _is_nonlinear(node)]
+        if not nonlinear:
             return {}
-        before, after = chain[: bends[0]], chain[bends[0] :]
+        before, after = chain[: nonlinear[0]], chain[nonlinear[0] :]
         # In z * sigmoid(z), the sigmoid is only a part of the activation.
         products = [tracked(node) for node in after if node.op is ops.multiply]
         gated = any(
@@ -266,7 +266,7 @@ def _is_masking(node: Node) -> bool:
     return node.op is ops.multiply and any(getattr(a, "dtype", None) == "bool" for a in arguments)
 
 
-def _bends(node: Node) -> bool:
+def _is_nonlinear(node: Node) -> bool:
     return node.op not in _LINEAR or _is_masking(node) or len(tracked(node)) > 1
 
 
