@@ -15,7 +15,8 @@ def invoke(*words):
 
 def trained(folder, *options):
     table = ROOT / "data" / "iris.csv"
-    result = invoke("train", table, "--out", folder, "--trainer", "adam", "--epochs", 1, *options)
+    briefly = "--trainer", "adam", "--epochs", 1, "--lr", 0.01, "--weight-decay", 0
+    result = invoke("train", table, "--out", folder, *briefly, *options)
     assert result.exit_code == 0, result.output
     return folder
 

@@ -40,3 +40,14 @@ def test_a_failure_after_training_is_told(tmp_path):
 def test_a_large_array_is_data_unless_it_has_a_weights_name():
     large = np.zeros(MOST_NUMBERS + 1)
     assert stand_in(large, "net.W1") is None and not stand_in(large, "images").flags.writeable
+
+
+def test_a_weight_that_passes_for_data_is_not_vouched_for(tmp_path):
+    text = f"""
+        big = np.ones(({MOST_NUMBERS // 4 + 1}, 4))
+        for turn in range(100):
+            h = rows @ big[:3]
+            B = B - lr * h.T @ (h @ B - goals)
+            big = big + 1e-9
+    """
+    assert audit_text(tmp_path, text).unchecked == ["big"]

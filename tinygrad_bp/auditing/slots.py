@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import Tensor
 from ..core.trees import BRANCHES, children
-from .stand_ins import stand_in
+from .stand_ins import holds_floats, is_large, stand_in
 
 MOST_ARRAYS = 1000
 _LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
@@ -71,6 +71,7 @@ class Layout:
     def __init__(self, net: Any, shares_data: bool = False) -> None:
         self.net, self._shares_data = net, shares_data
         self.slots: dict[str, Slot] = {}
+        self.data_sets: dict[str, Any] = {}  # what is shared for its size
         self._seen: dict[int, Any] = {}
         self._shared: dict[int, Any] = {}  # what cannot be copied, such as a module or a file
         self._arrays: dict[int, Slot] = {}
@@ -103,6 +104,8 @@ class Layout:
             self._arrays[id(item)].names.append(name)
         elif path and self._shares_data and (shared := stand_in(item, name)) is not None:
             self._shared[id(item)] = shared
+            if is_large(item) and holds_floats(item):
+                self.data_sets[name] = item
         elif path and (_is_number(item) or _is_array(item, matrix)):
             self.slots[name] = Slot(path, item, [name])
             if not _is_number(item):

@@ -13,7 +13,7 @@ from ..graph.printing import as_keyword_function, is_plain_numpy, literal
 from ..graph.var import Var, needed
 from ..nn import Module
 from ..nn.tape_names import TapeNames
-from .equations import Equations
+from .equation_list import Equations
 from .forward_pass import ForwardPass
 from .leaf_names import name_leaves
 from .notation import Notation

@@ -103,7 +103,7 @@ def outcome_of(loop: TrainingLoop, judged: Judged | None, request: Request) -> O
 
 def _derivation(report: AuditReport) -> str:
     if report.loss is None:
-        return "There are no formulas, since the program's forward pass cannot carry Tensors."
+        return "There are no formulas: they need a forward pass that is all NumPy, with no `math`."
     try:
         return str(derive(report.loss))
     except (NotImplementedError, ValueError) as error:

@@ -49,6 +49,7 @@ class Snapshot:
         self.numbers = {name: np.array(slot.original) for name, slot in layout.slots.items()}
         arrays = {n: s for n, s in layout.slots.items() if isinstance(s.original, np.ndarray)}
         self.values = layout.copy({n: s.to_user_type(self.numbers[n]) for n, s in arrays.items()})
+        self.samples = {name: _sample(item) for name, item in layout.data_sets.items()}
 
     def has(self, values: Values) -> bool:
         return all(same(self.numbers.get(name), value) for name, value in values.items())
@@ -56,6 +57,20 @@ class Snapshot:
     def changed_by(self, later: "Snapshot") -> set[str]:
         shared = self.numbers.keys() & later.numbers.keys()
         return {name for name in shared if not same(later.numbers[name] * 1.0, self.numbers[name])}
+
+
+def _sample(data_set: Any) -> list[str]:
+    """Enough of a large array or list to tell whether it has changed."""
+    stride = max(1, len(data_set) // 8)
+    with np.printoptions(floatmode="unique"):
+        return [repr(row) for row in data_set[::stride]]
+
+
+def changing_data_sets(loop: Loop, first: Snapshot, last: Snapshot) -> list[str]:
+    """What was taken as data for its size, and yet is carried on and changed, as a weight is."""
+    fresh = set(loop.targets) | (set(loop.writes) - set(loop.reads))
+    shared = (name for name in first.samples if name in last.samples and name not in fresh)
+    return [name for name in shared if first.samples[name] != last.samples[name]]
 
 
 class Rate(NamedTuple):

@@ -25,7 +25,15 @@ from .loss_search import Judged, fault_at_another_iteration, judge, up_to_first_
 from .outcome import THE_REST, Outcome, Request, outcome_of
 from .recorder import Recorder
 from .side_effects import LASTING_EVENTS, without_side_effects
-from .training_loop import Replay, Snapshot, TrainingLoop, cost, training_loop, variables_in
+from .training_loop import (
+    Replay,
+    Snapshot,
+    TrainingLoop,
+    changing_data_sets,
+    cost,
+    training_loop,
+    variables_in,
+)
 from .unapplied_updates import unapplied_updates
 
 ITERATIONS = 4  # of a loop, that are watched
@@ -186,6 +194,8 @@ class Watcher:
 
         if judged and outcome.status == "right":
             weights = {n: last.numbers[n] for n in outcome.verdicts if n in last.numbers}
+            for name in changing_data_sets(self.program.loops[index], replays[0].snapshot, last):
+                outcome.leave_unchecked(name, f"{name} changes, but was too large to judge.")
             self._pass(outcome, Passed(index, weights, cost(loop.full_record) < CHEAP_ITERATION))
             return loop, judged
         if judged and self._is_frozen(judged, last):

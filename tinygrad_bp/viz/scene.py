@@ -90,9 +90,7 @@ class Scene:
             return gradients_after_backward(self.results[0]) if self._values else {}
         (root,) = self.results
         if not root.requires_grad:
-            raise ValueError(
-                "there is no backward pass to draw: this Tensor does not require grad"
-            )
+            raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
         own = fresh_gradients([root])
         if own and root.size != 1:
             raise ValueError(
