@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from tinygrad_bp.cli import main
+from tinygrad_bp.staging import loop
 
 ROOT = Path(__file__).parents[2]
 RESIDUAL = ROOT / "models" / "residual_mlp.py"
@@ -16,7 +17,9 @@ def invoke(*words):
 def trained(folder, *options):
     table = ROOT / "data" / "iris.csv"
     briefly = "--trainer", "adam", "--epochs", 1, "--lr", 0.01, "--weight-decay", 0
-    result = invoke("train", table, "--out", folder, *briefly, *options)
+    with pytest.MonkeyPatch.context() as patch:  # compiling would take longer than the epoch
+        patch.setattr(loop, "native_program", lambda *_: None)
+        result = invoke("train", table, "--out", folder, *briefly, *options)
     assert result.exit_code == 0, result.output
     return folder
 

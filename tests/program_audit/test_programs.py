@@ -8,6 +8,8 @@ from tests.program_audit.programs import STYLES
 from tinygrad_bp.program_audit.launch import audit_program
 from tinygrad_bp.program_audit.outcome import Request
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 PLANTED = [(name, mistake) for name, style in STYLES.items() for mistake in style.mistakes]
 START = """\
 import numpy as np

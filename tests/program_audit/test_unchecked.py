@@ -1,11 +1,14 @@
 """A `right` covers the whole program, or else says what it leaves out."""
 
 import numpy as np
+import pytest
 
 from tests.program_audit.test_programs import audit_text
 from tests.program_audit.test_whole_runs import BASELINE, NETWORK, STEP
 from tinygrad_bp.auditing.stand_ins import MOST_NUMBERS, stand_in
 from tinygrad_bp.program_audit import watcher
+
+pytestmark = pytest.mark.usefixtures("forked")
 
 
 def test_a_model_that_follows_a_long_pause_is_judged(tmp_path):

@@ -7,6 +7,8 @@ import pytest
 from tests.program_audit.test_programs import audit_text
 from tinygrad_bp.program_audit.source import Source
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 STEP = """
         def gradients(A, B, x, y, slope=lambda h: 1 - h * h):
             h = np.tanh(x @ A)

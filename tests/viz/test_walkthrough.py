@@ -31,22 +31,33 @@ def browser():
         )
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests, since each new one starts a process."""
+    return browser.new_page()
+
+
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(tab, tmp_path):
     """Draw and open a page. Afterwards, it must have logged nothing and asked for nothing."""
-    page, path = browser.new_page(), tmp_path / "page.html"
+    path = tmp_path / "page.html"
     complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda request: requests.append(request.url))
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error),
+        "request": lambda request: requests.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
     def visit(subject, **options):
         tb.draw(subject, path, **options)
-        page.goto(path.as_uri())
-        return page
+        tab.goto(path.as_uri())
+        return tab
 
     yield visit
-    page.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert complaints == [] and set(requests) == {path.as_uri()}
 
 

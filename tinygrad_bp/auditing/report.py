@@ -9,7 +9,7 @@ from ..core.tape import ancestors
 from ..derivation.derive import derive
 from ..derivation.symbols import for_stdout
 
-_MOST_STEPS, _MOST_LINES = 1000, 16  # of a loss and of its formulas, which are then worth reading
+_MOST_STEPS, _MOST_LINES = 1000, 24  # of a loss and of its formulas, which are then worth reading
 
 
 class Comparison(NamedTuple):
