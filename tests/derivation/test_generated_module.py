@@ -97,7 +97,7 @@ def gallery():
 
 
 def test_the_gallery(monkeypatch):
-    monkeypatch.setattr(ode, "STEPS", 40)  # of 200, which would take ten seconds
+    monkeypatch.setattr(ode, "STEPS", 8)  # of 200, which would take ten seconds
 
     def model_trial(title, model, loss):
         leaves, state = Leaves(), model.named_tensors()

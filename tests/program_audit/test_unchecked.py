@@ -54,3 +54,14 @@ def test_a_weight_that_passes_for_data_is_not_vouched_for(tmp_path):
             big = big + 1e-9
     """
     assert audit_text(tmp_path, text).unchecked == ["big"]
+
+
+def test_a_later_loop_that_has_no_whole_step_is_told(tmp_path):
+    text = """
+        w, total = np.ones((3, 2)), np.zeros((3, 2))
+        for turn in range(100):
+            total += rows.T @ (rows @ w - goals)
+            if turn % 2:
+                w, total = w + lr * total, np.zeros((3, 2))
+    """
+    assert audit_text(tmp_path, BASELINE + text).unchecked == ["the loop at main.py:10"]

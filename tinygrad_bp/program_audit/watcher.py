@@ -25,6 +25,7 @@ from .loss_search import Judged, fault_at_another_iteration, judge, up_to_first_
 from .outcome import THE_REST, Outcome, Request, outcome_of
 from .recorder import Recorder
 from .side_effects import LASTING_EVENTS, without_side_effects
+from .source import Location
 from .training_loop import (
     Replay,
     Snapshot,
@@ -112,7 +113,7 @@ class Visit:
         except Exception as error:  # it must not reach the program, as if it were its own
             self.watcher.running = [visit for visit in self.watcher.running if visit is not self]
             words = f"The loop at {self.loop.location} could not be replayed: {error!r:.300}"
-            self.watcher.keep_for_now(Outcome("inconclusive", words).at(self.loop.location))
+            self.watcher.give_up_on(self.loop.location, words)
 
 
 class Watcher:
@@ -220,9 +221,7 @@ class Watcher:
             return None
         if loop.accumulates_gradients([*(replay.snapshot for replay in replays), last]):
             words = f"The loop at {loop.location} updates only now and then, so it is no step."
-            self.keep_for_now(
-                Outcome("inconclusive", words).at(loop.location)
-            )  # one round it may be
+            self.give_up_on(loop.location, words)
             return None
         return loop
 
@@ -289,6 +288,11 @@ class Watcher:
             outcome.remark(f"An earlier model, trained at {location}, is right.")
         self.best = outcome
         self.finish()
+
+    def give_up_on(self, location: Location, why: str) -> None:
+        if self.best and not self.running:  # or else a loop round it may yet be judged
+            self.best.leave_unchecked(f"the loop at {location}", why)
+        self.keep_for_now(Outcome("inconclusive", why).at(location))
 
     def keep_for_now(self, outcome: Outcome) -> None:
         """Keep an outcome that a later loop may better, unless the one kept says more."""
