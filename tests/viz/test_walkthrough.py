@@ -31,22 +31,33 @@ def browser():
         )
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests, since each new one starts a process."""
+    return browser.new_page()
+
+
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(tab, tmp_path):
     """Draw and open a page. Afterwards, it must have logged nothing and asked for nothing."""
-    page, path = browser.new_page(), tmp_path / "page.html"
+    path = tmp_path / "page.html"
     complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda request: requests.append(request.url))
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error),
+        "request": lambda request: requests.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
     def visit(subject, **options):
         tb.draw(subject, path, **options)
-        page.goto(path.as_uri())
-        return page
+        tab.goto(path.as_uri())
+        return tab
 
     yield visit
-    page.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert complaints == [] and set(requests) == {path.as_uri()}
 
 
@@ -104,18 +115,18 @@ def test_opening_and_closing_modules(visit):
     assert boxes(page, "parameter") == 4
 
 
-def test_a_rolled_block_opens_in_every_turn(visit):
+def test_a_rolled_block_opens_in_every_iteration(visit):
     model = nn.Sequential(*(attention.Block(8, 2) for _ in range(6)))
     page = visit(model, input_shape=(1, 4, 8))
     page.click(".module")
     page.locator(".module", has_text="merge").click()
     assert "0…5.merge.weight" in page.text_content("svg")
     page.click("#next")
-    assert page.inner_text("#place").endswith("in the last of 6 turns")
+    assert page.inner_text("#place").endswith("in the last of 6 iterations")
     assert "made up" in page.inner_text("#note")
 
 
-def test_a_loop_tells_this_turn_from_the_last(visit):
+def test_a_loop_tells_this_iteration_from_the_last(visit):
     h = tb.Tensor(np.ones(9), requires_grad=True)
     for _ in range(5):
         h = h * 2

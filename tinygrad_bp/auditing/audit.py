@@ -9,39 +9,29 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 from ..core import enable_grad
 from .discovery import find_weights
+from .patching import patched
 from .probe import run_probes
 from .report import AuditReport
 from .slots import is_vector
 from .subject import Subject
 from .variables import variables_of
-from .verdicts import Finding, Judge
+from .verdicts import Finding, Judge, cannot_tell
 
 _NEVER_CHANGES = Finding("zero", "It never changes, although the loss depends on it.")
 _NEVER_USED = Finding(
     "unused", "It is updated, but the loss does not depend on it: the forward pass leaves it out."
 )
-_WEIGHT_OR_DATA = Finding(
-    "inconclusive",
+_WEIGHT_OR_DATA = cannot_tell(
     "The loss depends on it, and it never changes. That is right for data or a setting, and a "
-    "fault for a weight. The audit cannot tell which it is.",
-    is_named=False,
+    "fault for a weight. The audit cannot tell which it is."
 )
-_DELAYED = Finding(
-    "inconclusive",
-    "It reaches the loss only through values that an earlier step left behind.",
-    is_named=False,
-)
-_RANDOM = Finding(
-    "inconclusive",
-    "The loss gives a new value on each call. Fix its seed, or turn dropout off.",
-    is_named=False,
-)
+_DELAYED = cannot_tell("It reaches the loss only through values that an earlier step left behind.")
+_RANDOM = cannot_tell("The loss gives a new value on each call. Fix its seed, or turn dropout off.")
 
 
 def audit(
@@ -77,9 +67,9 @@ def audit(
         report = examine(subject)
         # Running the loss first refreshes cached activations, but it also advances any state
         # that the forward pass keeps. The user is owed the better of the two readings.
-        if _priming_matters(subject):
-            subject.primed = False
-            report = max(examine(subject), report, key=merit)
+        if _running_loss_first_matters(subject):
+            subject.runs_loss_first = False
+            report = max(examine(subject), report, key=explanatory_power)
     if subject.unsure:
         report.remarks.append("List the weights in weights= to settle what is one.")
     return report
@@ -89,17 +79,17 @@ def _on_weights(function: Callable[..., Any], net: dict, *args: Any) -> Any:
     return function(net["weights"], *args)
 
 
-def _priming_matters(subject: Subject) -> bool:
+def _running_loss_first_matters(subject: Subject) -> bool:
     point = {name: subject.draw(name) for name in subject.updated}
     try:
-        primed = subject.outcome(point)
-        subject.primed = False
+        runs_loss_first = subject.outcome(point)
+        subject.runs_loss_first = False
         bare = subject.outcome(point)
-        return not all(np.array_equal(primed[name], bare[name]) for name in point)
+        return not all(np.array_equal(runs_loss_first[name], bare[name]) for name in point)
     except Exception:  # a step that needs the cache fails without it
         return False
     finally:
-        subject.primed = True
+        subject.runs_loss_first = True
 
 
 def _require_call(name: str, function: Callable[..., Any] | None, *arguments: str) -> None:
@@ -124,7 +114,7 @@ def examine(subject: Subject) -> AuditReport:
     # A clip of the finished gradient shows in its numbers, but one of each delta does not.
     with _without_clips() as calls, contextlib.suppress(Exception):
         subject.outcome({})
-        if calls and merit(unclipped := _report(subject)) > merit(report):
+        if calls and explanatory_power(unclipped := _report(subject)) > explanatory_power(report):
             unclipped.remarks.append("The step clips, so it was read with np.clip turned off.")
             return unclipped
     return report
@@ -143,7 +133,7 @@ def _without_clips() -> Iterator[list]:
         out = options.get("out", args[2] if len(args) > 2 else None)
         return clip(array, -np.inf, np.inf, **{} if out is None else {"out": out})
 
-    with mock.patch.object(np, "clip", unbounded):
+    with patched(np, clip=unbounded):
         yield calls
 
 
@@ -157,34 +147,43 @@ def _report(subject: Subject) -> AuditReport:
     if not subject.repeatable:
         findings = dict.fromkeys(findings, _RANDOM)
     order = judge.backward_order(findings)
-    exact = probes[0].exact if probes and all(probe.exact for probe in probes) else None
-    remarks = {
-        "The step has no learning rate to vary, so it was read as it is.": not subject.follows_rate,
-        "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
-        "memory reset.": subject.memory,
-        "No weight changed at all. The step must update its argument in place.": (
-            subject.step and not subject.updated
-        ),
-        f"Taken as data, state or settings: {', '.join(subject.data)}.": subject.data,
-        "The loss cannot carry Tensors, so the true gradients come from finite differences.": (
-            probes and not exact
-        ),
-    }
+    is_exact = bool(probes) and all(probe.exact for probe in probes)
+    tape = probes[0].readable_tape() if is_exact else None
+    remarks = judge.remarks + list(_remarks_on(subject))
+    if probes and not is_exact:
+        remarks.append(
+            "The loss cannot carry Tensors, so the true gradients come from finite differences."
+        )
     report = AuditReport(
         verdicts={name: findings[name].verdict for name in order},
         reasons={name: findings[name].reason for name in order},
-        remarks=judge.remarks + [remark for remark, applies in remarks.items() if applies],
-        method="autograd" if exact else "finite differences",
-        loss=exact.loss if exact else None,
-        weights=exact.tensors if exact else {},
+        remarks=remarks,
+        method="autograd" if tape else "finite differences",
+        loss=tape.loss if tape else None,
+        weights=tape.tensors if tape else {},
         unexplained=[name for name in order if not findings[name].is_named],
         descends=judge.descends,
+        unchecked=["the optimiser's formula"] if subject.optimiser_state else [],
     )
     report.numbers.update({name: judge.numbers(name) for name in report.faults})
     return report
 
 
-def merit(report: AuditReport) -> tuple[bool, int, int]:
+def _remarks_on(subject: Subject) -> Iterator[str]:
+    if not subject.follows_rate:
+        yield "The step has no learning rate to vary, so it was read as it is."
+    if subject.optimiser_state:
+        yield (
+            "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
+            "state reset. The optimiser's formula was searched for gross mistakes only."
+        )
+    if subject.step and not subject.updated:
+        yield "No weight changed at all. The step must update its argument in place."
+    if subject.data:
+        yield f"Taken as data, state or settings: {', '.join(subject.data)}."
+
+
+def explanatory_power(report: AuditReport) -> tuple[bool, int, int]:
     """How well a report accounts for the code, to choose between readings of it."""
     verdicts = report.verdicts
     named = [n for n in verdicts if verdicts[n] not in ("zero", "unused")]

@@ -19,13 +19,13 @@ class Place(NamedTuple):
 
 
 class Variables:
-    """`holder` is what the user's functions get as their `net`, such as the module.
+    """`argument` is what the user's functions get as their `net`, such as the module.
 
     Variables that `mirror` a dict only follow its copies, and the functions get those.
     """
 
-    def __init__(self, holder: Any = None, mirror: bool = False) -> None:
-        self.holder, self.mirror = holder, mirror
+    def __init__(self, argument: Any = None, mirror: bool = False) -> None:
+        self.argument, self.mirror = argument, mirror
         self.places: dict[str, Place] = {}
         self._spaces: dict[str, Space] = {}
 
@@ -41,24 +41,28 @@ class Variables:
         return {name: value for name, value in found.items() if value is not _UNBOUND}
 
     @contextlib.contextmanager
-    def holding(self, values: dict[str, Any]) -> Iterator[Any]:
+    def bound_to(self, values: dict[str, Any]) -> Iterator[Any]:
         """Bind the variables to these values, which then take on whatever the code assigns."""
         originals = self.read()
         known = {label: set(space) for label, space in self._spaces.items()}
         given = dict(values)
         self._bind(given)
         try:
-            yield values if self.mirror else self.holder
+            yield values if self.mirror else self.argument
         finally:
-            placed = {(id(space), key) for space, key in self.places.values()}
-            for label, space in self._spaces.items():
-                new = [key for key in set(space) - known[label] if (id(space), key) not in placed]
-                self.add(space, [] if self.mirror else new, label)
-            now = self.read().items()
-            values.update(
-                {name: value for name, value in now if value is not given.get(name, _UNBOUND)}
-            )
+            if not self.mirror:
+                self._add_new(known)
+            for name, value in self.read().items():
+                if value is not given.get(name, _UNBOUND):
+                    values[name] = value
             self._bind(originals)
+
+    def _add_new(self, known: dict[str, set[str]]) -> None:
+        """Add the variables that the code has made, besides those known in each space."""
+        for label, space in self._spaces.items():
+            if new := set(space) - known[label]:
+                placed = {place.key for place in self.places.values() if place.space is space}
+                self.add(space, new - placed, label)
 
     def _bind(self, values: dict[str, Any]) -> None:
         for name, (space, key) in self.places.items():

@@ -6,16 +6,16 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.trees import leaves
-from .. import naming
-from ..slots import Layout
-from ..subject import NO_RATE, Subject, Values, same, share_kept
-from ..variables import Cells, Variables
+from ..auditing import naming
+from ..auditing.slots import Layout
+from ..auditing.subject import NO_RATE, Subject, Values, retention, same
+from ..auditing.variables import Cells, Variables
+from ..core.trees import leaves
 from .instrument import HOOK, Loop
 from .recorder import Record, Recorder
 from .source import Location
@@ -30,9 +30,10 @@ def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
     others = [name for name in [*cells.cells, *own, *sorted(mentioned)] if name in mentioned]
     others = [name for name in others if name not in loop.writes]
     for name in dict.fromkeys([*loop.reads, *others, *loop.writes]):
-        variables.add(
-            *((cells, [name], "locals") if name in cells.cells else (own, [name], "globals"))
-        )
+        if name in cells.cells:
+            variables.add(cells, [name], "locals")
+        else:
+            variables.add(own, [name], "globals")
     variables.add(own, [name for name in cells.cells if name in own], "globals")
     for name, module in list(sys.modules.items()):
         if inspect.ismodule(module) and HOOK in vars(module) and vars(module) is not own:
@@ -41,13 +42,14 @@ def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
 
 
 class Snapshot:
-    """A loop's variables at the start of one turn."""
+    """A loop's variables at the start of one iteration."""
 
     def __init__(self, variables: Variables) -> None:
         layout = Layout(variables.read(), shares_data=True)
         self.numbers = {name: np.array(slot.original) for name, slot in layout.slots.items()}
         arrays = {n: s for n, s in layout.slots.items() if isinstance(s.original, np.ndarray)}
         self.values = layout.copy({n: s.to_user_type(self.numbers[n]) for n, s in arrays.items()})
+        self.samples = {name: _sample(item) for name, item in layout.data_sets.items()}
 
     def has(self, values: Values) -> bool:
         return all(same(self.numbers.get(name), value) for name, value in values.items())
@@ -55,6 +57,20 @@ class Snapshot:
     def changed_by(self, later: "Snapshot") -> set[str]:
         shared = self.numbers.keys() & later.numbers.keys()
         return {name for name in shared if not same(later.numbers[name] * 1.0, self.numbers[name])}
+
+
+def _sample(data_set: Any) -> list[str]:
+    """Enough of a large array or list to tell whether it has changed."""
+    stride = max(1, len(data_set) // 8)
+    with np.printoptions(floatmode="unique"):
+        return [repr(row) for row in data_set[::stride]]
+
+
+def changing_data_sets(loop: Loop, first: Snapshot, last: Snapshot) -> list[str]:
+    """What was taken as data for its size, and yet is carried on and changed, as a weight is."""
+    fresh = set(loop.targets) | (set(loop.writes) - set(loop.reads))
+    shared = (name for name in first.samples if name in last.samples and name not in fresh)
+    return [name for name in shared if first.samples[name] != last.samples[name]]
 
 
 class Rate(NamedTuple):
@@ -65,8 +81,9 @@ class Rate(NamedTuple):
 
 
 def _at_rate(
-    recorder: Recorder, sites: Sequence[int], run: Callable, _: Any, rate: float = NO_RATE
+    recorder: Recorder, sites: Sequence[int], run: Callable, net: Any, rate: float = NO_RATE
 ) -> Any:
+    """Run code with this rate at some sites. It reaches `net` through its own variables."""
     recorder.numbers = dict.fromkeys(sites, rate)
     try:
         return run()
@@ -79,23 +96,27 @@ def _at_rate(
 class Replay(NamedTuple):
     """A loop's body, and the snapshot that it starts from.
 
-    A body that `looks_ahead` ends with the forward pass that the next turn's update will use.
+    A body that `looks_ahead` ends with the forward pass that the next iteration's update will use.
     """
 
     recorder: Recorder
     body: Callable[[], Any]
     variables: Variables
     snapshot: Snapshot
-    turn: int
+    iteration: int
     looks_ahead: bool = False
 
     def subject(self, rate: Rate, loss: Any = None) -> Subject:
         """The loss runs at no rate, so that updates on the way to it change nothing."""
-        at_rate = functools.partial(functools.partial, _at_rate, self.recorder, rate.sites)
-        code = at_rate(loss or self.body), at_rate(self.body)
-        subject = Subject(self.snapshot.values, *code, variables=self.variables, rates=rate.slots)
-        subject.primed = self.looks_ahead
-        subject.seed = self.turn  # so that each turn may draw another row
+        subject = Subject(
+            self.snapshot.values,
+            loss=functools.partial(_at_rate, self.recorder, rate.sites, loss or self.body),
+            step=functools.partial(_at_rate, self.recorder, rate.sites, self.body),
+            variables=self.variables,
+            rates=rate.slots,
+        )
+        subject.runs_loss_first = self.looks_ahead
+        subject.seed = self.iteration  # so that each iteration may draw another row
         return subject
 
     def words_for(self, rate: Rate) -> str | None:
@@ -109,9 +130,9 @@ class Replay(NamedTuple):
 
 
 class TrainingLoop:
-    """`kept` has the slots that are fed back: their change in a turn depends on their own value.
+    """`kept` has the slots that are fed back: the change in each depends on its own value.
 
-    With each goes the share of a nudge that is left after the turn.
+    With each goes the share of a nudge that is left after the iteration.
     """
 
     def __init__(self, loop: Loop, replay: Replay, changing: set[str], first: Snapshot) -> None:
@@ -120,7 +141,9 @@ class TrainingLoop:
         self.after = subject.outcome({})
         moved = [name for name in subject.own if name in changing and self._moves(name, self.after)]
         self.data = changing - set(moved)  # such as the loop's own variable
-        moved = [n for n in moved if self.after[n].dtype.kind == "f" and not loop.hands_out(n)]
+        moved = [
+            n for n in moved if self.after[n].dtype.kind == "f" and not loop.is_loop_variable(n)
+        ]
         self.kept: dict[str, float] = {}
         drawn = {name: subject.draw(name, positive=True) for name in moved}
         # The gradient of a hinge changes only with a long nudge.
@@ -128,7 +151,7 @@ class TrainingLoop:
             with contextlib.suppress(Exception):  # our values may be to blame
                 self.kept |= self._fed_back([n for n in moved if n not in self.kept], point, size)
         self.kept = {name: self.kept[name] for name in moved if name in self.kept}
-        # An optimiser's memory starts at zero. So may a bias, but enough weights do not.
+        # An optimiser's state starts at zero. So may a bias, but enough weights do not.
         self.blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
         self.weights = {
             name
@@ -137,8 +160,8 @@ class TrainingLoop:
             if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
         }
 
-    def at_turn(self, replay: Replay) -> "TrainingLoop":
-        """The same loop, with the rows of another turn."""
+    def at_iteration(self, replay: Replay) -> "TrainingLoop":
+        """The same loop, with the rows of another iteration."""
         other = copy.copy(self)
         other.replay = replay._replace(looks_ahead=self.replay.looks_ahead)
         other.subject = other.replay.subject(Rate())
@@ -149,7 +172,7 @@ class TrainingLoop:
 
     def _fed_back(self, names: list[str], point: Values, size: float) -> dict[str, float]:
         subject, kept = self.subject, {}
-        base = subject.outcome(point)
+        base = subject.outcome(point) if names else {}
         for name in names:
             nudged = subject.nudged(point, [name], size, up=True)
             nudge = nudged[name] - subject.value(name, point)
@@ -163,7 +186,7 @@ class TrainingLoop:
                     kept[name] = 1.0
                 is_live = (response != 0) & (np.abs(response - nudge) > 1e-12)
                 if is_live.any():
-                    kept.setdefault(name, share_kept(nudge, response))
+                    kept.setdefault(name, retention(nudge, response))
         return kept
 
     @property
@@ -178,8 +201,8 @@ class TrainingLoop:
         is_kept = any(abs(self.kept[name] - 1) < 0.1 for name in self.weights)
         return is_kept or any(map(naming.says_weight, self.weights)) or self.rate != Rate()
 
-    def gathers(self, snapshots: list[Snapshot]) -> bool:
-        """Whether some turns only add to a gradient, which this one then applies."""
+    def accumulates_gradients(self, snapshots: list[Snapshot]) -> bool:
+        """Whether some iterations only add to a gradient, which this one then applies."""
         own = self.subject.own
         shapes = {own[name].shape for name in self.weights}
         changes = (one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots))
@@ -193,7 +216,7 @@ class TrainingLoop:
         return False
 
     @functools.cached_property
-    def everything(self) -> Record:
+    def full_record(self) -> Record:
         return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), False)
 
     @functools.cached_property
@@ -201,34 +224,38 @@ class TrainingLoop:
         """Likewise, with the blocks that report progress only now and then."""
         with contextlib.suppress(Exception):
             return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), True)
-        return self.everything
+        return self.full_record
 
     @functools.cached_property
     def rate(self) -> Rate:
         """The number, or else the several, without which the weights stand still."""
+        still_anyway = self._stopped_by(Rate())
+        best, most = Rate(), 0
+        for option in self._possible_rates(still_anyway):
+            still = self._stopped_by(option)
+            stopped, moving = still - still_anyway, self.weights - still
+            # Some may go on moving: a running mean looks like a weight here.
+            if stopped and len(moving) <= len(stopped) / 2 and len(still) > most:
+                best, most = option, len(still)
+        return best
+
+    def _possible_rates(self, still_anyway: set[str]) -> Iterator[Rate]:
         subject, sites = self.subject, self.replay.recorder.sites
         lone = [n for n, value in subject.own.items() if not value.shape and n not in self.kept]
         named = [name for name in lone if naming.says_rate(name)]
         others = [name for name in lone if name in subject.floats and name not in named]
-        options = [*(Rate([name]) for name in (named + others)[:MOST_RATES]), Rate(named)]
+        for name in (named + others)[:MOST_RATES]:
+            yield Rate([name])
+        yield Rate(named)
         # The same number may be written in each update, and elsewhere for another purpose.
-        written = [site for site in self.everything if sites[site].kind == "number"][-MOST_RATES:]
-        anyway = self._stilled(Rate())
-        stoppers = [site for site in written if self._stilled(Rate(sites=[site])) - anyway]
+        written = [site for site in self.full_record if sites[site].kind == "number"][-MOST_RATES:]
+        stoppers = [site for site in written if self._stopped_by(Rate(sites=[site])) - still_anyway]
         for group in (stoppers, written):
             for text in dict.fromkeys(sites[site].text for site in reversed(group)):
-                options.append(Rate(sites=[site for site in group if sites[site].text == text]))
-        stilled = [(self._stilled(option), option) for option in options]
-        # A running mean looks like a weight here, and moves at any rate.
-        enough = [
-            p
-            for p in stilled
-            if p[0] - anyway and len(self.weights - p[0]) <= len(p[0] - anyway) / 2
-        ]
-        return max(enough, key=lambda pair: len(pair[0]), default=(None, Rate()))[1]
+                yield Rate(sites=[site for site in group if sites[site].text == text])
 
-    def _stilled(self, rate: Rate) -> set[str]:
-        """What no longer moves if the rate is 0, and an optimiser has no memory."""
+    def _stopped_by(self, rate: Rate) -> set[str]:
+        """What no longer moves if the rate is 0, and an optimiser has no state."""
         point = {name: np.zeros_like(self.subject.own[name]) for name in self.blank - self.weights}
         with contextlib.suppress(Exception):
             after = self.replay.subject(rate).outcome(point, 0.0)
@@ -247,15 +274,13 @@ class TrainingLoop:
             forms = [new] if new.size != old.size else [new, new - old.reshape(new.shape)]
             matches = [
                 site
-                for site, values in self.everything.items()
+                for site, values in self.full_record.items()
                 if sites[site].kind in ("value", "loss") and _holds(values, forms)
             ]
-            last_word = naming.words_of(name)[-1:]
-            matches.sort(
-                key=lambda site: not set(last_word) <= set(naming.words_of(sites[site].target))
-            )
+            last_word = set(naming.words_of(name)[-1:])
+            by_name = [s for s in matches if last_word <= set(naming.words_of(sites[s].target))]
             if matches:
-                found[name] = matches[0]
+                found[name] = (by_name or matches)[0]
         return found
 
     def location_of(self, name: str | None) -> Location:
@@ -282,35 +307,37 @@ def _holds(values: list, forms: list[np.ndarray]) -> bool:
 
 
 def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> TrainingLoop | None:
-    """The best turn to audit, if the loop trains."""
+    """The best iteration to audit, if the loop trains."""
     snapshots = [*(replay.snapshot for replay in replays), last]
     changes = [one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots)]
     changing = set().union(*changes)
-    # A loop over layers or elements changes something else at each turn.
+    # A loop over layers or elements changes something else at each iteration.
     floats = {name for name, value in last.numbers.items() if value.dtype.kind == "f"}
-    changes = [{name for name in names & floats if not loop.hands_out(name)} for names in changes]
+    changes = [
+        {name for name in names & floats if not loop.is_loop_variable(name)} for names in changes
+    ]
     recurs = [any(name in later for later in changes[1:]) for name in changes[0]]
     if not any(changes) or (len(changes) > 1 and changes[0] and not any(recurs)):
         return None
 
     def training(replays: list[Replay]) -> list[TrainingLoop]:
-        turns = []
+        iterations = []
         for replay in replays:
-            with contextlib.suppress(Exception):  # a turn that ends the loop may not run
-                turns.append(TrainingLoop(loop, replay, changing, snapshots[0]))
-        return [turn for turn in turns if turn.trains]
+            with contextlib.suppress(Exception):  # an iteration that ends the loop may not run
+                iterations.append(TrainingLoop(loop, replay, changing, snapshots[0]))
+        return [iteration for iteration in iterations if iteration.trains]
 
-    turns = training(replays)
-    for turn in training([replays[0]._replace(looks_ahead=True)]):
+    iterations = training(replays)
+    for iteration in training([replays[0]._replace(looks_ahead=True)]):
         # Only with a rate can the forward pass be run without the update.
-        known = {name for other in turns for name in other.kept}
-        if turn.weights - known and turn.rate != Rate():
-            return turn
-    if not turns:
+        known = {name for other in iterations for name in other.kept}
+        if iteration.weights - known and iteration.rate != Rate():
+            return iteration
+    if not iterations:
         return None
-    # A row of zeros hides a weight, and Adam's memory may not exist before the second turn.
-    most = max(len(turn.kept) for turn in turns)
-    turns = [turn for turn in turns if len(turn.kept) == most]
-    # The first turn may also score a test set.
-    least = min(cost(turn.everything) for turn in turns)
-    return next(turn for turn in turns if cost(turn.everything) <= 5 * least)
+    # A row of zeros hides a weight, and Adam's state may not exist before the second iteration.
+    most = max(len(iteration.kept) for iteration in iterations)
+    iterations = [iteration for iteration in iterations if len(iteration.kept) == most]
+    # The first iteration may also score a test set.
+    least = min(cost(iteration.full_record) for iteration in iterations)
+    return next(iteration for iteration in iterations if cost(iteration.full_record) <= 5 * least)

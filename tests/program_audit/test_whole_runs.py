@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from tests.auditing.test_programs import audit_text
-from tinygrad_bp.auditing.programs.source import Source
+from tests.program_audit.test_programs import audit_text
+from tinygrad_bp.program_audit.source import Source
+
+pytestmark = pytest.mark.usefixtures("forked")
 
 STEP = """
         def gradients(A, B, x, y, slope=lambda h: 1 - h * h):

@@ -9,16 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import primitives as ops
-from .. import naming
-from ..audit import examine, merit
-from ..capture import on_scalars
-from ..discovery import NoWeights, find_weights
-from ..report import AuditReport
-from ..scalars import Scalar
-from ..subject import same
+from ..auditing import naming
+from ..auditing.audit import examine, explanatory_power
+from ..auditing.discovery import NoWeights, find_weights
+from ..auditing.report import AuditReport
+from ..auditing.subject import same
 from .recorder import Record, Recorder
 from .training_loop import Rate, Replay, TrainingLoop, cost
+from .usual_losses import (
+    absolute_error,
+    binary_cross_entropy,
+    cross_entropy,
+    of_difference,
+    output_and_target,
+    squared_error,
+    total,
+)
 
 MOST_OF_A_KIND = 4
 MOST_ROWS_TO_AN_UPDATE = 4096
@@ -41,46 +47,7 @@ class Judged(NamedTuple):
     @property
     def is_explained(self) -> bool:
         """Whether the loss accounts for some weight's update, as no stray number would."""
-        return any(merit(self.report))
-
-
-def _total(value: Any) -> Any:
-    return value.sum() if getattr(value, "shape", ()) else value
-
-
-def _negated_total(value: Any) -> Any:
-    return -_total(value)
-
-
-def _sides(sides: tuple, output: int) -> tuple:
-    parts = (np.array(side) if isinstance(side, list | tuple) else side for side in sides)
-    return tuple(np.asarray(p) if isinstance(p, np.matrix) else p for p in parts)[:: 1 - 2 * output]
-
-
-def _log(x: Any) -> Any:
-    """Of an array or a Tensor, or of the Scalars that a twin of the code computes with."""
-    is_scalars = isinstance(x, Scalar) or getattr(x, "dtype", None) == "object"
-    return on_scalars(ops.log)(x) if is_scalars else np.log(x)
-
-
-def _squared_error(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return _total((found - target) ** 2) / 2
-
-
-def _absolute_error(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return _total(abs(found - target))
-
-
-def _binary_cross_entropy(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return -_total(_log(found) * target + _log(1 - found) * (1 - target))
-
-
-def _cross_entropy(output: int, sides: tuple) -> Any:
-    found, target = _sides(sides, output)
-    return -_total(_log(found) * target)
+        return any(explanatory_power(self.report))
 
 
 def _evaluate(
@@ -112,24 +79,26 @@ def judge(loop: TrainingLoop, kinds: set[str], stated: bool) -> Judged | None:
     return judged
 
 
-def fault_at_another_turn(
+def fault_at_another_iteration(
     loop: TrainingLoop, passed: Judged, replays: list[Replay]
 ) -> Judged | None:
     """A row of zeros and ones can hide a mistake, and so can a batch of the full size."""
     tried: list[np.ndarray] = []
     for replay in [loop.replay, *replays]:
-        with contextlib.suppress(Exception):  # not every turn makes an update
-            search = _Search(loop.at_turn(replay), set(), tried)
+        with contextlib.suppress(Exception):  # not every iteration makes an update
+            search = _Search(loop.at_iteration(replay), set(), tried)
             if not search.is_new(passed.loss) or replay is loop.replay:
                 continue
-            usual, record = loop.with_reports | loop.everything, search.records[False][0]
+            usual, record = loop.with_reports | loop.full_record, search.records[False][0]
             if any(len(record.get(site, ())) > len(usual[site]) for site in passed.loss.terms):
-                continue  # this turn also scores other rows
+                continue  # this iteration also scores other rows
             report = search.audit(passed.loss)
-            # This turn may leave out a weight that the other one trains.
+            # This iteration may leave out a weight that the other one trains.
             resting = [n for n in passed.report.verdicts if report.verdicts.get(n) == "zero"]
             if any(report.verdicts[n] != "unused" and n not in resting for n in report.faults):
-                report.remarks.append("This shows at some turns of the loop, and not at others.")
+                report.remarks.append(
+                    "This shows at some iterations of the loop, and not at others."
+                )
                 return Judged(passed.loss, report)
     return None
 
@@ -145,7 +114,7 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
         after = loop.subject.outcome({})
         return not any(same(after[name], loop.subject.own[name]) for name in report.verdicts)
 
-    for site, values in loop.everything.items():
+    for site, values in loop.full_record.items():
         if recorder.sites[site].kind != "items" or len(values) > 1:
             continue
         with contextlib.suppress(Exception):  # the code may count on a loop's whole length
@@ -153,10 +122,8 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
             count = bisect.bisect_left(counts, True, key=functools.partial(updates_all, site))
             recorder.most_items = {site: count}
             cut = _Search(loop, set()).audit(judged.loss) if count else report
-            if cut.verdicts.keys() == report.verdicts.keys() and {*cut.verdicts.values()} <= {
-                "ok",
-                "update-order",
-            }:
+            is_clear = set(cut.verdicts.values()) <= {"ok", "update-order"}
+            if is_clear and cut.verdicts.keys() == report.verdicts.keys():
                 judged = Judged(judged.loss, cut)
                 break
     recorder.most_items = {}
@@ -164,20 +131,22 @@ def up_to_first_update(loop: TrainingLoop, judged: Judged) -> Judged:
 
 
 class _Search:
+    """Tries losses on one loop. A difference is a site with the side, 0 or 1, of its output."""
+
     def __init__(self, loop: TrainingLoop, kinds: set[str], tried: list | None = None) -> None:
         self.loop, self.kinds = loop, kinds
         self.sites = loop.replay.recorder.sites
         # At several sets of weights, without the program's reports and with them.
         self.records = {False: self._sample(False)}
-        has_reports = loop.with_reports.keys() != loop.everything.keys()
+        has_reports = loop.with_reports.keys() != loop.full_record.keys()
         self.records[True] = self._sample(True) if has_reports else self.records[False]
         self._tried: list[np.ndarray] = [] if tried is None else tried
 
     def _sample(self, reports: bool) -> list[Record]:
-        loop, records = self.loop, []  # type: ignore[var-annotated]
-        wanted = {
-            i for i, site in enumerate(self.sites) if site.kind in ("loss", "difference", "stated")
-        }
+        loop = self.loop
+        records: list[Record] = []
+        kinds = ("loss", "difference", "stated")
+        wanted = {index for index, site in enumerate(self.sites) if site.kind in kinds}
         rng_state = loop.subject.rng.bit_generator.state
         for attempt in range(8):
             # Only values that are positive will do for some, such as Adam's sums of squares.
@@ -193,7 +162,7 @@ class _Search:
             return self._best(self._stated())
         own = list(self._own())
         # A report that costs far more than the step is on other rows, such as a test set.
-        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.everything)
+        is_cheap = cost(self.loop.with_reports) <= 5 * cost(self.loop.full_record)
         best = self._best(loss for loss in own if is_cheap or not self._needs_reports(loss.terms))
         # A loss that the code computes stands, unless it is only a score such as the mean error.
         if best and _is_settled(best, needs_ok=False):
@@ -204,10 +173,10 @@ class _Search:
             usual.report.remarks.append(f"The code also computes {best.loss.words}.")
         options = [judged for judged in (best, usual) if judged]
         options.sort(key=lambda judged: not (judged.loss.is_certain or judged is usual))
-        return max(options, key=lambda judged: merit(judged.report), default=None)
+        return max(options, key=lambda judged: explanatory_power(judged.report), default=None)
 
     def _needs_reports(self, terms: dict[int, Term]) -> bool:
-        return not terms.keys() <= self.loop.everything.keys()
+        return not terms.keys() <= self.loop.full_record.keys()
 
     def _best(self, losses: Iterator[Loss]) -> Judged | None:
         found = []
@@ -216,7 +185,7 @@ class _Search:
                 found.append(Judged(loss, self.audit(loss)))
                 if _is_settled(found[-1], needs_ok=True):
                     return found[-1]
-        return max(found, key=lambda judged: merit(judged.report), default=None)
+        return max(found, key=lambda judged: explanatory_power(judged.report), default=None)
 
     def audit(self, loss: Loss) -> AuditReport:
         replay, reports = self.loop.replay, self._needs_reports(loss.terms)
@@ -255,7 +224,7 @@ class _Search:
         self._tried.append(shape)
         return is_new
 
-    def _round_the_update(self, kind: str) -> tuple[list[int], list[int]]:
+    def _around_the_update(self, kind: str) -> tuple[list[int], list[int]]:
         """The sites of a kind before the first update and after it, the latest first."""
         order = list(self.loop.with_reports)
         updates = [site for name, site in self.loop.updates.items() if name in self.loop.weights]
@@ -267,90 +236,97 @@ class _Search:
         return before, after
 
     def _stated(self) -> Iterator[Loss]:
-        before, after = self._round_the_update("stated")
+        before, after = self._around_the_update("stated")
         for site in before + after:
-            yield Loss(self.sites[site].text, {site: _total}, True, True)
+            yield Loss(self.sites[site].text, {site: total}, is_computed=True, is_certain=True)
 
     def _own(self) -> Iterator[Loss]:
         """A total comes after its parts, and so is tried before them."""
-        before, after = self._round_the_update("loss")
+        before, after = self._around_the_update("loss")
         for index in sorted(before + after, key=lambda site: not self.sites[site].is_named):
-            site, values = self.sites[index], self._values({index: _total})
+            site, values = self.sites[index], self._values({index: total})
             is_number = getattr(self.loop.with_reports[index][0], "size", 1) == 1
-            if (
-                values is None
-                or not (is_number or site.is_named)
-                or values.min() < 0 < values.max()
-            ):
+            if values is None or not (is_number or site.is_named):
                 continue
-            term = _total if values.max() > 0 else _negated_total  # a log-likelihood is climbed
+            if values.min() < 0 < values.max():  # no loss changes its sign
+                continue
+            # A log-likelihood is climbed.
+            term = total if values.max() > 0 else lambda value: -total(value)
             # One that follows the update may well be on other rows.
             is_certain = site.is_named and index in before
-            yield Loss(f"{site.text} ({site.location})", {index: term}, True, is_certain)
+            yield Loss(str(site), {index: term}, is_computed=True, is_certain=is_certain)
 
     def _usual(self, own: Loss | None) -> Iterator[Loss]:
         """The usual losses, of each difference between an output and a constant target."""
         outputs: dict[tuple, tuple[int, int]] = {}
-        for site in self.loop.everything:
+        for site in self.loop.full_record:
             if self.sites[site].kind == "difference" and (side := self._output(site)) is not None:
-                size = self._values({site: functools.partial(_squared_error, side)})
+                size = self._values({site: functools.partial(of_difference, squared_error, side)})
                 if size is not None:
                     outputs.setdefault(_proportions(size), (site, side))
         # If the code's own loss squares one of them, another on the same rows is a slip.
         values = self._values(own.terms) if own else None
         if values is not None and (meant := outputs.get(_proportions(values))):
-            outputs = {k: o for k, o in outputs.items() if o == meant or not self._meet(o, meant)}
-        groups = [dict([pair]) for pair in outputs.values()][:MOST_OF_A_KIND]
+            outputs = {
+                k: o for k, o in outputs.items() if o == meant or not self._overlap(o, meant)
+            }
+        groups = [{site: side} for site, side in outputs.values()][:MOST_OF_A_KIND]
         if len(outputs) > 1:  # outputs may be written out one by one
             groups.insert(0, dict(outputs.values()))
         for group in groups:
             for name, formula in self._formulas(group):
-                terms = {s: functools.partial(formula, side) for s, side in group.items()}
-                where = " and ".join(
-                    f"{self.sites[s].text} ({self.sites[s].location})" for s in group
-                )
-                yield Loss(f"{name}, taken from {where}", dict(terms), False, self.kinds == {name})
+                terms = {
+                    s: functools.partial(of_difference, formula, side) for s, side in group.items()
+                }
+                words = f"{name}, taken from {' and '.join(str(self.sites[s]) for s in group)}"
+                yield Loss(words, dict(terms), is_computed=False, is_certain=self.kinds == {name})
 
-    def _meet(self, *differences: tuple[int, int]) -> bool:
+    def _overlap(self, *differences: tuple[int, int]) -> bool:
         """Whether two differences have their output or their target in common."""
-        one, other = (_sides(self.loop.everything[site][0], side) for site, side in differences)
+        one, other = (
+            output_and_target(self.loop.full_record[site][0], side) for site, side in differences
+        )
         return any(map(np.array_equal, one, other))
 
     def _formulas(self, group: dict[int, int]) -> list[tuple[str, Term]]:
-        formulas: list[tuple[str, Term]] = [("squared error", _squared_error)]
+        formulas: list[tuple[str, Term]] = [("squared error", squared_error)]
         record = self.records[False][0]
-        outputs = np.hstack([np.ravel(v[side]) for s, side in group.items() for v in record[s]])
+        outputs = np.hstack([_side_values(record[site], side) for site, side in group.items()])
         if 0 < outputs.min() <= outputs.max() < 1:
             if abs(outputs.sum() - round(outputs.sum())) < 1e-6:  # each row adds up to 1
-                formulas.insert(0, ("cross-entropy", _cross_entropy))
+                formulas.insert(0, ("cross-entropy", cross_entropy))
             else:
-                formulas.append(("cross-entropy", _binary_cross_entropy))
+                formulas.append(("cross-entropy", binary_cross_entropy))
         if self.kinds in ({"squared error"}, {"cross-entropy"}):
             return [formula for formula in formulas if formula[0] in self.kinds]
-        return [*formulas, ("absolute error", _absolute_error)]
+        return [*formulas, ("absolute error", absolute_error)]
 
     def _output(self, site: int) -> int | None:
         """The side of a difference that depends on the weights, if the other does not."""
         with contextlib.suppress(Exception):
-            own, (left, right) = self.loop.subject.own, self.loop.everything[site][0]
-            if any(
-                np.array_equal(own[name], left) for name in self.loop.updates if own[name].shape
-            ):
+            own, (left, right) = self.loop.subject.own, self.loop.full_record[site][0]
+            updated = (own[name] for name in self.loop.updates if own[name].shape)
+            if any(np.array_equal(weight, left) for weight in updated):
                 return None  # it is an update
             if np.broadcast(left, right).size > max(np.size(left), np.size(right)):
                 return None  # a column less a row sets every output against every target
-            varies = []
-            for side in (0, 1):
-                runs = [
-                    np.hstack([np.ravel(v[side]) for v in r[site]]) for r in self.records[False]
-                ]
-                varies.append(bool(np.ptp(np.array(runs, float), axis=0).any()))
+            varies = [self._varies(site, side) for side in (0, 1)]
             if varies.count(True) == 1:
                 return varies.index(True)
         return None
 
+    def _varies(self, site: int, side: int) -> bool:
+        """Whether one side of a difference changes with the weights."""
+        runs = [_side_values(record[site], side) for record in self.records[False]]
+        return bool(np.ptp(np.array(runs, float), axis=0).any())
+
+
+def _side_values(differences: list[tuple], side: int) -> np.ndarray:
+    return np.hstack([np.ravel(sides[side]) for sides in differences])
+
 
 def _proportions(values: np.ndarray) -> tuple:
+    """What all multiples of a loss have in common."""
     return tuple(np.round(values / values[0], 9))
 
 
