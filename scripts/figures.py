@@ -42,6 +42,7 @@ def diagrams() -> dict[str, Diagram]:
     )
     return {
         "network": tb.draw(model, inputs=columns, outputs=species),
+        "gated": gated_network(),
         "neuron": one_neuron(),
         "graph": tb.draw(nn.cross_entropy(model(x), labels)),
         "vanishing": gradient_sizes(nn.cross_entropy(deep(x), labels)),
@@ -67,6 +68,20 @@ def one_neuron() -> Diagram:
     loss = (p - y) ** 2
     p.name, loss.name = "p", "loss"
     return tb.draw(loss, backward=True)
+
+
+class Gated(nn.Module):
+    """The README's example."""
+
+    def __init__(self) -> None:
+        self.value, self.gate = nn.Linear(8, 4), nn.Linear(8, 4)
+
+    def forward(self, x: tb.Tensor) -> tb.Tensor:
+        return self.value(x) * self.gate(x).sigmoid()
+
+
+def gated_network() -> Diagram:
+    return tb.draw(Gated()(tb.Tensor(np.ones((200, 8)), name="x")), depth=1)
 
 
 def recurrent_network() -> Diagram:

@@ -101,11 +101,13 @@ def against(names: Sequence[str], mode: str, peers: Sequence[str], rounds: int) 
 
 
 def repeated_fits(names: Sequence[str], rounds: int) -> None:
-    header("Workload", "A later `fit` of one step, ms", title="What every `fit` costs.")
+    title = "A `fit` of one step, once its code is compiled."
+    header("Workload", "Again, ms", "Of a new model, ms", title=title)
     for name in names:
         work = dataclasses.replace(ALL[name], rows=ALL[name].batch)
-        run = with_ours.prepare(work, "fit")[0]
-        row(name, f"{1e3 * np.median([seconds(run, 1) for _ in range(10 * rounds)]):.1f}")
+        runs = [with_ours.prepare(work, "fit")[0] for _ in range(10 * rounds)]
+        new, again = ([seconds(run, 1) for run in runs] for _ in range(2))
+        row(name, f"{1e3 * np.median(again):.1f}", f"{1e3 * np.median(new):.1f}")
 
 
 def processes(rounds: int) -> None:
