@@ -95,6 +95,7 @@ def diagram(name, path):
 def test_missing_glyphs_name_a_font_to_install(write, name, suffix, font, only_dejavu, tmp_path):
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)  # an older matplotlib's, of pyparsing
         write(name, tmp_path / f"a.{suffix}")
     assert [f"Install {font}," in str(w.message) for w in heard] == ([True] if font else [])
     assert (tmp_path / f"a.{suffix}").stat().st_size

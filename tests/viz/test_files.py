@@ -94,5 +94,6 @@ def test_what_cannot_be_drawn_is_named():
 
 def test_the_script_makes_every_picture_that_the_manual_shows(tmp_path, pytestconfig):
     figures.main(tmp_path)
-    page = (pytestconfig.rootpath / "docs" / "diagrams.md").read_text("utf-8")
+    pages = (pytestconfig.rootpath / name for name in ("README.md", "docs/diagrams.md"))
+    page = "".join(path.read_text("utf-8") for path in pages)
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"images/(.+)\)", page))
