@@ -120,6 +120,7 @@ FORMS = {
     "offset": workbook(data=[[], ["Trees"], [], *([None, *row] for row in [HEADER, *ROWS])]),
     "later sheet": workbook(blank=[], notes=[["Read me"], ["by", "us"]], data=[HEADER, *ROWS]),
     "scratch sheet": workbook(scratch=[[k / 2, k] for k in range(20)], data=[HEADER, *ROWS]),
+    "labelled scratch": workbook(sums=[[f"k{k}", k] for k in range(15)], data=[HEADER, *ROWS]),
     "margin note": workbook(data=[HEADER, [*ROWS[0], None, "check"], *ROWS[1:]]),
 }
 
@@ -142,6 +143,11 @@ def test_legacy_encodings(read, encoding, names, label):
 def test_labels_in_gbk_under_a_plain_header(read):
     lines = ["age,kind", *(f"{20 + k},{'男女'[k % 3 == 0]}" for k in range(30))]
     assert set(read("\n".join(lines).encode("gbk"))["kind"]) == {"男", "女"}
+
+
+@pytest.mark.parametrize("labels", [("°C", "°F"), ("é", "è"), ("±", "½"), ("✓", "✗")])
+def test_symbols_in_utf_8_are_not_taken_for_a_legacy_encoding(read, labels):
+    assert list(read(["x,y", *(f"1.5,{label}" for label in labels * 2)])["y"]) == [*labels * 2]
 
 
 def test_a_guess_at_a_legacy_encoding_shows_its_words(read):
@@ -204,6 +210,9 @@ def test_no_header(read, lines):
         ("a,a,b\n1,2,3\n4,5,6", "a a_(2) b", 2),
         ("x,,y,\nmin,max,min,max\n1,2,3,4\n5,6,7,8", "x_min x_max y_min y_max", 2),
         ("n,x,,y,,z\n,a,b,a,b,\n1,2,3,4,5,6\n7,8,8,1,2,3", "n x_a x_b y_a y_b z", 2),
+        ("x,x,y,y\nmin,max,min,max\n1,2,3,4\n5,6,7,8", "x_min x_max y_min y_max", 2),
+        ("x,,y,\n2019,2020,2019,2020\n1,2,3,4\n5,6,7,8", "x_2019 x_2020 y_2019 y_2020", 2),
+        ("w,h,k\n2000,2000,1900\n1,2,3\n4,5,6\n7,8,8", "w h k", 4),
         ("day,9:00,10:00,y\n2024-01-01,1,2,3\n2024-01-02,3,1,2", "day 9:00 10:00 y", 2),
         ("what,2000,2001,2002\npop,5,9000,3\ngdp,4000,2,2500\npop,7,8,9", "what 2000 2001 2002", 3),
     ],
@@ -406,6 +415,9 @@ def test_dates_as_days(tmp_path):
     assert days("02/01/1970", "13/01/1970") == days("01/02/1970", "01/13/1970") == [1, 12]
     with pytest.raises(ValueError, match=r"row 2.*day first or month first"):
         days("02/01/1970", "03/01/1970")
+    assert days("Feb-75", "Mar-75") == days("1975年2月", "1975/3") == [1857, 1885]
+    with pytest.raises(ValueError, match="could be year first"):
+        days(*pd.date_range("2023-12-20", periods=20).strftime("%y/%m/%d"))
 
 
 def test_limits(read, monkeypatch):

@@ -11,10 +11,11 @@ import pandas as pd
 from ..text import as_text, key, quoted
 from .amounts import Parsed
 from .saved import Saved
-from .values import GAPS, NUMBER_GAPS, is_date, is_money, read_number
+from .values import GAPS, NUMBER_GAPS, is_date, is_money, plain_date, read_number
 
 EPOCH = np.datetime64("1970-01-01", "us")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)\D")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]")
+_SHORT_DATE = re.compile(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
     if cells.dtype.kind == "M":
         return cells, form
     codes, distinct = pd.factorize(cells)
-    texts = np.array([_plain_date(cell) for cell in distinct], object)
+    texts = np.array([_dated(plain_date(cell)) for cell in distinct], object)
     starts = filter(None, map(_DAY_AND_MONTH.match, {text[:6] for text in texts}))
     pairs = {found[0]: (int(found[1]), int(found[2])) for found in starts}
     day_first, month_first = (any(pair[k] > 12 for pair in pairs.values()) for k in (0, 1))
@@ -151,7 +152,7 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
         faulty = np.array([*(text.startswith(unclear) for text in texts), False])[codes]
         saved.refuse(name, faulty, "could be day first or month first; write it as 2024-01-31")
 
-    marks = {_plain_date(gap).casefold() for gap in form.gaps}
+    marks = {_dated(plain_date(gap)).casefold() for gap in form.gaps}
     left = np.flatnonzero([text.casefold() not in marks for text in texts])
     dates = np.full(len(texts) + 1, np.datetime64("NaT", "us"))  # the last is for pandas' own gaps
     for pattern in ("ISO8601", None, "mixed"):  # from quick to slow; None takes the first cell's
@@ -166,13 +167,24 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
         left = left[np.isnat(dates[left])]
     words = [code for code in left if key(distinct[code]) not in NUMBER_GAPS]
     saved.refuse(name, np.isin(codes, words), "is not a date")
+    if _sorted_as_text_only(texts, dates[:-1]):
+        saved.refuse(name, codes >= 0, "could be year first; write it as 2024-01-31")
     return dates[codes], replace(form, day_first=order)
 
 
-def _plain_date(cell: object) -> str:
-    text = str(cell).strip()
-    if not text.isascii():
-        text = re.sub("[年月]", "-", key(text)).replace("日", "").rstrip("-")
+def _sorted_as_text_only(texts: np.ndarray, dates: np.ndarray) -> bool:
+    """Whether dates like 24/01/31 run in order only if the first number is taken for the year."""
+    if not all(map(_SHORT_DATE.match, texts)):
+        return False
+    return len(texts) > 9 and is_sorted(pd.Series(texts)) and not is_sorted(pd.Series(dates))
+
+
+def is_sorted(column: pd.Series) -> bool:
+    filled = column.dropna()
+    return filled.is_monotonic_increasing or filled.is_monotonic_decreasing
+
+
+def _dated(text: str) -> str:
     return f"1970-01-01 {text}" if ":" in text[:3] else text
 
 

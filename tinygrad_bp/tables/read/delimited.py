@@ -19,15 +19,7 @@ _MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\
 
 def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     guessed = encoding is None
-    if encoding is None:
-        matches = charset_normalizer.from_bytes(
-            data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
-        )
-        # Its ranking can put the cp1252 "âˆ’1" above the UTF-8 "−1".
-        best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
-        if best is None:
-            raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
-        encoding = best.encoding
+    encoding = _detect_encoding(data) if encoding is None else encoding
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -48,6 +40,17 @@ def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
         shown = listed(list(dict.fromkeys(words))[:4])
         rows.remark = f"It has words such as {shown}; if they are garbled, give its --encoding."
     return rows
+
+
+def _detect_encoding(data: bytes) -> str:
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
+    )
+    ranked = [match.encoding for match in matches]
+    if not ranked:
+        raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
+    # The ranking is made for prose, and can put the GBK "掳C" above the UTF-8 "°C".
+    return "utf_8" if "utf_8" in ranked else ranked[0]
 
 
 def split_lines(lines: list[str], separator: str | None, form: str) -> Rows:

@@ -77,7 +77,8 @@ class Top:
                     if not name:
                         names[column] = other[column]
                     elif uses[name] > 1:
-                        names[column] = f"{group} {name}".strip()
+                        upper, lower = (group, name) if row < head else (name, group)
+                        names[column] = f"{upper} {lower}".strip()
         return names
 
     def _is_data(self, row: int) -> bool:
@@ -106,12 +107,14 @@ class Top:
         return row
 
     def _is_units(self, row: int) -> bool:
-        """Whether a row holds units, dashes for no unit, or the columns' numbers."""
+        """Whether a row holds units, dashes for no unit, or the columns' numbers or years."""
         keys = list(self.keys[row])
         if not "".join(keys).strip("-–—:"):
             return True
         if [text.strip("()") for text in keys] == [str(n + 1) for n in range(len(keys))]:
             return keys[0] == "(1)" or self.labels[row + 1 :].all(axis=0).any()
+        if self._names_years(row):
+            return True
         if self.numeric.sum() == 1 and self.labels[row].any():
             return False  # as likely a data row with one bad cell, which is reported later
         return self.words[row].sum() > 2 * self.values[row].sum() and not self._recurs(row)
@@ -122,16 +125,26 @@ class Top:
         again = same[~same.all(axis=1)].any(axis=0) & self.labels[row]
         return bool(again.sum() * 2 > self.labels[row].sum())
 
+    def _names_years(self, row: int) -> bool:
+        """Whether a row has the same years under each of the groups that the row above names."""
+        if row == 0 or self.name_counts[row - 1] >= self.width:
+            return False
+        own = _magnitudes(self.cells[row, self.values[row]])
+        below = _magnitudes(self.cells[row + 1 :, self.values[row]])
+        return bool(len(set(own)) < len(own) and _are_years(own) and not np.isin(below, own).any())
+
     def _counts_up(self, row: int) -> bool:
         """Whether a row's numbers are names, such as years: rising, and unlike those below."""
-        cells, magnitudes = self.cells[row:, self.values[row]], np.vectorize(_magnitude, [float])
-        own = magnitudes(cells[0])
+        if self._names_years(row):
+            return True
+        cells = self.cells[row:, self.values[row]]
+        own = _magnitudes(cells[0])
         steps = np.diff(own)
         if min(cells.shape) < 2 or not (np.all(steps > 0) or np.all(steps < 0)):
             return False
-        below = magnitudes(cells[1:])
+        below = _magnitudes(cells[1:])
         regular = len(own) > 2 and np.allclose(steps, steps[0])
-        years = np.all((own > 1800) & (own < 2200) & (own % 1 == 0))
+        years = _are_years(own)
         if self.words[row].any() or (regular and years):
             return bool(regular or years or len(own) > 4)
         outside = ~((below <= own).any(axis=0) & (below >= own).any(axis=0))
@@ -140,6 +153,11 @@ class Top:
         return bool(unlike and (years or len(own) > 9 or (regular and whole.mean() > 0.5)))
 
 
-def _magnitude(cell: object) -> float:
-    number = read_number(cell)
-    return number.likely if number and np.isfinite(number.likely) else np.nan
+def _are_years(numbers: np.ndarray) -> bool:
+    return bool(np.isin(numbers, range(1801, 2200)).all())
+
+
+def _magnitudes(cells: np.ndarray) -> np.ndarray:
+    numbers = map(read_number, cells.flat)
+    values = [n.likely if n and np.isfinite(n.likely) else np.nan for n in numbers]
+    return np.reshape(values, cells.shape)

@@ -77,12 +77,17 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None) -> str:
                 continue
             tables[about.name] = size
             # Numbers with no name may be a table, or else scratch work before a larger one.
-            if sheet.width > 1 and any(type(cell) is str and cell for row in top for cell in row):
+            if any(map(_is_row_of_names, top)):
                 break
     sizes = tables or others
     if not sizes:
         raise ValueError("the workbook has no visible sheet")
     return max(sizes, key=lambda name: sizes[name])
+
+
+def _is_row_of_names(row: list[Any]) -> bool:
+    filled = [cell for cell in row if cell != ""]
+    return len(filled) > 1 and not any(type(cell) in (int, float) for cell in filled)
 
 
 def _refuse_unsaved_formulas(data: bytes, sheet: str) -> None:
