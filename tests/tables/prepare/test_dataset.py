@@ -169,7 +169,16 @@ def coded(column, code, rows=10):
         (coded(A * B, -200, rows=1), 0),  # an outlier
         (coded(200 + 1000 * A**2, -99, rows=1), 0),  # a loss among profits
         (coded(A * B + 500, 0), 0),
-        (coded(A * B, 5123.4), 0),  # one large subject
+        (coded(np.repeat(A[:12], 10), 5123.4), 0),  # one large subject
+        (coded(A * B, 3276.7), 10),
+        (coded(np.exp(5 + A), -200), 10),  # a long tail does not hide it
+        (coded(np.arange(N) * 3 % 360, 999), 10),
+        (coded(np.arange(N) % 5 + 1, -9), 10),
+        (coded(coded(A * 8 + 40, 998, rows=14), 999), 14),
+        (coded(coded(coded(A * 8 + 40, -77, rows=18), -88, rows=14), -99), 18),
+        (coded(coded(A * B, 9999, rows=14), -999), 14),
+        (coded(np.resize([4, 25, 37], N), -80), 0),  # the freezer
+        (np.minimum(np.exp(5 + A), 500), 0),  # the top of a meter's range
         (coded(np.arange(N) % 4, 100), 0),  # the highest dose
         (coded(np.arange(N) % 30, -1), 0),  # a frost
     ],
@@ -214,3 +223,37 @@ def test_samples_in_columns_are_refused_and_a_wide_table_is_not():
             prepare(load_table(frame), target)
     assert prepare(load_table(days), "day11").targets == ["day11"]
     assert prepare(load_table(days.rename(columns={"day11": "fat"}))).targets == ["fat"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        pd.date_range("2020-01-01", periods=12, freq="MS").strftime("%b %Y"),
+        [f"{arm}{k}" for arm in ("control", "treated") for k in range(6)],
+        [f"S{k}" for k in range(5)],
+    ],
+)
+def test_samples_in_columns_are_refused_after_a_row_number(names):
+    cells = (1 + np.random.default_rng(0).random((6, len(names)))) * 3.0 ** np.c_[:6]
+    rows = pd.DataFrame({"no": range(6), "name": list("uvwxyz")})
+    with pytest.raises(ValueError, match=r"rows for 'u'.*--transpose"):
+        prepare(load_table(rows.join(pd.DataFrame(cells, columns=names))))
+
+
+def test_zeros_far_from_the_rest_are_pointed_out():
+    assert any("--missing COLUMN=0" in note for note in prepared(c=coded(A * B + 500, 0)).notes)
+
+
+@pytest.mark.parametrize("cells", [["check"], ["mean", 1.5, 2.5, "sd", 3.1]])
+def test_scribbles_beside_the_table_are_left_out(cells):
+    assert "Left out (nearly empty): 'c'." in prepared(c=cells + [""] * (N - len(cells))).notes
+
+
+def test_a_count_of_periods_is_no_id():
+    data = prepared(day=np.arange(N), yearID=np.arange(N) % 40 + 1980)
+    assert data.features == ["a", "b", "day", "yearID"]
+
+
+def test_the_inputs_of_copied_rows_are_not_the_target_recoded():
+    data = prepare(load_table(pd.concat([pd.DataFrame({"a": A, "b": B, "y": Y})[:15]] * 4)))
+    assert data.features == ["a", "b"] and len(set(data.groups)) == 15

@@ -9,11 +9,11 @@ import pandas as pd
 
 from ..read.columns import Format, as_days
 from ..read.table import Table
-from ..read.values import read_number
-from ..text import as_text, counted, key, listed, quoted
+from ..text import counted, key, listed, quoted
 from . import screening
+from .gap_codes import blank_gap_codes
 from .groups import find_subject, group_rows
-from .screening import MAX_CATEGORIES, is_text
+from .screening import MAX_CATEGORIES, is_nearly_empty, is_text
 from .targets import as_classes, check_target, choose_task, with_targets
 
 
@@ -77,10 +77,12 @@ def prepare(
     left_out = dict.fromkeys(ignored, "as asked")
     if not named:
         left_out |= {name: "dates" for name in candidates if table.kind(name) == "date"}
+        unread = [name for name in candidates if name in table.faults and name not in left_out]
+        left_out |= {n: "nearly empty" for n in unread if is_nearly_empty(table.frame[n])}
     columns = {name: _input(table, name) for name in candidates if name not in left_out}
     for name in targets:
         columns[name] = table.numbers(name) if task == "regression" else table.column(name)
-    formats = _blank_gap_codes(columns, table.formats, notes)
+    formats = blank_gap_codes(columns, table.formats, notes)
     task = choose_task({name: columns[name] for name in targets}, task, notes)
     if task == "classification":
         columns |= {name: as_classes(columns[name]) for name in targets}
@@ -95,7 +97,8 @@ def prepare(
         left_out |= screening.unfit_inputs(inputs, frame[targets], None if table.has("2") else "1")
     if group is None:
         measured = frame[[name for name in inputs if name not in left_out]]
-        subject = find_subject(whole.drop(columns=[*targets, *table.faults]), measured)
+        others = whole.drop(columns=[*targets, *table.faults])
+        subject = find_subject(others, measured, frame[targets[0]], notes)
     if subject and not named:
         left_out[subject] = "subjects"
     for reason in dict.fromkeys(left_out.values()):
@@ -105,7 +108,9 @@ def prepare(
     used = [name for name in inputs if name not in left_out]
     if not used:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
-        raise ValueError(f"no input column is left ({reasons}); name some with --features")
+        raise ValueError(
+            f"{table.source}: no input column is left ({reasons}); name some with --features"
+        )
     frame = frame[[*used, *targets]]
     _review_inputs(frame[used], frame[targets], notes)
     groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
@@ -118,25 +123,30 @@ def prepare(
 
 def _targets(table: Table, asked: str | Sequence[str], taken: list[str | None]) -> list[str]:
     """Those asked for, or else the last column that is free."""
-    first = table.frame.iloc[:, 0]
-    labels = set(map(key, first.cat.categories[:1000])) if is_text(first) else set()
-    words = [asked] if isinstance(asked, str) else asked
-    names_a_row = any(key(word) in labels and not table.has(word) for word in words)
-    if (names_a_row or not asked) and screening.has_samples_in_columns(table.frame):
-        raise ValueError(
-            f"{table.source} seems to have a sample in each column, and rows for {listed(first, 4)}"
-            "; give --transpose if so, or else name a --target column"
-        )
+    _refuse_transposed(table, [asked] if isinstance(asked, str) else asked)
     free = [name for name in table.names if name not in taken]
     if not table.named:  # stray cells beside a table with no header
-        free = [name for name in free if not screening.is_nearly_empty(table.frame[name])]
+        free = [name for name in free if not is_nearly_empty(table.frame[name])]
     targets = table.find_all(asked) or free[-1:]
     for name in targets:
-        if not asked and screening.is_nearly_empty(table.frame[name]):
+        if not asked and is_nearly_empty(table.frame[name]):
             raise ValueError(f"the last column, {quoted(name)}, is nearly empty; name the --target")
         if table.kind(name) == "date":
             raise ValueError(f"the target {quoted(name)} holds dates; choose another with --target")
     return targets
+
+
+def _refuse_transposed(table: Table, asked: Sequence[str]) -> None:
+    """A target that names a column shows that the user has the table the right way round."""
+    names = screening.row_names(table.frame)
+    if names is None or not screening.has_samples_in_columns(table.frame, names):
+        return
+    rows = set(map(key, names))
+    if not asked or any(key(word) in rows and not table.has(word) for word in asked):
+        raise ValueError(
+            f"{table.source} seems to have a sample in each column, and rows for {listed(names, 4)}"
+            "; give --transpose if so, or else name a --target column"
+        )
 
 
 def _input(table: Table, name: str) -> pd.Series:
@@ -147,25 +157,6 @@ def _input(table: Table, name: str) -> pd.Series:
     if is_text(column) and all(len(c) <= 2 and c.isdecimal() for c in column.cat.categories):
         return table.numbers(name)
     return column
-
-
-def _blank_gap_codes(
-    columns: dict[str, pd.Series], formats: dict[str, Format], notes: list[str]
-) -> dict[str, Format]:
-    """Turn values such as -999 into gaps. Return the formats, which now list them."""
-    formats = dict(formats)
-    numbers = {n: c for n, c in columns.items() if formats[n].kind == "number"}
-    for name, code in screening.gap_codes(numbers).items():
-        form, text = formats[name], as_text(code)
-        if code not in [kept.likely for kept in map(read_number, form.known) if kept]:
-            coded = columns[name] == code
-            columns[name] = columns[name].mask(coded)
-            formats[name] = replace(form, gaps=(*form.gaps, text))
-            notes.append(
-                f"In {quoted(name)}, {text} counts as a gap in {counted(coded.sum(), 'row')}: it "
-                f"is far from the rest. If it is data, give --keep {text}."
-            )
-    return formats
 
 
 def _review_inputs(inputs: pd.DataFrame, answers: pd.DataFrame, notes: list[str]) -> None:

@@ -1,13 +1,13 @@
-"""Spotting what would mislead a network or its score: IDs, leaks, and codes for gaps."""
+"""Spotting what would mislead a network or its score: IDs, dates and leaks."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 
-from ..read.columns import as_days
+from ..read.columns import as_days, is_sorted
+from ..read.values import is_date
 
 MAX_CATEGORIES = 1_000
 ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
@@ -17,13 +17,24 @@ _SERIAL_NAME = re.compile(
 )
 _TIME_NAME = re.compile("(?i)time|date|时间")
 _DATE_NAME = re.compile("(?i)(?<![a-z])date(?![a-z])|日期")
-_NINES = re.compile(r"-?9{2,}(?:\.9+)?")
-# One digit, repeated or with zeros after it, or the end of an integer type.
-_CODE = re.compile(r"-?(?:([1-9])\1+(?:\.\1+)?|[1-9]0+|\d+999|1e\+\d+|3276[78]|65535)")
+_YEAR_NAME = re.compile("(?i)year|yr|jahr|año|ano|année|год|年[份度]?")
+PERIOD_NAME = re.compile(f"{_YEAR_NAME.pattern}|quarter|month|week|day|period|time|t|月份?|天数?")
+_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_DATE_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def is_text(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def is_whole(column: pd.Series) -> bool:
+    return not is_text(column) and not np.any(column.dropna().to_numpy() % 1)
+
+
+def value_counts(column: pd.Series) -> pd.Series:
+    """How often each value occurs, from the commonest, without the labels that no row has."""
+    counts = column.value_counts()
+    return counts[counts > 0]
 
 
 def unfit_inputs(
@@ -43,7 +54,7 @@ def unfit_inputs(
         return unfit
     for name in others:
         title = "index" if name == nameless else name
-        if not is_text(inputs[name]) and is_id(title, inputs[name]):
+        if is_id(title, inputs[name]):
             unfit[name] = "IDs"
         elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
             unfit[name] = "the target recoded"
@@ -60,13 +71,14 @@ def _uninformative(column: pd.Series) -> str | None:
         if is_nearly_empty(column):
             return "nearly empty"
         return "dates" if are_dates(column.dropna()) else None
-    counts = column.value_counts().loc[lambda counts: counts > 0]
+    counts = value_counts(column)
     if len(counts) == 1 and filled == len(column):
         return "constant"
     sentences = np.mean([len(text.encode()) > 24 for text in counts.index[:1000]]) >= 0.5
     if sentences and len(counts) > 2 and (filled < len(column) / 2 or (counts == 1).mean() > 0.3):
         return "free text"
-    if len(counts) > 1 and is_nearly_empty(column):  # one label is a tick, and a gap is its "no"
+    is_tick = len(counts) == 1 and filled >= min(30, 0.05 * len(column))  # a gap is its "no"
+    if is_nearly_empty(column) and not is_tick:
         return "nearly empty"
     if len(counts) > max(4, 0.7 * filled) or len(counts) > max(20, 0.3 * filled):
         return "IDs or names"
@@ -78,75 +90,89 @@ def is_nearly_empty(column: pd.Series) -> bool:
 
 
 def are_years(column: pd.Series) -> bool:
-    return 1700 <= column.min() <= column.max() <= 2200 and not np.any(column.dropna() % 1)
+    return 1700 <= column.min() <= column.max() <= 2200 and is_whole(column)
 
 
 def are_dates(column: pd.Series) -> bool:
-    """Whether numbers are dates such as 20240131, or Unix or Excel times under a fitting name."""
-    low, high = column.min(), column.max()
+    """Whether numbers are dates such as 202401, or Unix or Excel times under a fitting name."""
+    name, low, high = str(column.name), column.min(), column.max()
     if 15_000 < low <= high < 70_000:
-        return _DATE_NAME.search(str(column.name)) is not None
-    if 1e9 <= low <= high <= 3e9 or 1e12 <= low <= high <= 3e12:
-        return _TIME_NAME.search(str(column.name)) is not None
-    if not 19e6 <= low <= high <= 21e6:
-        return False
-    texts = column.drop_duplicates().map("{:.12g}".format)
-    return bool(pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all())
+        return _DATE_NAME.search(name) is not None
+    if (1e9 <= low <= high <= 3e9 or 1e12 <= low <= high <= 3e12) and _TIME_NAME.search(name):
+        return True
+    for digits, pattern in _DATE_DIGITS.items():
+        if 19 * 10 ** (digits - 2) <= low <= high < 21 * 10 ** (digits - 2):
+            texts = column.drop_duplicates().map("{:.15g}".format)
+            return bool(pd.to_datetime(texts, format=pattern, errors="coerce").notna().all())
+    return False
 
 
 def find_dates(frame: pd.DataFrame) -> pd.Series | None:
     """The column that best orders the rows in time: a sorted one, and of those the finest."""
-    sorted_ones: list[pd.Series] = []
-    others: list[pd.Series] = []
-    for _, column in frame.select_dtypes(["datetime", float]).items():
-        if column.dtype.kind == "f" and column.iloc[0] < 1700:  # as in most columns
-            continue
-        filled = column.dropna()
-        is_sorted = filled.is_monotonic_increasing or filled.is_monotonic_decreasing
-        if len(filled) < 0.9 * len(column) or filled.min() == filled.max():
-            continue
-        if column.dtype.kind == "M":
-            column = as_days(column)
-            is_time = is_sorted or not column.between(0, 1).all()  # not just hours of the day
-        else:  # years in no order are more likely those of a birth or a building
-            is_time = are_dates(filled) or (is_sorted and are_years(filled))
-        if is_time:
-            (sorted_ones if is_sorted else others).append(column)
-    return max(sorted_ones, key=pd.Series.nunique, default=others[0] if others else None)
+    times = _times(frame.select_dtypes(["datetime", float]))
+    # Whatever the spelling, as in 2024-W05 or Mär 2024, the years show which way a table runs.
+    times = times or _times(frame.select_dtypes("category").apply(_written_years))
+    if in_order := list(filter(is_sorted, times)):
+        return max(in_order, key=pd.Series.nunique)
+    return min(times, key=are_years, default=None)  # dates before years
+
+
+def _times(frame: pd.DataFrame) -> list[pd.Series]:
+    """The columns that tell the time of nearly every row, as numbers that rise with it."""
+    times = [as_days(c) if c.dtype.kind == "M" else c for _, c in frame.items() if _tells_time(c)]
+    return [time for time in times if time.count() >= 0.9 * len(time) and time.min() < time.max()]
+
+
+def _tells_time(column: pd.Series) -> bool:
+    if column.dtype.kind == "M":  # but not just the hour of the day
+        return is_sorted(column) or not as_days(column).between(0, 1).all()
+    if column.iloc[0] < 1700:  # as in most columns
+        return False
+    if 1700 <= column.min() <= column.max() <= 2200:
+        # Years in no order, under another name, are more likely those of a birth or a building.
+        return is_sorted(column) or _YEAR_NAME.fullmatch(str(column.name)) is not None
+    return are_dates(column.dropna())
+
+
+def _written_years(column: pd.Series) -> pd.Series:
+    found = map(_YEAR.search, column.cat.categories.tolist())
+    years = np.array([*(float(year[0]) if year else np.nan for year in found), np.nan])
+    return pd.Series(years[column.cat.codes], column.index)
 
 
 def is_id(name: str, column: pd.Series) -> bool:
-    values = column.dropna().to_numpy()
-    if np.any(values % 1):
+    if not is_whole(column) or PERIOD_NAME.fullmatch(name):  # a count of days carries the trend
         return False
-    distinct = len(pd.unique(values))
-    unique = distinct > 0.95 * len(values)
+    if _YEAR_NAME.match(name) and are_years(column):  # such as yearID
+        return False
     if ID_NAME.search(name):
-        return unique or distinct > 20
-    if unique and _SERIAL_NAME.search(name):
+        return _is_unique(column) or column.nunique() > 20
+    if _SERIAL_NAME.search(name) and _is_unique(column):
         return True
-    return counts_rows(values) and not are_years(column)
+    return counts_rows(column.dropna()) and not are_years(column)
 
 
-def counts_rows(values: np.ndarray) -> bool:
-    if len(values) < 8 or np.any(values % 1):
+def _is_unique(column: pd.Series) -> bool:
+    return column.nunique() > 0.95 * column.count()
+
+
+def counts_rows(column: pd.Series) -> bool:
+    if len(column) < 8 or not is_whole(column):
         return False
-    distinct = len(pd.unique(values))
-    unique = distinct > 0.95 * len(values)
-    counting = np.mean(np.abs(np.diff(values)) == 1) > 0.8 and (unique or distinct > 60)
+    if np.mean(np.abs(np.diff(column)) == 1) > 0.8:
+        return _is_unique(column) or column.nunique() > 60
     # Row numbers in any order: all distinct, with few of their range left out.
-    dense = distinct == len(values) and distinct > 20 and np.ptp(values) < 1.2 * len(values)
-    return bool(counting or dense)
+    return len(column) > 20 and np.ptp(column) < 1.2 * len(column) and column.is_unique
 
 
-def _as_numbers(column: pd.Series) -> np.ndarray:
+def as_numbers(column: pd.Series) -> np.ndarray:
     return (column.cat.codes.where(column.notna()) if is_text(column) else column).to_numpy(float)
 
 
 def _sample(column: pd.Series, answer: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Up to 5,000 rows where the input is filled, in random order."""
     rows = np.random.default_rng(0).choice(len(column), min(len(column), 5000), replace=False)
-    x, y = _as_numbers(column.iloc[rows]), _as_numbers(answer.iloc[rows])
+    x, y = as_numbers(column.iloc[rows]), as_numbers(answer.iloc[rows])
     return x[~np.isnan(x)], y[~np.isnan(x)]
 
 
@@ -162,8 +188,10 @@ def _is_recoded(column: pd.Series, answer: pd.Series) -> bool:
     follows_target = pairs == values  # each value of the target has one level of the input
     if not follows_target or len(x) < 4 * levels:
         return False
-    if levels == values or is_text(answer):
+    if is_text(answer) or (is_text(column) and levels == values):
         return levels == values
+    if levels == values:  # in no order, both are merely constant within each subject or copy
+        return is_sorted(pd.Series(x[np.argsort(y)]))
     # Bands meet end to end, whereas the groups of a strong cause overlap or lie apart.
     order = np.argsort(y)
     edges = np.diff(x[order]) != 0
@@ -186,56 +214,21 @@ def determines(column: pd.Series, answer: pd.Series) -> bool:
     return bool(np.mean(steps**2) < 0.06 * y.var())
 
 
-def gap_codes(columns: dict[str, pd.Series]) -> dict[str, float]:
-    """For each column of numbers that has one, a value such as -999 or -200 that marks a gap."""
-    ends = {name: list(_ends(column.dropna().to_numpy())) for name, column in columns.items()}
-    codes = {end.value for found in ends.values() for end in found if end.is_code}
-    # A code that is plain in one column needs only to stand apart in another.
-    return {
-        name: end.value
-        for name, found in ends.items()
-        for end in found
-        if end.is_code or (end.value in codes and end.is_apart)
-    }
+def row_names(frame: pd.DataFrame) -> pd.Series | None:
+    """The text at the start of each row, after any row number, if no two rows share it."""
+    texts = (column for _, column in frame.iloc[:, :2].items() if is_text(column))
+    return next((column for column in texts if column.is_unique), None)
 
 
-class _End(NamedTuple):
-    """A column's highest or lowest value."""
-
-    value: float
-    is_apart: bool
-    is_code: bool
-
-
-def _ends(values: np.ndarray) -> Iterator[_End]:
-    if len(values) < 6:
-        return
-    for value in float(values.max()), float(values.min()):
-        text = f"{value:.12g}"
-        if not _CODE.fullmatch(text) and value >= 0:
-            continue
-        rest = values[values != value]
-        levels = len(pd.unique(rest[:100_000]))
-        if len(rest) < 5 or levels < 2:
-            continue
-        distance, span = np.abs(rest - value).min(), np.ptp(rest)
-        lone_negative = value < 0 <= rest.min()
-        recurs = len(values) - len(rest) >= 2
-        if _NINES.fullmatch(text):
-            is_code = distance > 3 * span or (lone_negative and (recurs or distance > span / 10))
-        else:  # among a few levels, such as doses, one may well be far from the others
-            far = distance > 3 * span or (lone_negative and distance > span / 2)
-            is_code = far and recurs and levels >= 10
-        yield _End(value, lone_negative or distance > span / 2, bool(is_code))
-
-
-def has_samples_in_columns(frame: pd.DataFrame) -> bool:
-    """Whether a wide table names a quantity at the start of each row."""
-    first, others = frame.iloc[:, 0], frame.iloc[:, 1:]
-    if not (1 < len(frame) < others.shape[1] and is_text(first) and first.is_unique):
+def has_samples_in_columns(frame: pd.DataFrame, names: pd.Series) -> bool:
+    """Whether the rows, which have these names, are quantities."""
+    samples = frame.loc[:, names.name :].iloc[:, 1:]
+    rows, columns = samples.shape
+    if not 1 < rows <= 2 * columns or columns < 3:
         return False
-    if len({re.sub(r"\d+", "", name) for name in others}) == 1:
-        return True  # day1, day2, ..., with no column that stands out as the target
-    sizes = np.log10(others.select_dtypes(float).abs().where(lambda cells: cells > 0))
-    # Each row keeps to a scale of its own.
-    return bool(sizes.mean(axis=1).std() > max(0.5, 2 * sizes.std(axis=1).median()))
+    # As in day1, day2, ..., no column stands out as the target.
+    stems = Counter("" if is_date(name) else re.sub(r"\d+", "", name) for name in samples)
+    alike = min(stems.values()) > 1
+    sizes = np.log10(samples.select_dtypes(float).abs().where(lambda cells: cells > 0))
+    own_scales = bool(sizes.mean(axis=1).std() > max(0.25, 2 * sizes.std(axis=1).median()))
+    return (alike or own_scales) if rows < columns else (alike and own_scales)

@@ -93,8 +93,15 @@ def is_sorted_by_class(data: Dataset) -> bool:
 
 
 def has_near_copies(data: Dataset) -> bool:
-    """Whether each case resembles the one before it, in a numeric target or in most inputs."""
-    data = data.take(data.time_order()[:50_000])
+    """Whether each case resembles the one before it, in the file or in time."""
+    orders = [np.arange(len(data))]
+    if data.dates is not None:
+        orders.append(data.time_order())
+    return any(_neighbours_are_alike(data.take(order[:50_000])) for order in orders)
+
+
+def _neighbours_are_alike(data: Dataset) -> bool:
+    """In a numeric target, or in most inputs."""
     rows = _first_rows(data)
     if len(rows) < 30:
         return False

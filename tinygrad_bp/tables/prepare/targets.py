@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..text import as_text, counted, listed, quoted
-from .screening import MAX_CATEGORIES, is_text
+from .screening import MAX_CATEGORIES, is_text, value_counts
 
 TASKS = ("classification", "regression")
 
@@ -59,7 +59,7 @@ def with_targets(source: str, answers: pd.DataFrame, notes: list[str]) -> np.nda
 
 
 def check_target(name: str, column: pd.Series, notes: list[str]) -> None:
-    counts = column.value_counts().loc[lambda counts: counts > 0]
+    counts = value_counts(column)
     if len(counts) < 2:
         raise ValueError(
             f"the target {quoted(name)} has one value only, {listed(counts.index)}; "
