@@ -115,6 +115,8 @@ def prepare(
     _review_inputs(frame[used], frame[targets], notes)
     groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
     dates = screening.find_dates(whole.drop(columns=targets))
+    if dates is None:
+        dates = screening.find_written_years(whole.drop(columns=targets))
     formats = {name: formats[name] for name in frame}
     return Dataset(
         frame, used, targets, task, groups, dates, formats, table.source, table.names, notes

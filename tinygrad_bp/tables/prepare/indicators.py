@@ -44,7 +44,7 @@ def _unfit(table: Table, name: str) -> str | None:
         return "empty"
     if are_dates(values.dropna()):
         return "dates"
-    return "IDs" if is_id(name, values) or counts_rows(values) else None
+    return "IDs" if is_id(name, values) or counts_rows(values.to_numpy()) else None
 
 
 def _earlier_result(columns: dict[str, pd.Series]) -> list[str]:

@@ -54,7 +54,7 @@ def unfit_inputs(
         return unfit
     for name in others:
         title = "index" if name == nameless else name
-        if is_id(title, inputs[name]):
+        if is_id(title, inputs[name]) and not _counts_time(name, inputs[name]):
             unfit[name] = "IDs"
         elif any(_is_recoded(inputs[name], answer) for _, answer in answers.items()):
             unfit[name] = "the target recoded"
@@ -109,18 +109,12 @@ def are_dates(column: pd.Series) -> bool:
 
 def find_dates(frame: pd.DataFrame) -> pd.Series | None:
     """The column that best orders the rows in time: a sorted one, and of those the finest."""
-    times = _times(frame.select_dtypes(["datetime", float]))
-    # Whatever the spelling, as in 2024-W05 or Mär 2024, the years show which way a table runs.
-    times = times or _times(frame.select_dtypes("category").apply(_written_years))
+    columns = [c for _, c in frame.select_dtypes(["datetime", float]).items() if _tells_time(c)]
+    times = [as_days(column) if column.dtype.kind == "M" else column for column in columns]
+    times = [time for time in times if time.count() >= 0.9 * len(time) and time.min() < time.max()]
     if in_order := list(filter(is_sorted, times)):
         return max(in_order, key=pd.Series.nunique)
     return min(times, key=are_years, default=None)  # dates before years
-
-
-def _times(frame: pd.DataFrame) -> list[pd.Series]:
-    """The columns that tell the time of nearly every row, as numbers that rise with it."""
-    times = [as_days(c) if c.dtype.kind == "M" else c for _, c in frame.items() if _tells_time(c)]
-    return [time for time in times if time.count() >= 0.9 * len(time) and time.min() < time.max()]
 
 
 def _tells_time(column: pd.Series) -> bool:
@@ -134,35 +128,45 @@ def _tells_time(column: pd.Series) -> bool:
     return are_dates(column.dropna())
 
 
-def _written_years(column: pd.Series) -> pd.Series:
+def find_written_years(frame: pd.DataFrame) -> pd.Series | None:
+    """The years in labels such as 2024-W05 or Mär 2024, which show which way a table runs."""
+    return find_dates(frame.select_dtypes("category").apply(_years_in))
+
+
+def _years_in(column: pd.Series) -> pd.Series:
     found = map(_YEAR.search, column.cat.categories.tolist())
     years = np.array([*(float(year[0]) if year else np.nan for year in found), np.nan])
     return pd.Series(years[column.cat.codes], column.index)
 
 
+def _counts_time(name: str, column: pd.Series) -> bool:
+    """Whether whole numbers that could pass for IDs carry a trend, as under day or yearID."""
+    return bool(PERIOD_NAME.fullmatch(name) or (_YEAR_NAME.match(name) and are_years(column)))
+
+
 def is_id(name: str, column: pd.Series) -> bool:
-    if not is_whole(column) or PERIOD_NAME.fullmatch(name):  # a count of days carries the trend
+    if not is_whole(column):
         return False
-    if _YEAR_NAME.match(name) and are_years(column):  # such as yearID
-        return False
+    values = column.dropna().to_numpy()
     if ID_NAME.search(name):
-        return _is_unique(column) or column.nunique() > 20
-    if _SERIAL_NAME.search(name) and _is_unique(column):
+        return _are_distinct(values) or column.nunique() > 20
+    if _SERIAL_NAME.search(name) and _are_distinct(values):
         return True
-    return counts_rows(column.dropna()) and not are_years(column)
+    return counts_rows(values) and not are_years(column)
 
 
-def _is_unique(column: pd.Series) -> bool:
-    return column.nunique() > 0.95 * column.count()
+def _are_distinct(values: np.ndarray) -> bool:
+    return len(pd.unique(values)) > 0.95 * len(values)
 
 
-def counts_rows(column: pd.Series) -> bool:
-    if len(column) < 8 or not is_whole(column):
+def counts_rows(values: np.ndarray) -> bool:
+    if len(values) < 8 or np.any(values % 1):
         return False
-    if np.mean(np.abs(np.diff(column)) == 1) > 0.8:
-        return _is_unique(column) or column.nunique() > 60
+    distinct = len(pd.unique(values))
+    if np.mean(np.abs(np.diff(values)) == 1) > 0.8:
+        return _are_distinct(values) or distinct > 60
     # Row numbers in any order: all distinct, with few of their range left out.
-    return len(column) > 20 and np.ptp(column) < 1.2 * len(column) and column.is_unique
+    return bool(20 < distinct == len(values) and np.ptp(values) < 1.2 * distinct)
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:

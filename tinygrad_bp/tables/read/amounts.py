@@ -77,6 +77,7 @@ def _shared_unit(
         largest_bare = 0
     same |= (units == "") & (sizes <= largest_bare)
     filled = text | ~np.isnan(sizes)
+    # Unless most cells have it, the "unit" is the end of some codes or words.
     votes = same[codes].sum() if is_symbol(unit) else counts.iloc[0]
     voters = (filled & (sizes != 0))[codes].sum()  # a zero needs no unit
     if votes <= voters / 2:
@@ -113,7 +114,8 @@ def judge(parsed: Parsed, cells: np.ndarray) -> str:
     words, count = cells[parsed.text], int(is_number.sum())
     whole = np.all(parsed.point[is_number] == np.floor(parsed.point[is_number]))
     if parsed.unit:
-        few = len(pd.unique(cells)) <= min(12, len(cells) if len(words) else len(cells) / 2)
+        distinct = len(pd.unique(cells))
+        few = distinct <= 12 and (len(words) > 0 or distinct <= len(cells) / 2)
         if few and whole and not is_symbol(parsed.unit):
             return "text"  # levels, such as 2级 or 5more
         # One letter is as likely part of a code, such as 320i beside 520d.

@@ -10,8 +10,9 @@ import pandas as pd
 
 from ..text import as_text, key, quoted
 from .amounts import Parsed
+from .dates import is_date, plain_date
 from .saved import Saved
-from .values import GAPS, NUMBER_GAPS, is_date, is_money, plain_date, read_number
+from .values import GAPS, NUMBER_GAPS, is_money, read_number
 
 EPOCH = np.datetime64("1970-01-01", "us")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]")
@@ -143,14 +144,9 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
         return cells, form
     codes, distinct = pd.factorize(cells)
     texts = np.array([_dated(plain_date(cell)) for cell in distinct], object)
-    starts = filter(None, map(_DAY_AND_MONTH.match, {text[:6] for text in texts}))
-    pairs = {found[0]: (int(found[1]), int(found[2])) for found in starts}
-    day_first, month_first = (any(pair[k] > 12 for pair in pairs.values()) for k in (0, 1))
-    order = day_first if day_first != month_first else form.day_first
-    unclear = tuple(start for start, (a, b) in pairs.items() if a != b and max(a, b) <= 12)
-    if order is None and unclear:
-        faulty = np.array([*(text.startswith(unclear) for text in texts), False])[codes]
-        saved.refuse(name, faulty, "could be day first or month first; write it as 2024-01-31")
+    order, unclear = _day_order(texts, form.day_first)
+    reason = "could be day first or month first; write it as 2024-01-31"
+    saved.refuse(name, np.isin(codes, unclear), reason)
 
     marks = {_dated(plain_date(gap)).casefold() for gap in form.gaps}
     left = np.flatnonzero([text.casefold() not in marks for text in texts])
@@ -160,7 +156,7 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
             dates[left] = pd.to_datetime(
                 texts[left],
                 format=pattern,
-                dayfirst=bool(order and pairs),
+                dayfirst=bool(order) and any(map(_DAY_AND_MONTH.match, texts[left])),
                 errors="coerce",
                 utc=True,
             ).tz_localize(None)
@@ -170,6 +166,17 @@ def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Forma
     if _sorted_as_text_only(texts, dates[:-1]):
         saved.refuse(name, codes >= 0, "could be year first; write it as 2024-01-31")
     return dates[codes], replace(form, day_first=order)
+
+
+def _day_order(texts: np.ndarray, known: bool | None) -> tuple[bool | None, np.ndarray]:
+    """Whether the day comes before the month; if nothing tells, the dates that depend on it."""
+    starts = filter(None, map(_DAY_AND_MONTH.match, {text[:6] for text in texts}))
+    pairs = {found[0]: (int(found[1]), int(found[2])) for found in starts}
+    day_first = any(first > 12 for first, _ in pairs.values())
+    month_first = any(second > 12 for _, second in pairs.values())
+    order = known if day_first == month_first else day_first
+    unclear = tuple(start for start, (a, b) in pairs.items() if a != b and max(a, b) <= 12)
+    return order, np.flatnonzero([order is None and text.startswith(unclear) for text in texts])
 
 
 def _sorted_as_text_only(texts: np.ndarray, dates: np.ndarray) -> bool:

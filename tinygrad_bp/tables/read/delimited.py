@@ -63,10 +63,12 @@ def split_lines(lines: list[str], separator: str | None, form: str) -> Rows:
 def _sniff(lines: list[str]) -> str:
     """The separator, from a sample without the marks that are plainly inside cells."""
     top = "\n".join(lines[:100])[:1_000_000]
+    # What stands in quotes says nothing of the separator, and nor does padding.
     top = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", printable(top).replace("\u3000", " "))
     sample = []
     for line in filter(re.compile(r"\w").search, top.split("\n")):
         line = re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line.strip(" ")))
+        # Several cells like 1,5 between semicolons or spaces have decimal commas.
         pointed, count = re.subn(r"(?<![^\s;])(-?\d+),(\d+)(?![^\s;])", r"\1.\2", line)
         sample.append(pointed if count > 1 else line)
     text = "\n".join(line[:400] for line in sample)

@@ -142,15 +142,19 @@ class Top:
         steps = np.diff(own)
         if min(cells.shape) < 2 or not (np.all(steps > 0) or np.all(steps < 0)):
             return False
-        below = _magnitudes(cells[1:])
-        regular = len(own) > 2 and np.allclose(steps, steps[0])
+        even = len(own) > 2 and np.allclose(steps, steps[0])
         years = _are_years(own)
-        if self.words[row].any() or (regular and years):
-            return bool(regular or years or len(own) > 4)
-        outside = ~((below <= own).any(axis=0) & (below >= own).any(axis=0))
-        whole = (own % 1 == 0) & ((below % 1 > 0).mean(axis=0) > 0.5)
-        unlike = (outside | whole).mean() > 0.7 and not self._recurs(row)
-        return bool(unlike and (years or len(own) > 9 or (regular and whole.mean() > 0.5)))
+        if even and years:
+            return True
+        if self.words[row].any():  # names over other columns of numbers, as in id, 400, 402
+            return even or years or len(own) > 4
+
+        below = _magnitudes(cells[1:])
+        within = (below <= own).any(axis=0) & (below >= own).any(axis=0)
+        whole_over_fractions = (own % 1 == 0) & ((below % 1 > 0).mean(axis=0) > 0.5)
+        if (~within | whole_over_fractions).mean() <= 0.7 or self._recurs(row):
+            return False
+        return bool(years or len(own) > 9 or (even and whole_over_fractions.mean() > 0.5))
 
 
 def _are_years(numbers: np.ndarray) -> bool:

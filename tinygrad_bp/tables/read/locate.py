@@ -47,7 +47,8 @@ def find_table(grid: Grid, header: int | None, separator: str | None) -> Layout:
         notes.append(f"Skipped as titles or units: {_rows(top.numbers[skipped])}.")
 
     extra = _repeats(grid, body, columns, top.keys[:start]) | _captions(grid, body, columns, top)
-    for column in np.unique(columns[[0, (~top.numeric).argmax()]]):
+    first_of_labels = columns[(~top.numeric).argmax()]
+    for column in sorted({columns[0], first_of_labels}):  # where "Total" would stand
         if (~extra).sum() > 1:
             full = grid.filled[np.ix_(body[~extra], columns)].all(axis=1)
             extra[~extra] = _totals(grid.column(column, body[~extra]), full)
