@@ -19,15 +19,7 @@ _MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\
 
 def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     guessed = encoding is None
-    if encoding is None:
-        matches = charset_normalizer.from_bytes(
-            data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
-        )
-        # Its ranking can put the cp1252 "âˆ’1" above the UTF-8 "−1".
-        best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
-        if best is None:
-            raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
-        encoding = best.encoding
+    encoding = _detect_encoding(data) if encoding is None else encoding
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -50,6 +42,17 @@ def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     return rows
 
 
+def _detect_encoding(data: bytes) -> str:
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
+    )
+    ranked = [match.encoding for match in matches]
+    if not ranked:
+        raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
+    # The ranking is made for prose, and can put the GBK "掳C" above the UTF-8 "°C".
+    return "utf_8" if "utf_8" in ranked else ranked[0]
+
+
 def split_lines(lines: list[str], separator: str | None, form: str) -> Rows:
     if separator is not None and separator not in SEPARATORS:
         raise ValueError(f"the separator must be one of {listed(SEPARATORS)}")
@@ -60,10 +63,12 @@ def split_lines(lines: list[str], separator: str | None, form: str) -> Rows:
 def _sniff(lines: list[str]) -> str:
     """The separator, from a sample without the marks that are plainly inside cells."""
     top = "\n".join(lines[:100])[:1_000_000]
+    # What stands in quotes says nothing of the separator, and nor does padding.
     top = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", printable(top).replace("\u3000", " "))
     sample = []
     for line in filter(re.compile(r"\w").search, top.split("\n")):
         line = re.sub(" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", line.strip(" ")))
+        # Several cells like 1,5 between semicolons or spaces have decimal commas.
         pointed, count = re.subn(r"(?<![^\s;])(-?\d+),(\d+)(?![^\s;])", r"\1.\2", line)
         sample.append(pointed if count > 1 else line)
     text = "\n".join(line[:400] for line in sample)

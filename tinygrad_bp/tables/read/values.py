@@ -1,6 +1,5 @@
 """What a cell holds: a number however it is written, a date, a gap or text."""
 
-import datetime
 import math
 import numbers
 import re
@@ -8,6 +7,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from ..text import as_text, key
+from .dates import is_date
 
 # Gaps in any column, and words that are gaps only among numbers: "none" may well be a class.
 GAPS = frozenset(
@@ -17,14 +17,6 @@ GAPS = frozenset(
 )
 NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", "..", "n/d", "无", "空", "未知"}
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?"
-_DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}|\d{{4}}[-/][01]\d"
-    rf"|\d{{4}}年\d\d?月(?:\d\d?日)?|(?:\d\d?[ -])?{_MONTH}[ -](?:\d\d?,? )?(?:\d\d){{1,2}})"
-    rf"(?:,?[ t]{_TIME})?|{_TIME}|\d{{8}}(?:t\d{{4,6}}z?| {_TIME})"
-)
 _CURRENCY = r"(?:R|US|HK|[AC])?\$|[€£¥₹元]|USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|Rs\.?"
 _AMOUNT = re.compile(
     rf"(?P<sign>[+-]?)(?:(?P<before>{_CURRENCY}) ?)?"
@@ -95,12 +87,6 @@ def read_amount(cell: Any) -> Number | None:
     if _WITH_COMMA.fullmatch(text) and text.count(",") < 2:
         comma = float(re.sub("[.' ]", "", text).replace(",", "."))
     return None if math.isnan(point) and math.isnan(comma) else Number(point, comma, unit)
-
-
-def is_date(cell: Any) -> bool:
-    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-        return True
-    return _DATE.fullmatch(key(cell)) is not None
 
 
 def kind_of(cell: Any) -> str:
