@@ -61,6 +61,9 @@ def choose(problem: Problem, recipe: Recipe) -> Choice:
     singles = [each for each in tried.values() if _units(each) <= _SMALL_NETWORK or is_large]
     choices = [Choice([each], False, len(tried)) for each in singles]
     if not is_settled:
+        # A fold's one network understates most what the mean of five on bins can do.
+        binned = [each for each in tried.values() if each.candidate.encoding == "binned"]
+        picks = sorted(binned, key=lambda each: losses([each]).mean())[:1]
         while len(picks) < _PICKS:
             picks.append(best_with(picks))
         choices.append(Choice(picks, True, len(tried)))

@@ -34,7 +34,8 @@ class _Feature(NamedTuple):
 class Encoding:
     """An encoder, and the order and scaling in which a network is trained on its features."""
 
-    def __init__(self, features: list[_Feature], x: np.ndarray) -> None:
+    def __init__(self, features: list[_Feature], x: np.ndarray, multiple: int) -> None:
+        self._padding = -len(features) % multiple  # features that are always 0
         self.is_plain = all(feature.curve == "linear" for feature in features)
         self.encoder, stored = Encoder(), sorted(features)
         for curve, own in itertools.groupby(stored, lambda feature: feature.curve):
@@ -48,17 +49,21 @@ class Encoding:
         is_scaled = (spread > 0) & [feature.curve != "linear" for feature in features]
         self._mean = np.where(is_scaled, sample.mean(axis=0), 0)
         self._scale = np.where(is_scaled, spread, 1)
+        # Beside its ramps, an input itself is there mainly for values beyond them.
+        binned = {feature.source for feature in features if feature.curve == "ramp"}
+        self._scale[[f.curve != "ramp" and f.source in binned for f in features]] *= 4
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (self.encoder(x)[:, self._order] - self._mean) / self._scale
+        scaled = (self.encoder(x)[:, self._order] - self._mean) / self._scale
+        return np.pad(scaled, [(0, 0), (0, self._padding)]) if self._padding else scaled
 
     def absorbed(self, network: nn.MLP) -> nn.MLP:
         """A float64 copy of a trained network, which reads the encoder's features as they are."""
         state = {name: array.astype(float) for name, array in network.state_dict().items()}
-        weight = state["0.weight"] / self._scale
+        weight = state["0.weight"][:, : len(self._order)] / self._scale
         state["0.bias"] -= weight @ self._mean
         state["0.weight"] = weight[:, np.argsort(self._order)]
-        copy = nn.MLP(network.sizes, network.activation, 0)
+        copy = nn.MLP([len(self._order), *network.sizes[1:]], network.activation, 0)
         copy.load_state_dict(state)
         return copy.eval()
 
@@ -73,7 +78,9 @@ class Encodings:
 
     def __getitem__(self, name: str) -> Encoding:
         if name not in self._made:
-            self._made[name] = Encoding(self._features(name), self._x)
+            # Ties move the number of bins a little, and each width needs machine code of its own.
+            multiple = 32 if name == "binned" else 1
+            self._made[name] = Encoding(self._features(name), self._x, multiple)
         return self._made[name]
 
     @functools.cached_property
