@@ -223,7 +223,7 @@ def _optimizer(recipe: Recipe, params: list) -> optim.Optimizer:
         return SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
     # Adam moves every weight by about its rate, and a unit with many inputs feels them all.
     widest = max(p.shape[-1] if p.ndim > 1 else 1 for p in params)
-    rate = float(recipe.lr or min(0.03, 0.15 / widest**0.5))
+    rate = float(recipe.lr or np.clip(0.9 / widest, 0.002, 0.03))
     if recipe.trainer == "sgd":
         return optim.SGD(params, rate if recipe.lr else rate / 3, 0.9, weight_decay=decay)
     return optim.Adam(params, rate, weight_decay=decay)
