@@ -61,6 +61,7 @@ def prepare(
     ignore: Sequence[str] = (),
     task: str | None = None,
     group: str | None = None,
+    needs_inputs: bool = True,  # a forecast makes its own
 ) -> Dataset:
     """Choose the columns and the task. `group` is the subjects' column, or "none"."""
     notes = list(table.notes)
@@ -71,7 +72,7 @@ def prepare(
     if twice := [name for name in table.names if roles[name] > 1]:
         raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
     candidates = named or [name for name in table.names if not roles[name] and name != subject]
-    if not candidates:
+    if needs_inputs and not candidates:
         raise ValueError(f"{table.source} needs an input column beside {listed(targets)}")
 
     left_out = dict.fromkeys(ignored, "as asked")
@@ -103,12 +104,14 @@ def prepare(
             f"Left out ({reason}): {listed(n for n in left_out if left_out[n] == reason)}."
         )
     used = [name for name in inputs if name not in left_out]
-    if not used:
+    if needs_inputs and not used:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
         raise ValueError(f"no input column is left ({reasons}); name some with --features")
     frame = frame[[*used, *targets]]
-    _review_inputs(frame[used], frame[targets], notes)
-    groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
+    groups = np.arange(len(frame))
+    if needs_inputs:
+        _review_inputs(frame[used], frame[targets], notes)
+        groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
     dates = screening.find_dates(whole.drop(columns=targets))
     formats = {name: formats[name] for name in frame}
     return Dataset(
