@@ -18,7 +18,8 @@ ROWS = ["files", "fonts", "charts"]
 ROWS += ["core", "functions", "purity", "graph", "transforms", "native", "staging"]
 ROWS += ["random", "nn", "optim", "training", "check", "derivation", "auditing", "viz"]
 ROWS += ["tables", "estimators", "cli"]
-TABLE_ROWS = ["text", "read", "prepare", "select", "model", "report", "export", "search"]
+TABLE_ROWS = ["text", "read", "prepare", "forecast", "select", "model", "report", "export"]
+TABLE_ROWS += ["search"]
 # Each folder whose parts are in layers, with its rows.
 LAYERED = {"tinygrad_bp": ROWS, "tinygrad_bp.tables": TABLE_ROWS}
 
@@ -44,7 +45,7 @@ def imported_parts(path, folder):
 )
 def test_imports_point_up(folder, part):
     root, rows = PACKAGE.parent / folder.replace(".", "/"), LAYERED[folder]
-    allowed = set(rows[: rows.index(part) + 1])
+    allowed = {*rows[: rows.index(part) + 1], "__version__"}
     for path in [*root.glob(f"{part}.py"), *root.glob(f"{part}/**/*.py")]:
         assert set(imported_parts(path, folder)) <= allowed, path
 

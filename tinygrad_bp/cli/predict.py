@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .options import FILE, PATH, reading_options
+from .options import FILE, PATH, POSITIVE, reading_options
 from .terminal import say
 
 
@@ -14,10 +14,21 @@ from .terminal import say
 @click.argument("saved", type=PATH, metavar="MODEL")
 @click.argument("table", type=FILE)
 @click.option("--out", type=FILE, help="A .csv, .tsv or .xlsx file. [default: CSV on stdout]")
+@click.option(
+    "--steps",
+    type=POSITIVE,
+    metavar="K",
+    help="With a model that has --lags, forecast the K rows after TABLE's last target.",
+)
 @click.option("--model", type=FILE, help="The Python file of a custom architecture.")
 @reading_options
 def predict(
-    saved: Path, table: Path, out: Path | None, model: Path | None, reading: dict[str, Any]
+    saved: Path,
+    table: Path,
+    out: Path | None,
+    steps: int | None,
+    model: Path | None,
+    reading: dict[str, Any],
 ) -> None:
     """Predict each row of TABLE with MODEL, a model.safetensors file or its folder."""
     import pandas as pd
@@ -39,9 +50,11 @@ def predict(
     refuse_overwrite(out, table)
     predictor = load_predictor(saved, model)
     rows = open_table(table, **reading)
-    answers = predictor.predict(rows)
-    typed = load_table(rows) if workbook else None
-    blocks = beside(rows, answers, typed)
+    answers = predictor.predict(rows, steps)
+    if steps is None:
+        blocks = beside(rows, answers, load_table(rows) if workbook else None)
+    else:
+        blocks = iter([answers])
     for note in dict.fromkeys(rows.notes):
         say(note, err=True)
     if flagged := int((answers["warning"] != "").sum()):

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import TimeSeriesSplit
 
+from ..forecast.lags import Lags
+from ..forecast.series import choose_columns, lagged
 from ..prepare import splits
 from ..prepare.dataset import Dataset, prepare
 from ..prepare.encoding import fit_columns
@@ -28,6 +31,18 @@ class Plan:
     seed: int
     shuffled: bool  # the held-out rows were drawn at random
     in_order: bool
+    lags: Lags | None = None  # then `data` is in time order
+    test_dates: pd.Series | None = None  # of a forecast's held-out rows
+
+    def folds(self, count: int) -> list[splits.Split]:
+        """A forecast's are blocks of the later half, each after its training rows."""
+        if self.lags is None:
+            return splits.folds(self.data, count, self.seed)
+        later = len(self.data) // 2
+        if not 2 <= count <= later:
+            raise ValueError(f"--cv must be from 2 to {later:,}, half of the rows, not {count}")
+        splitter = TimeSeriesSplit(count, test_size=later // count)
+        return [splits.Split(*split) for split in splitter.split(self.data.frame)]
 
 
 def plan_run(
@@ -42,6 +57,8 @@ def plan_run(
     test_sheet: str | int | None = None,
     test_size: float = 0.2,
     in_order: bool = False,
+    lags: int | None = None,
+    known: Sequence[str] = (),
     seed: int = 0,
     reading: Mapping[str, Any] | None = None,
 ) -> Plan:
@@ -50,15 +67,21 @@ def plan_run(
         test = table
     if in_order and (test is not None or test_size == 0):
         raise ValueError("--in-order holds rows out; leave out --test, or --test-size 0")
+    test_reading = reading if test_sheet is None else reading | {"sheet": test_sheet}
+    if lags is not None:
+        tables = [open_table(table, **reading)]
+        tables += [] if test is None else [open_table(test, **test_reading)]
+        data, built = choose_columns(tables[0], lags, target, features, ignore, known, task, group)
+        return _plan_forecast(lagged(data, built, tables), built, test_size, seed)
+    if known:
+        raise ValueError("--known is for forecasts; give --lags too")
     source = load_table(table, **reading)
     if in_order and group is None and find_dates(source.frame) is not None:
         group = "none"  # the latest dates are asked for, whoever they are of
     data = prepare(source, target, features, ignore, task, group)
     notes, train, held = list(data.notes), np.arange(len(data)), None
     if test is not None:
-        if test_sheet is not None:
-            reading["sheet"] = test_sheet
-        held, which = _test_table(data, test, reading, notes)
+        held, which = _test_table(data, test, test_reading, notes)
     elif in_order:
         train, rows = splits.last_rows(data, test_size)
         held = data.frame.iloc[rows]
@@ -72,6 +95,18 @@ def plan_run(
     rest = "none" if held is None else f"{len(held):,} {which}"
     notes.append(f"Trained on {counted(len(train), 'row')}, and held out {rest}.")
     return Plan(data, train, held, notes, test_size, seed, test is None and not in_order, in_order)
+
+
+def _plan_forecast(tables: list[Dataset], lags: Lags, test_size: float, seed: int) -> Plan:
+    data, *tests = tables
+    train = np.arange(len(data))
+    if not tests and test_size != 0:
+        train, rows = splits.last_rows(data, test_size)
+        tests = [data.take(rows)]
+    held, dates = (tests[0].frame, tests[0].dates) if tests else (None, None)
+    rest = "none" if held is None else f"the {len(held):,} after them"
+    notes = [*data.notes, f"Trained on {counted(len(train), 'row')}, and held out {rest}."]
+    return Plan(data, train, held, notes, test_size, seed, False, True, lags, dates)
 
 
 def _test_table(

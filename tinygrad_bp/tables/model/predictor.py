@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,14 @@ import pandas as pd
 from ... import nn
 from ...core import Tensor
 from ...training.metrics import accuracy, band_accuracy, grade
+from ..forecast import ahead
+from ..forecast.lags import Lags, lag_name
+from ..forecast.series import read_series
+from ..forecast.trend import Detrended, fit_changes, trending
 from ..prepare.dataset import Dataset
 from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
 from ..prepare.new_rows import read_rows
-from ..read.saved import open_table
+from ..read.saved import Saved, open_table
 from ..select.choose import Trained, train_network
 from ..select.ensemble import class_blocks, outputs_of
 from ..select.settings import Recipe
@@ -33,6 +37,7 @@ class Predictor:
     columns: list[str]  # all of the training table's, in order, to match a file with no header
     missing: dict[str, list[str]] = field(default_factory=dict)  # values that mark gaps
     bands: list[float] = field(default_factory=list)  # cuts that turn a prediction into a grade
+    lags: Lags | None = None  # how a forecast's inputs come from earlier rows
 
     def __post_init__(self) -> None:
         # The last bit of a product depends on memory order, so take the order of a saved file.
@@ -51,17 +56,64 @@ class Predictor:
     def output_labels(self) -> list[str]:
         return units(self.targets)
 
-    def predict(self, rows: Any, **reading: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, steps: int | None = None, **reading: Any) -> pd.DataFrame:
         """Answer for a DataFrame, an array or a file, with one row for each of its rows.
 
         The columns are `prediction`, then `probability_LABEL` for each class or `grade`, then
         `warning`. With several targets, each name but `warning` has `_TARGET` after its first word.
         A row whose inputs are all gaps gets no answer.
+
+        A model with lags forecasts each row from those before it. With `steps`, it gives that many
+        rows after the last known target instead, each with its `step` and its time.
         """
         saved = open_table(rows, **reading)
-        targets = {target.name for target in self.targets}
-        orders = [self.columns, [name for name in self.columns if name not in targets]]
-        frame = read_rows(saved, self.inputs, orders, self.missing)
+        if self.lags:
+            result = self._forecast(saved, self.lags, steps)
+        elif steps is None:
+            targets = {target.name for target in self.targets}
+            orders = [self.columns, [name for name in self.columns if name not in targets]]
+            result = self._answers_to(read_rows(saved, self.inputs, orders, self.missing))
+        else:
+            raise ValueError("--steps needs a model that was trained with --lags")
+        is_frame = isinstance(rows, pd.DataFrame) and steps is None
+        return result.set_axis(rows.index) if is_frame else result
+
+    def _forecast(self, saved: Saved, lags: Lags, steps: int | None) -> pd.DataFrame:
+        if steps is not None and not 1 <= steps <= ahead.MAX_STEPS:
+            raise ValueError(f"--steps must be from 1 to {ahead.MAX_STEPS:,}, not {steps}")
+        inputs = {column.name: column for column in self.inputs}
+        columns = [replace(inputs[lag_name(name, 1)], name=name) for name in lags.columns]
+        series, times = read_series(saved, columns, lags.time, self.columns, self.missing)
+        targets = [target.name for target in self.targets]
+        start = ahead.known_rows(series, targets, lags, saved.source)
+        if steps is not None:
+            series, times = ahead.extended(series, times, start + steps)
+        filled = ahead.continued(
+            series, start, lags, lambda x: pd.concat(self.estimates(x), axis=1)
+        )
+        frame = lags.of(filled[filled[targets].notna().all(axis=1)])
+        result = self._answers_to(frame).set_axis(frame.index) if len(frame) else frame[[]]
+        assumed = ahead.assumptions(series, start, targets, lags)
+        result["warning"] = (assumed + result.get("warning", "")).str.removesuffix("; ")
+        if assumed.iloc[start:].any():
+            saved.notes.append(
+                "Inputs with no value kept their last one. To give their future values, add rows "
+                "with a blank target to the table."
+            )
+        if steps is None:
+            result = result.reindex(saved.rows).fillna({"warning": "too few earlier rows"})
+            return result.reset_index(drop=True)
+        result = result.iloc[-steps:]
+        if lags.time:
+            if times.isna().any():
+                saved.notes.append(
+                    "Gave no further times, since the last ones are unevenly spaced."
+                )
+            result.insert(0, str(times.name), times.convert_dtypes(), allow_duplicates=True)
+        result.insert(0, "step", range(1, steps + 1), allow_duplicates=True)
+        return result.reset_index(drop=True)
+
+    def _answers_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         parts = {}
         for target, estimate in zip(self.targets, self.estimates(frame), strict=True):
             suffix = f"_{target.name}" if len(self.targets) > 1 else ""
@@ -80,7 +132,7 @@ class Predictor:
             result = result.astype(whole)
             result.loc[blank], warnings[blank] = None, "no inputs"
         result["warning"] = warnings
-        return result.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else result
+        return result
 
     def estimates(self, frame: pd.DataFrame) -> list[pd.DataFrame]:
         """For each target, a column of amounts, or each label's column of probabilities."""
@@ -110,7 +162,11 @@ class Predictor:
 
     def _warnings(self, frame: pd.DataFrame) -> np.ndarray:
         warnings = np.full(len(frame), "", dtype=object)
-        for column in self.inputs:
+        # A trend is meant to leave the range.
+        unbounded = set()
+        if isinstance(self.network, Detrended):
+            unbounded = set(itertools.compress(self.input_labels, self.network.inputs.weight))
+        for column in (column for column in self.inputs if column.name not in unbounded):
             values = frame[column.name]
             new = "outside the training range" if isinstance(column, Numeric) else "unseen category"
             for rows, what in ((column.unfamiliar(values), new), (values.isna(), "missing")):
@@ -163,6 +219,7 @@ def fit_predictor(
     recipe: Recipe,
     bands: Sequence[float] = (),
     progress: bool | None = False,
+    lags: Lags | None = None,
 ) -> tuple[Predictor, Trained]:
     """Fit the encoding, then a network, on the rows at these places and no others."""
     inputs, targets = fit_columns(data, rows)
@@ -173,9 +230,17 @@ def fit_predictor(
         )
     check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
     x, y = encode(inputs, data.frame.iloc[rows]), encode_targets(targets, data.frame.iloc[rows])
-    curves = _curves(targets, bands)
+    curves, changes = _curves(targets, bands), None
+    if lags and (growth := trending(lags, data.targets, data.frame.iloc[rows])):
+        changes = fit_changes(lags, growth, inputs, targets, x, y)
+        x, y, curves = changes[0].of(x, x), changes[1].of(y, x), {}
     trained = train_network(x, y, classes, recipe, curves, progress, groups=data.groups[rows])
-    predictor = Predictor(trained.model, inputs, targets, data.columns, data.missing, list(bands))
+    network = trained.model
+    if changes:
+        network = Detrended(network, *changes)
+        trend = f"To follow the trend, it learns from the changes in {listed(growth)}."
+        trained.description = f"{trend} {trained.description}"
+    predictor = Predictor(network, inputs, targets, data.columns, data.missing, list(bands), lags)
     return predictor, trained
 
 

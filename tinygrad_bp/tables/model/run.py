@@ -41,6 +41,7 @@ class Run:
     results: dict[str, Result]  # under some of "test", "cv", "last_rows" and "train"
     notes: list[str]
     seed: int
+    dates: pd.Series | None  # of a forecast's scored rows, if a column gives them
 
     @property
     def by_target(self) -> dict[str, Result]:
@@ -63,6 +64,7 @@ class Run:
             "backend": self.trained.history.backend,
             **{name: plain(result.network) for name, result in self.results.items()},
             "baseline": {name: plain(result.baseline) for name, result in self.results.items()},
+            "same_as_before": {n: plain(r.before) for n, r in self.results.items() if r.before},
             "by_target": {name: plain(result.network) for name, result in self.by_target.items()},
             "test_rows": 0 if self.test is None else len(self.test),
             "network": self.trained.description,
@@ -82,7 +84,28 @@ class Run:
             baseline = [_shown(result.baseline, name) for name in names]
             table.append([f"{title} ({result.rows:,})", "network", *network])
             table.append(["", "linear", *baseline])
+            if result.before:
+                table.append(["", "same as before", *(_shown(result.before, n) for n in names)])
         return table
+
+    def held_out(self) -> pd.DataFrame:
+        """Each scored row's number in its file, and its actual and predicted values."""
+        columns = {}
+        for outcome in self.outcomes:
+            suffix = f"_{outcome.actual.name}" if len(self.outcomes) > 1 else ""
+            columns[f"actual{suffix}"] = outcome.actual
+            columns[f"prediction{suffix}"] = outcome.predicted
+            if self.data.task == "regression":
+                columns[f"residual{suffix}"] = outcome.actual - outcome.predicted
+            else:
+                columns[f"probability{suffix}"] = outcome.network.max(axis=1)
+        table = pd.DataFrame(columns)
+        if self.dates is not None:
+            table.insert(
+                0, str(self.dates.name), self.dates.convert_dtypes(), allow_duplicates=True
+            )
+        table = table if self.predictor.lags else table.sort_index()
+        return table.reset_index(names="row", allow_duplicates=True)
 
     def class_tables(self) -> list[list[list[str]]]:
         """For each target that has classes, its classification report."""
@@ -153,15 +176,15 @@ def execute(
     if recipe.balance and data.task != "classification":
         raise ValueError("--balance weighs classes, and the target holds amounts")
     if cv is None and plan.test is None:
-        cv = min(5, len(np.unique(data.groups)))
-    folds = [] if cv is None else splits.folds(data, cv, plan.seed)
+        cv = min(5, len(data) // 2 if plan.lags else len(np.unique(data.groups)))
+    folds = [] if cv is None else plan.folds(cv)
 
     def note(text: str) -> None:
         notes.append(text)
         tell(text)
 
     def fitted(rows: np.ndarray) -> tuple[Predictor, Trained, scoring.Estimator]:
-        predictor, trained = fit_predictor(data, rows, recipe, bands, progress)
+        predictor, trained = fit_predictor(data, rows, recipe, bands, progress, plan.lags)
         baseline = scoring.fit_baseline(predictor, data.frame.iloc[rows], recipe.balance)
         return predictor, trained, baseline
 
@@ -174,10 +197,11 @@ def execute(
     outcomes, by_fold = {}, []
     if plan.test is not None:
         outcomes["test"] = scoring.outcomes_on(plan.test, predictor, baseline)
-        if len(plan.test) < 20 and not folds:
+        if len(plan.test) < 20 and not folds and not plan.lags:
             note("So few rows give only a rough score; --cv 5 scores every row.")
     if folds:
-        note(f"Cross-validating: training is repeated without each of {len(folds)} folds.")
+        which = "on the rows before" if plan.lags else "without"
+        note(f"Cross-validating: training is repeated {which} each of {len(folds)} folds.")
         by_fold = [retrained(fold) for fold in folds]
         outcomes["cv"] = scoring.pooled(by_fold)
     if not plan.in_order and (plan.shuffled or folds) and splits.has_near_copies(data):
@@ -198,7 +222,20 @@ def execute(
     for outcome in main if data.task == "classification" and not recipe.balance else []:
         if missed := _missed_class(outcome):
             note(missed)
-    return Run(predictor, trained, data, plan.test, main, results, notes, recipe.seed)
+    dates = None
+    if plan.lags:
+        note(_verdict(next(iter(results.values()))))
+        if plan.lags.time:
+            dates = data.dates if plan.test is None else plan.test_dates
+    return Run(predictor, trained, data, plan.test, main, results, notes, recipe.seed, dates)
+
+
+def _verdict(result: Result) -> str:
+    is_better = result.network["r2"] > result.before["r2"]
+    return (
+        "Each score is for one row ahead, from the actual rows before it. The forecast "
+        f"{'beats' if is_better else 'does not beat'} repeating the last value."
+    )
 
 
 def _add_spread(result: Result, folds: list[Result]) -> None:

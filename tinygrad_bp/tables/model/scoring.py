@@ -15,6 +15,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ...training.metrics import grade
+from ..forecast.lags import lag_name
 from ..prepare.encoding import encode
 from ..prepare.screening import is_text
 from .predictor import Predictor, as_estimates, encode_targets, truth
@@ -25,11 +26,12 @@ MAX_RANKED = 500  # inputs; ranking them takes time in the square of their numbe
 
 
 class Outcome(NamedTuple):
-    """One target on some rows, by their numbers in the file, with the two models' estimates."""
+    """One target on some rows, by their numbers in the file, with the models' estimates."""
 
     actual: pd.Series
     network: pd.DataFrame
     baseline: pd.DataFrame
+    before: pd.DataFrame  # in a forecast, the row before's value; else it has no columns
 
     @property
     def predicted(self) -> pd.Series:
@@ -49,24 +51,27 @@ class Result:
     rows: int
     network: Scores
     baseline: Scores
+    before: Scores  # empty but for a forecast
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome], bands: Sequence[float]) -> "Result":
         network = _mean([score(o.actual, o.network, bands) for o in outcomes])
         baseline = _mean([score(o.actual, o.baseline, bands) for o in outcomes])
-        return cls(len(outcomes[0].actual), network, baseline)
+        before = _mean([score(o.actual, o.before, bands) for o in outcomes if o.before.size])
+        return cls(len(outcomes[0].actual), network, baseline, before)
 
 
 def outcomes_on(frame: pd.DataFrame, predictor: Predictor, baseline: Estimator) -> list[Outcome]:
     actual = (frame[target.name] for target in predictor.targets)
-    return list(map(Outcome, actual, predictor.estimates(frame), baseline(frame)))
+    before = (frame[[lag_name(t.name, 1)] if predictor.lags else []] for t in predictor.targets)
+    return list(map(Outcome, actual, predictor.estimates(frame), baseline(frame), before))
 
 
 def pooled(folds: Sequence[list[Outcome]]) -> list[Outcome]:
     """The folds' rows together. A class that a fold's training never met has probability 0."""
     outcomes = []
     for each in zip(*folds, strict=True):
-        actual, *estimates = (pd.concat(parts).sort_index() for parts in zip(*each, strict=True))
+        actual, *estimates = (pd.concat(parts) for parts in zip(*each, strict=True))
         outcomes.append(Outcome(actual, *(estimate.fillna(0) for estimate in estimates)))
     return outcomes
 

@@ -86,6 +86,8 @@ def csv_texts(blocks: Iterable[pd.DataFrame], separator: str = ",") -> Iterator[
 
 
 def _csv_cells(column: pd.Series) -> list[Any]:
+    if column.dtype.kind == "M":  # as text, dates at midnight lose their time
+        column = column.astype(str).where(column.notna())
     cells = column.to_numpy(object, na_value="").tolist()
     if column.dtype.kind in "fiub" or not _FORMULA_START.search("\n".join(map(str, ["", *cells]))):
         return cells

@@ -1,0 +1,144 @@
+"""A table as one series in time order, and its rows with their lags as inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..prepare.dataset import Dataset, prepare
+from ..prepare.encoding import MAX_ENCODED, Column, fit_columns
+from ..prepare.groups import find_subject
+from ..prepare.new_rows import read_rows
+from ..prepare.screening import is_id, is_text
+from ..read.saved import Saved
+from ..read.table import load_table
+from ..text import counted, key, listed, quoted
+from . import timeline
+from .lags import Lags
+
+MAX_LAGS = 1_000
+_FEWEST_ROWS = 5
+
+
+def read_series(
+    saved: Saved,
+    columns: Sequence[Column],
+    time: Sequence[str],
+    order: list[str],
+    gaps: Mapping[str, list[str]],
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Some columns in time order, by row number in the file, and the rows' times."""
+    frame, times = read_rows(saved, columns, [order], gaps), timeline.read_times(saved, time)
+    frame = timeline.in_time_order(frame, times, saved.source)
+    return frame, times[frame.index]
+
+
+def choose_columns(
+    saved: Saved,
+    count: int,
+    target: str | Sequence[str],
+    features: Sequence[str],
+    ignore: Sequence[str],
+    known: Sequence[str],
+    task: str | None,
+    group: str | None,
+) -> tuple[Dataset, Lags]:
+    """The table's columns as they are, and what to build from them."""
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_LAGS:
+        raise ValueError(f"--lags must be a whole number from 1 to {MAX_LAGS:,}, not {count}")
+    table = load_table(saved)
+    known, ignored = table.find_all(known), table.find_all(ignore)
+    named = [*table.find_all(features), *known]
+    # The target's own past is always an input, so it may be named as one.
+    targets = table.find_all(target) or table.names[-1:]
+    wanted = [name for name in named if features and name not in targets]
+    data = prepare(table, target, wanted, ignore, task, "none", needs_inputs=False)
+    if task == "classification" or any(table.kind(name) == "text" for name in data.targets):
+        raise ValueError(f"--lags forecasts amounts, and {listed(data.targets)} holds classes")
+    if data.task != "regression":  # such as small counts
+        data = prepare(table, target, wanted, ignore, "regression", "none", needs_inputs=False)
+    free = [name for name in table.names if name not in [*data.targets, *ignored]]
+    time = timeline.time_columns(table, free)
+    others = [
+        name
+        for name, column in data.frame[data.features].items()
+        if name not in time
+        and (name in named or not (features or (not is_text(column) and is_id(name, column))))
+    ]
+    if unused := [name for name in known if name not in others]:
+        raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
+    if group is None and not time:
+        group = _stacked(table.frame[[name for name in free if name not in table.faults]])
+    if group is not None and key(group) != "none":
+        raise ValueError(
+            f"--lags follows one series, and {quoted(group)} parts the rows into several. Give "
+            "each a table or a column of its own, or give --group none if they are one"
+        )
+    return data, Lags(int(count), [*data.targets, *others], known, time)
+
+
+def _stacked(frame: pd.DataFrame) -> str | None:
+    """A column that names subjects, or whose labels each have one long block of rows."""
+    # Numbers in blocks may be settings, unless a count of time starts again beside them.
+    has_clock = any(timeline.TIME_NAME.fullmatch(key(name)) for name in frame)
+    for name, column in (frame if has_clock else frame.select_dtypes("category")).items():
+        blocks = np.count_nonzero(np.diff(pd.factorize(column.dropna())[0])) + 1
+        if 1 < blocks == column.nunique() <= column.count() / _FEWEST_ROWS:
+            return str(name)
+    return find_subject(frame, frame)
+
+
+def lagged(data: Dataset, lags: Lags, tables: Sequence[Saved]) -> list[Dataset]:
+    """For each table, which goes on from the one before, the rows that have targets and a past."""
+    inputs, targets = fit_columns(data, np.arange(len(data)))
+    columns = [column for column in [*targets, *inputs] if column.name in lags.columns]
+    frames, times = zip(
+        *(read_series(saved, columns, lags.time, data.columns, data.missing) for saved in tables),
+        strict=True,
+    )
+    ends = [
+        own[frame[data.targets].notna().any(axis=1)]
+        for frame, own in zip(frames, times, strict=True)
+    ]
+    if lags.time and len(tables) > 1 and not ends[1].min() > ends[0].max():
+        raise ValueError(f"with --lags, {tables[1].source} must begin after {data.source} ends")
+    # Blank rows at a table's end are yet to come, and no part of the next table's past.
+    frames = tuple(f[own <= end.max()] for f, own, end in zip(frames, times, ends, strict=True))
+    series = pd.concat(frames, keys=range(len(tables)))
+    series = series.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
+    names = lags.inputs
+    if len(series) * len(names) > MAX_ENCODED:
+        raise ValueError(f"the lags would pass the limit of {MAX_ENCODED:,} numbers; give fewer")
+    if taken := [name for name in lags.columns if names.get(name, (name,))[0] != name]:
+        raise ValueError(f"{listed(taken)} is also the name of a lag; --ignore it, or rename it")
+    begun = series[series[data.targets].ffill().notna().all(axis=1)]
+    rows = lags.of(begun).join(begun[data.targets]).dropna(subset=data.targets)
+    parts = [rows[rows.index.get_level_values(0) == k].droplevel(0) for k in range(len(tables))]
+    if len(parts[0]) < _FEWEST_ROWS or parts[-1].empty:
+        raise ValueError(
+            f"--lags {lags.count} leaves {counted(len(parts[0]), 'row')} of {data.source} to learn "
+            f"from, and it takes {_FEWEST_ROWS}; give fewer lags, or more rows"
+        )
+    formats = data.formats | {name: data.formats[column] for name, (column, _) in names.items()}
+    notes = [
+        *data.notes,
+        timeline.describe(times[0][frames[0].index], lags.time),
+        *_notes(lags, frames[0]),
+    ]
+    data = replace(data, features=list(names), formats=formats, notes=notes)
+    return [
+        replace(data, frame=part, groups=np.arange(len(part)), dates=own[part.index])
+        for part, own in zip(parts, times, strict=True)
+    ]
+
+
+def _notes(lags: Lags, series: pd.DataFrame) -> list[str]:
+    own = f", and the row's own {listed(lags.known)}" if lags.known else ""
+    notes = [f"Inputs: {listed(lags.columns, 12)} in the {counted(lags.count, 'row')} before{own}."]
+    if (gaps := series.isna().sum()).any():
+        notes.append(
+            f"As inputs, {counted(gaps.sum(), 'gap')} in {listed(gaps.index[gaps > 0])} took the "
+            "value before."
+        )
+    return notes
