@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from .files import replacing, suffix_of
 from .fonts import fonts_for
@@ -27,6 +27,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "date.converter": "concise",
 }
 _MOST_POINTS = 1500
 _LARGEST = 1e100  # the margin of a longer axis may overflow
@@ -126,6 +127,8 @@ def _curves(
     every = every[~np.isnan(every)]
     if every.size and every.min() > 0 and every.max() > 30 * every.min():
         axes.set_yscale("log")
+        if every.max() < 1000 * every.min():  # or a lone power of ten may be the only tick
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, min_n_ticks=1))
@@ -139,6 +142,7 @@ curves = _chart(_curves)
 def _scatter(axes: Any, x: np.ndarray, y: np.ndarray) -> None:
     rows = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
     axes.plot(x[rows], y[rows], "o", color=_BLUE, alpha=0.55, markersize=4, markeredgewidth=0)
+    axes.locator_params(axis="x", nbins=6)
 
 
 @_chart
@@ -147,6 +151,27 @@ def predicted_against_actual(axes: Any, actual: np.ndarray, predicted: np.ndarra
     axes.plot(ends, ends, color="grey", linewidth=1)
     _scatter(axes, actual, predicted)
     axes.set(xlabel="actual", ylabel="predicted")
+
+
+@_chart
+def by_sample(
+    axes: Any, places: np.ndarray, actual: np.ndarray, predicted: np.ndarray, name: str
+) -> None:
+    """Amounts as two lines, or labels as two kinds of mark."""
+    axes.figure.set_size_inches(10.4, 3)
+    lines, size = ("-", "--"), 4 if len(places) <= 100 else 2
+    if actual.dtype == object:
+        labels, codes = np.unique([actual, predicted], return_inverse=True)
+        actual, predicted = codes.reshape(2, -1)
+        lines, size, step = ("", ""), 2 * size, 1 + len(labels) // 15
+        axes.set_yticks(range(0, len(labels), step), _short(list(labels[::step])))
+    style = {"markersize": size, "linewidth": 1, "markerfacecolor": "none"}
+    axes.plot(places, actual, f"o{lines[0]}", color=_BLUE, label="actual", **style)
+    axes.plot(places, predicted, f"x{lines[1]}", color=_ORANGE, label="predicted", **style)
+    if places.dtype.kind != "M" and not np.any(places % 1):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel=name)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)
 
 
 @_chart

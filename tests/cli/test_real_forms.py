@@ -19,7 +19,7 @@ QUICK = "--hidden 4 --activation tanh --trainer lbfgs --weight-decay 0.001 --epo
 def _scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The page has tests of its own, and takes most of a run's time.
-    monkeypatch.setattr("tinygrad_bp.tables.report.run_folder.report_html", lambda *_: "")
+    monkeypatch.setattr("tinygrad_bp.tables.report.run_folder.report", lambda *_: ("", []))
 
 
 def run(line, code=0, **runner):

@@ -1,9 +1,11 @@
 import io
 import json
+import re
 import shlex
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import openpyxl
@@ -11,7 +13,9 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from tinygrad_bp import __version__
 from tinygrad_bp.cli import main
+from tinygrad_bp.cli.options import for_shells
 
 IRIS = Path(__file__).parents[2] / "data" / "iris.csv"
 QUICK = "--hidden 4 --activation tanh --trainer adam --epochs 3"
@@ -94,6 +98,38 @@ def test_json_and_a_report_in_which_text_stays_text():
     assert json.loads(run(command.removeprefix("tinygrad-bp") + " --json").stdout) == summary
 
 
+def test_the_report_comes_with_its_predictions_and_figures():
+    iris = pd.read_csv(IRIS).replace({"setosa": "=<b>$a$"})
+    iris.to_csv("iris.csv", index=False)
+    summary = json.loads(run(f"train iris.csv {QUICK} --json").stdout)
+    held = pd.read_csv("runs/iris/held-out.csv")
+    assert list(held["actual"].str.lstrip("'")) == list(iris["species"][held["row"] - 2])
+    assert "'=<b>$a$" in set(held["actual"])
+    assert (held["actual"] == held["prediction"]).mean() == summary["test"]["accuracy"]
+
+    page, figures = Page(summary["report"]), Path("runs/iris/report-figures")
+    assert "b" not in page.tags
+    epochs = re.search(r"for (\d) epoch", summary["network"])[1]
+    texts = {
+        path.stem: set(ElementTree.parse(path).getroot().itertext()) for path in figures.iterdir()
+    }
+    assert set(texts) == {"loss", "accuracy", "by-sample", "confusion", "importance", "network"}
+    assert f"best epoch: {epochs}" in texts["loss"] and "=<b>$a$" in texts["by-sample"]
+    assert any(f"lowest at epoch {epochs}." in text for text in page.texts)
+    run(f"train iris.csv {QUICK} --target 1 --out runs/iris --force")
+    assert not (figures / "confusion.svg").exists()
+
+
+def test_the_command_is_quoted_for_every_shell():
+    words = ["a", "--hidden", "4,2", "my/it's 1.csv", "R&D (%)", "-9.9", "得分"]
+    (line,) = for_shells(words).values()
+    assert line == """a --hidden "4,2" "my/it's 1.csv" "R&D (%)" "-9.9" 得分"""
+    lines = for_shells(["a", "it's $5", "%x%"])
+    assert shlex.split(lines["bash"]) == ["a", "it's $5", "%x%"]
+    assert lines["cmd.exe"] == """a "it's $5" ^%"x"^%"""
+    assert lines["PowerShell"] == "a 'it''s $5' '%x%'"
+
+
 def test_another_run_is_never_overwritten_unasked():
     run(f"train iris.csv {QUICK}")
     first = Path("runs/iris/model.safetensors").read_bytes()
@@ -131,9 +167,8 @@ def test_bad_input_gives_one_message_and_no_files(line, message):
     assert [path.name for path in Path().iterdir()] == ["iris.csv"]
 
 
-def test_version_is_that_of_the_installed_release(monkeypatch):
-    monkeypatch.setattr("importlib.metadata.version", {"tinygrad-bp": "1.2.3"}.get)
-    assert run("--version").stdout == "tinygrad-bp, version 1.2.3\n"
+def test_version_is_that_of_the_code_that_runs():
+    assert run("--version").stdout == f"tinygrad-bp, version {__version__}\n"
 
 
 def test_cross_validation_is_announced():

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from .. import __version__
 from .audit import audit
 from .export import export
 from .graph import graph
@@ -52,7 +53,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tinygrad-bp", prog_name="tinygrad-bp")
+@click.version_option(__version__, prog_name="tinygrad-bp")
 def main() -> None:
     """Train small neural networks on tables and use them, or audit backprop written by hand."""
 

@@ -1,9 +1,8 @@
 """The options that several commands share, and the command line that they add up to."""
 
 import functools
-import os
+import re
 import shlex
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,11 @@ from click.core import ParameterSource
 FILE = click.Path(dir_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)  # a file or a folder
 POSITIVE = click.IntRange(1)
+_BARE = re.compile(r"--[a-z-]+|[\w/][\w./:+-]*")
+_LIVE_IN_QUOTES = re.compile(r'[$`"!\\\u201c-\u201e]|%.*%')
 
 
-def command_line() -> str:
+def command_line() -> dict[str, str]:
     """The command that is running, as it could be typed again, without --force and --json."""
     context = click.get_current_context()
     words = ["tinygrad-bp", str(context.info_name)]
@@ -34,9 +35,30 @@ def command_line() -> str:
             if isinstance(item, tuple):
                 words.append(",".join(map(str, item)))
             elif item is not True:  # a flag takes no value
-                words.append(str(item))
-    # cmd.exe knows double quotes only.
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+                words.append(item.as_posix() if isinstance(item, Path) else str(item))
+    return for_shells(words)
+
+
+def for_shells(words: list[str]) -> dict[str, str]:
+    """One line for bash, cmd.exe and PowerShell, or one for each if they cannot share it."""
+
+    def line(quote: Callable[[str], str]) -> str:
+        return " ".join(word if _BARE.fullmatch(word) else quote(word) for word in words)
+
+    if not any(map(_LIVE_IN_QUOTES.search, words)):
+        return {"bash, cmd.exe or PowerShell": line('"{}"'.format)}  # cmd.exe keeps single quotes
+    shells = {"bash": shlex.quote, "cmd.exe": _cmd_quote, "PowerShell": _powershell_quote}
+    return {shell: line(quote) for shell, quote in shells.items()}
+
+
+def _cmd_quote(word: str) -> str:
+    """Backslashes double before a quote, and % can be escaped only outside quotes."""
+    parts = (re.sub(r'(\\+)(?="|$)', r"\1\1", part).replace('"', '""') for part in word.split("%"))
+    return "^%".join(f'"{part}"' if part else "" for part in parts)
+
+
+def _powershell_quote(word: str) -> str:
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 class CommaList(click.ParamType):

@@ -36,7 +36,7 @@ def say_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
 def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> None:
     """Print a saved run's scores and files. `more` joins them in the JSON."""
     from ..tables.model.file_format import MODEL
-    from ..tables.report.run_folder import REPORT
+    from ..tables.report.page import FIGURES, HELD_OUT, REPORT
 
     if as_json:
         files = {"model": str(folder / MODEL), "report": str(folder / REPORT)}
@@ -46,4 +46,4 @@ def say_run(run: "Run", folder: Path, as_json: bool, more: dict[str, Any]) -> No
     for rows in [run.score_table(), *run.class_tables()]:
         say()
         say_table(rows)
-    say(f"\nSaved {folder / MODEL} and {folder / REPORT}")
+    say(f"\nSaved {folder / MODEL} and {folder / REPORT}, with {HELD_OUT} and {FIGURES}/")

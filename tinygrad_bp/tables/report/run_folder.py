@@ -3,16 +3,15 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...files import replacing
 from ..model.file_format import MODEL, read_metadata, save_predictor
 from ..model.run import Run
-from .page import report_html
-
-REPORT = "report.html"
+from .page import FIGURES, HELD_OUT, REPORT, report
+from .write import write_table
 
 
 def fingerprint(options: dict[str, Any], files: Iterable[Path | None]) -> str:
@@ -44,16 +43,21 @@ def choose_folder(asked: Path | None, table: Path, identity: str, force: bool = 
 
 def _is_free(folder: Path, identity: str) -> bool:
     if not (folder / MODEL).exists():
-        return not (folder / REPORT).exists()
+        return not any((folder / name).exists() for name in (REPORT, HELD_OUT, FIGURES))
     try:
         return read_metadata(folder / MODEL)["run"]["fingerprint"] == identity
     except (ValueError, KeyError, TypeError, OSError):
         return False
 
 
-def write_run(run: Run, folder: Path, command: str, identity: str) -> None:
-    page = report_html(run, command)
-    folder.mkdir(parents=True, exist_ok=True)
+def write_run(run: Run, folder: Path, commands: Mapping[str, str], identity: str) -> None:
+    page, figures = report(run, commands)
+    (folder / FIGURES).mkdir(parents=True, exist_ok=True)
     with replacing(folder / REPORT) as scratch:
         scratch.write_text(page, "utf-8", errors="replace")
         save_predictor(run.predictor, folder / MODEL, {"fingerprint": identity})
+    write_table(run.held_out(), folder / HELD_OUT)
+    for stale in (folder / FIGURES).glob("*.svg"):
+        stale.unlink()
+    for figure in figures:
+        (folder / FIGURES / f"{figure.name}.svg").write_text(figure.svg, "utf-8", errors="replace")
