@@ -1,10 +1,12 @@
 """Forecasting a table's rows, and going on from its end with each forecast as the next input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from ..read.saved import Heading
 from ..text import counted
 from . import timeline
 from .lags import Lags
@@ -12,47 +14,78 @@ from .lags import Lags
 MAX_STEPS = 10_000
 
 
-def known_rows(series: pd.DataFrame, targets: Sequence[str], lags: Lags, source: str) -> int:
-    """How many rows there are up to the last that has all its targets."""
-    whole = np.flatnonzero(series[targets].notna().all(axis=1))
-    count = whole[-1] - whole[0] + 1 if len(whole) else 0
-    if count < lags.count:
-        raise ValueError(
-            f"the model goes on from the last {counted(lags.count, 'row')}, and {source} has "
-            f"{count} with a target; give the table of the past, with any rows to come at its end"
-        )
-    return int(whole[-1] + 1)
+@dataclass
+class Forecaster:
+    """A model at work on one table, whose `series` are its columns in time order."""
 
+    lags: Lags
+    targets: list[str]
+    estimates: Callable[[pd.DataFrame], list[pd.DataFrame]]  # from inputs, each target's amounts
+    answers: Callable[[pd.DataFrame], pd.DataFrame]  # from inputs, the columns that a user gets
+    table: Heading
 
-def extended(series: pd.DataFrame, times: pd.Series, size: int) -> tuple[pd.DataFrame, pd.Series]:
-    """Cut or padded with blank rows to a size, and numbered from 0."""
-    times = timeline.following(times, max(size - len(times), 0))
-    return series.reset_index(drop=True).reindex(range(size)), times.iloc[:size]
+    def steps(self, series: pd.DataFrame, times: pd.Series, count: int) -> pd.DataFrame:
+        """The answers for the rows after the last known targets, with their numbers and times."""
+        if not 1 <= count <= MAX_STEPS:
+            raise ValueError(f"--steps must be from 1 to {MAX_STEPS:,}, not {count}")
+        size = self._known_rows(series) + count
+        result = self.rows(series.reset_index(drop=True).reindex(range(size))).tail(count)
+        if self.lags.time:
+            times = timeline.following(times, size - len(times)).convert_dtypes()
+            result.insert(0, str(times.name), times, allow_duplicates=True)
+            if times.isna().any():
+                self.table.notes.append("Gave no further times: the last show no even spacing.")
+        result.insert(0, "step", range(1, count + 1), allow_duplicates=True)
+        return result.reset_index(drop=True)
 
+    def rows(self, series: pd.DataFrame) -> pd.DataFrame:
+        """The answers for each row that has enough rows before it."""
+        start = self._known_rows(series)
+        inputs = self.lags.of(self._filled(series, start).dropna(subset=self.targets))
+        if inputs.empty:
+            raise ValueError(f"{self.table.source} holds only the next row's lags; give --steps")
+        result = self.answers(inputs).set_axis(inputs.index)
+        assumed = self._assumptions(series, start)
+        result["warning"] = (assumed + result["warning"]).str.removesuffix("; ")
+        if (assumed.iloc[start:] != "").any():
+            self.table.notes.append(
+                "Inputs with no value kept their last one. To give their future values, add rows "
+                "with a blank target to the table."
+            )
+        return result
 
-def continued(
-    series: pd.DataFrame, start: int, lags: Lags, forecast: Callable[[pd.DataFrame], pd.DataFrame]
-) -> pd.DataFrame:
-    """The series, with forecasts for the targets that are blank from row `start` on."""
-    if len(series) - start > MAX_STEPS:
-        raise ValueError(f"a forecast goes {MAX_STEPS:,} rows ahead at most")
-    filled = series.ffill()
-    for row in range(start, len(series)):
-        answers = forecast(lags.of(filled.iloc[row - lags.count : row + 1]))
-        for name, answer in answers.iloc[0].items():
-            if np.isnan(series[name].iloc[row]):
-                filled.loc[filled.index[row], name] = answer
-    return filled
+    def _known_rows(self, series: pd.DataFrame) -> int:
+        """How many rows there are up to the last that has all its targets."""
+        whole = np.flatnonzero(series[self.targets].notna().all(axis=1))
+        count = whole[-1] - whole[0] + 1 if len(whole) else 0
+        if count < self.lags.count:
+            raise ValueError(
+                f"the model goes on from the last {counted(self.lags.count, 'row')}, and "
+                f"{self.table.source} has {count} with a target; give the table of the past, with "
+                "any rows to come at its end"
+            )
+        return int(whole[-1] + 1)
 
+    def _filled(self, series: pd.DataFrame, start: int) -> pd.DataFrame:
+        """Blank targets from row `start` on take their forecasts, and other gaps the last value."""
+        if len(series) - start > MAX_STEPS:
+            raise ValueError(f"a forecast goes {MAX_STEPS:,} rows ahead at most")
+        filled = series.ffill()
+        for row in range(start, len(series)):
+            inputs = self.lags.of(filled.iloc[row - self.lags.count : row + 1])
+            for name, estimate in zip(self.targets, self.estimates(inputs), strict=True):
+                if np.isnan(series[name].iloc[row]):
+                    filled.loc[filled.index[row], name] = estimate.iloc[0, 0]
+        return filled
 
-def assumptions(series: pd.DataFrame, start: int, targets: Sequence[str], lags: Lags) -> pd.Series:
-    """For each row, a warning about the gaps among its inputs that took the value before them."""
-    gaps = series.isna()
-    gaps.iloc[start:, [gaps.columns.get_loc(name) for name in targets]] = False
-    used = gaps.shift(fill_value=False).rolling(lags.count, min_periods=1).max().astype(bool)
-    used[lags.known] |= gaps[lags.known]
-    warnings, rows = pd.Series("", series.index), used.any(axis=1)
-    warnings[rows] = [
-        f"{', '.join(used.columns[row])}: taken as before; " for row in used[rows].to_numpy()
-    ]
-    return warnings
+    def _assumptions(self, series: pd.DataFrame, start: int) -> pd.Series:
+        """For each row, a warning about the gaps among its inputs that took the last value."""
+        gaps = series.isna()
+        gaps.loc[gaps.index[start:], self.targets] = False
+        earlier = gaps.shift(fill_value=False).rolling(self.lags.count, min_periods=1)
+        used = earlier.max().astype(bool)
+        used[self.lags.known] |= gaps[self.lags.known]
+        warnings, rows = pd.Series("", series.index), used.any(axis=1)
+        names = (", ".join(used.columns[row]) for row in used[rows].to_numpy())
+        warnings[rows] = [f"{name}: taken as before; " for name in names]
+        return warnings

@@ -68,7 +68,8 @@ def choose_columns(
     ]
     if unused := [name for name in known if name not in others]:
         raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
-    if group is None and not time:
+    # Row numbers go on rising from one series to the next, where times would be repeated.
+    if group is None and all(timeline.is_row_number(table.frame[name]) for name in time):
         group = _stacked(table.frame[[name for name in free if name not in table.faults]])
     if group is not None and key(group) != "none":
         raise ValueError(

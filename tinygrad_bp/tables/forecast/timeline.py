@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..prepare.screening import are_years, counts_rows, find_dates
+from ..prepare.screening import are_dates, are_years, counts_rows, find_dates
 from ..read.columns import EPOCH, Format
 from ..read.saved import Saved, refuse
 from ..read.table import Table, type_columns
@@ -36,7 +36,7 @@ def time_columns(table: Table, free: list[str]) -> list[str]:
     ]
     labels = {name: c.cat.categories for name, c in frame.select_dtypes("category").items()}
     named += [name for name, own in labels.items() if len(own) and all(map(_quarter, own))]
-    counters = [n for n, c in numbers.items() if _is_sorted(c) and counts_rows(c.to_numpy())]
+    counters = [name for name, column in numbers.items() if is_row_number(column)]
     found = [*([] if dates is None else [str(dates.name)]), *written, *named, *counters][:1]
     if not found or frame[found[0]].dropna().is_unique:
         return found
@@ -46,6 +46,12 @@ def time_columns(table: Table, free: list[str]) -> list[str]:
     finer = [name for name in free if _part(name) in (_PARTS if is_year else ["hour"])]
     clocks = [name for name, c in frame.select_dtypes("datetime").items() if c.max().year == 1970]
     return list(dict.fromkeys([*found, *finer, *clocks]))
+
+
+def is_row_number(column: pd.Series) -> bool:
+    if column.dtype != float or TIME_NAME.fullmatch(key(column.name)) or are_years(column):
+        return False
+    return _is_sorted(column.dropna()) and counts_rows(column.dropna().to_numpy())
 
 
 def _is_sorted(column: pd.Series) -> bool:
@@ -101,6 +107,10 @@ def _read(saved: Saved, name: str) -> pd.Series:
         form = "%Y%m" if texts.str.len().max() == len("202401") else "%Y%m%d"
         if (dates := pd.to_datetime(texts, format=form, errors="coerce")).notna().all():
             return dates.reindex(column.index)
+    elif 15_000 < column.min() <= column.max() < 70_000 and (
+        are_dates(column) or _part(name) == "month"
+    ):
+        return pd.to_datetime(column, unit="D", origin="1899-12-30").dt.round("s")  # as in Excel
     return table.column(name)
 
 
@@ -135,8 +145,8 @@ def spacing(times: pd.Series) -> pd.DateOffset | float | None:
         return None
     if recent.dtype.kind != "M":
         steps = np.diff(recent)
-        # With room for months as rounded fractions of a year.
-        return steps.mean() if np.allclose(steps, steps.mean(), rtol=0.15, atol=0) else None
+        slack = 0.15 if np.any(recent % 1) else 0  # for months as rounded fractions of a year
+        return steps.mean() if np.allclose(steps, steps.mean(), rtol=slack, atol=0) else None
     months = np.unique(np.diff(12 * recent.dt.year + recent.dt.month))
     is_same_day = recent.dt.day.nunique() == 1 and not recent.dt.is_month_end.all()
     if is_same_day and len(months) == 1 and months[0]:  # which pandas knows only for the 1st

@@ -12,7 +12,7 @@ import pandas as pd
 from ... import nn
 from ...core import Tensor
 from ...training.metrics import accuracy, band_accuracy, grade
-from ..forecast import ahead
+from ..forecast.ahead import Forecaster
 from ..forecast.lags import Lags, lag_name
 from ..forecast.series import read_series
 from ..forecast.trend import Detrended, fit_changes, trending
@@ -79,39 +79,15 @@ class Predictor:
         return result.set_axis(rows.index) if is_frame else result
 
     def _forecast(self, saved: Saved, lags: Lags, steps: int | None) -> pd.DataFrame:
-        if steps is not None and not 1 <= steps <= ahead.MAX_STEPS:
-            raise ValueError(f"--steps must be from 1 to {ahead.MAX_STEPS:,}, not {steps}")
         inputs = {column.name: column for column in self.inputs}
         columns = [replace(inputs[lag_name(name, 1)], name=name) for name in lags.columns]
         series, times = read_series(saved, columns, lags.time, self.columns, self.missing)
         targets = [target.name for target in self.targets]
-        start = ahead.known_rows(series, targets, lags, saved.source)
+        forecaster = Forecaster(lags, targets, self.estimates, self._answers_to, saved)
         if steps is not None:
-            series, times = ahead.extended(series, times, start + steps)
-        filled = ahead.continued(
-            series, start, lags, lambda x: pd.concat(self.estimates(x), axis=1)
-        )
-        frame = lags.of(filled[filled[targets].notna().all(axis=1)])
-        result = self._answers_to(frame).set_axis(frame.index) if len(frame) else frame[[]]
-        assumed = ahead.assumptions(series, start, targets, lags)
-        result["warning"] = (assumed + result.get("warning", "")).str.removesuffix("; ")
-        if assumed.iloc[start:].any():
-            saved.notes.append(
-                "Inputs with no value kept their last one. To give their future values, add rows "
-                "with a blank target to the table."
-            )
-        if steps is None:
-            result = result.reindex(saved.rows).fillna({"warning": "too few earlier rows"})
-            return result.reset_index(drop=True)
-        result = result.iloc[-steps:]
-        if lags.time:
-            if times.isna().any():
-                saved.notes.append(
-                    "Gave no further times, since the last ones are unevenly spaced."
-                )
-            result.insert(0, str(times.name), times.convert_dtypes(), allow_duplicates=True)
-        result.insert(0, "step", range(1, steps + 1), allow_duplicates=True)
-        return result.reset_index(drop=True)
+            return forecaster.steps(series, times, steps)
+        result = _with_room_for_gaps(forecaster.rows(series)).reindex(saved.rows)
+        return result.fillna({"warning": "too few earlier rows"}).reset_index(drop=True)
 
     def _answers_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         parts = {}
@@ -128,8 +104,7 @@ class Predictor:
                 parts[f"probability{suffix}_{label}"] = share.to_numpy()
         result, warnings = pd.DataFrame(parts), self._warnings(frame)
         if (blank := frame.isna().all(axis=1).to_numpy()).any():
-            whole = dict.fromkeys(result.select_dtypes(int), "Int64")  # so that 3 does not turn 3.0
-            result = result.astype(whole)
+            result = _with_room_for_gaps(result)
             result.loc[blank], warnings[blank] = None, "no inputs"
         result["warning"] = warnings
         return result
@@ -175,6 +150,11 @@ class Predictor:
                 warnings[already_warned] += "; "
                 warnings[rows] += f"{column.name}: {what}"
         return warnings
+
+
+def _with_room_for_gaps(result: pd.DataFrame) -> pd.DataFrame:
+    """So that 3 does not turn 3.0."""
+    return result.astype(dict.fromkeys(result.select_dtypes(int), "Int64"))
 
 
 def class_counts(targets: Sequence[Column]) -> list[int]:
