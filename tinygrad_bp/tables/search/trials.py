@@ -48,14 +48,16 @@ class Study:
         for fold, split in enumerate(splits.folds(data, count, seed)):
             folds[split.test] = fold
         x, y = encode(inputs, data.frame), encode_targets(targets, data.frame)
-        return cls(Problem(x, y, class_counts(targets), folds, balance), code_digest())
+        return cls(
+            Problem(x, y, class_counts(targets), folds, balance, groups=data.groups), code_digest()
+        )
 
     def digest(self) -> str:
         """What two studies share only if a trial gives the same score in both."""
         problem = self.problem
         digest = hashlib.sha256(repr((self.code, problem.x.shape, problem.classes)).encode())
-        for array in (problem.x, problem.y, problem.folds, problem.weights):
-            digest.update(array.tobytes())
+        for array in (problem.x, problem.y, problem.folds, problem.weights, problem.groups):
+            digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
 
 

@@ -30,10 +30,11 @@ class Template(NamedTuple):
 # Templates that differ only in their penalties train side by side, in the same machine code.
 DEEP = Template((64, 64), "relu", "adam", "unskewed", 0.1)
 SMOOTH = Template((10,), "tanh", "lm", "unskewed", 0.03)
-LINEAR = Template((), "identity", "adam", "unskewed", 1)
+LINEAR = Template((), "identity", "adam", "unskewed", 2)
 SIMPLE = [
     LINEAR,
     LINEAR._replace(strength=30),
+    LINEAR._replace(strength=1000),
     LINEAR._replace(encoding="bounded"),
     LINEAR._replace(encoding="bounded", strength=30),
     Template((16,), "silu", "adam", "unskewed", 0.1, 1e-4),

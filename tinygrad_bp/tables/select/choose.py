@@ -45,19 +45,18 @@ def train_network(
     """
     folds = np.full(len(x), NEVER)
     if recipe.validate:
-        folds = make_folds(
-            y, bool(classes), copies(x, y) if groups is None else groups, recipe.seed
-        )
+        groups = copies(x, y) if groups is None else groups
+        folds = make_folds(y, bool(classes), groups, recipe.seed)
     if cells(x, sum(classes) or y.shape[1], recipe) > _SMALL:
         folds[folds > 0] = NEVER
-    problem = Problem(x, y, classes, folds, recipe.balance, progress)
+    problem = Problem(x, y, classes, folds, recipe.balance, progress, groups)
     if not len(problem.held):
         (candidate,) = problem.candidates([SMOOTH if recipe.validate else DEEP], recipe)
         run = problem.train(candidate, metrics or {})
         return _trained(problem, [Part(candidate, [run])], run.history, "")
 
     choice = choose(problem, recipe)
-    parts, history = _finish(problem, choice, metrics or {})
+    parts, history = _finish(problem, choice, recipe, metrics or {})
     among = f"{choice.rivals} candidates on {len(problem.held):,} validation rows"
     reason = f"It was the simplest that could not be told from the best, of {among}."
     if recipe.has_shape:
@@ -65,7 +64,9 @@ def train_network(
     return _trained(problem, parts, history, reason)
 
 
-def _finish(problem: Problem, choice: Choice, metrics: Metrics) -> tuple[list[Part], History]:
+def _finish(
+    problem: Problem, choice: Choice, recipe: Recipe, metrics: Metrics
+) -> tuple[list[Part], History]:
     """An ensemble keeps its folds' networks. A single network is trained again, on all the rows."""
     tried = {pick.candidate: pick for pick in choice.picks}
     counts = Counter(pick.candidate for pick in choice.picks).most_common()
@@ -74,6 +75,10 @@ def _finish(problem: Problem, choice: Choice, metrics: Metrics) -> tuple[list[Pa
     if choice.is_ensemble or len(parts[0].runs) == 1:
         return parts, history
     if history.best_epoch is None:
+        if winner.recipe.trainer == "adam" and recipe.settled_trainer == "auto":
+            # It is linear, and so has one minimum, which Adam only comes near.
+            exact = replace(winner.recipe, trainer="lbfgs", epochs=recipe.epochs)
+            winner = replace(winner, recipe=exact)
         run = problem.train(winner, metrics)
         return [Part(winner, [run])], run.history
     run = problem.train(winner, metrics, history.best_epoch + 1)

@@ -12,6 +12,7 @@ from .settings import Recipe
 _MEDIUM = 3_000_000  # the most `cells` for which all the candidates are tried
 _FEW_MISTAKES = 10  # as a Brier score summed over the rows, in which one mistake costs up to 2
 _LITTLE_NOISE = 0.1  # of the targets' variance
+_HANDFUL = 20  # rows
 _PICKS = 4  # of candidates for an ensemble, in which one may recur
 _SMALL_NETWORK = 16  # hidden units
 
@@ -68,20 +69,22 @@ def choose(problem: Problem, recipe: Recipe) -> Choice:
             picks.append(best_with(picks))
         choices.append(Choice(picks, True, len(tried)))
     sizes = [np.inf if choice.is_ensemble else _units(choice.picks[0]) for choice in choices]
-    return choices[simplest([losses(choice.picks) for choice in choices], sizes)]
+    evidence = [problem.by_group(losses(choice.picks)) for choice in choices]
+    # On a handful of rows, one of so many rivals is likely to lead by luck.
+    return choices[simplest(evidence, sizes, margin=1 + _HANDFUL / len(evidence[0]))]
 
 
-def simplest(losses: Sequence[np.ndarray], sizes: Sequence[float]) -> int:
-    """Of the rivals within a standard error of the best, the place of the smallest.
+def simplest(losses: Sequence[np.ndarray], sizes: Sequence[float], margin: float = 1) -> int:
+    """Of the rivals within `margin` standard errors of the best, the place of the smallest.
 
-    Each has a loss for each of the same rows or folds. Among equal sizes the lowest loss wins.
+    Each has a loss for each of the same groups or folds. Among equal sizes the lowest loss wins.
     """
     means = {k: own.mean().round(12) for k, own in enumerate(losses) if np.isfinite(own).all()}
     best = losses[min(means, key=means.__getitem__)]
 
     def is_close(k: int) -> bool:
         gaps = losses[k] - best
-        return gaps.mean() <= gaps.std(ddof=1) / len(gaps) ** 0.5 + 1e-12
+        return gaps.mean() <= margin * gaps.std(ddof=1) / len(gaps) ** 0.5 + 1e-12
 
     return min(filter(is_close, means), key=lambda k: (sizes[k], means[k]))
 

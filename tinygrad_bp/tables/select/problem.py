@@ -82,6 +82,7 @@ class Problem:
     folds: np.ndarray  # each row's, or NEVER
     balance: bool = False
     progress: bool | None = False
+    groups: np.ndarray | None = None  # by default each row stands alone
 
     def __post_init__(self) -> None:
         self.outputs = sum(self.classes) or self.y.shape[1]
@@ -99,6 +100,12 @@ class Problem:
         """Each validation row's squared error, which for classes is its Brier score."""
         errors = errors_of(answers, self.y[self.held], self.classes)
         return (errors**2).sum(axis=1) * self.weights[self.held]
+
+    def by_group(self, losses: np.ndarray) -> np.ndarray:
+        """The sums of the validation rows' losses, since only groups are independent evidence."""
+        if self.groups is None:
+            return losses
+        return np.bincount(np.unique(self.groups[self.held], return_inverse=True)[1], losses)
 
     def cross_validate(self, candidates: Sequence[Candidate]) -> list[Tried]:
         """Train each candidate without each fold, which stops it early if its recipe validates."""
