@@ -87,14 +87,20 @@ def test_one_huge_input_spoils_nothing(row):
     assert held_out_score(frame, 160)[0] > 0.9
 
 
-def test_sixteen_rows_of_a_line_do_no_worse_than_the_linear_baseline():
-    scores = []
-    for seed in range(4):
-        rng = np.random.default_rng(seed)
-        frame = pd.DataFrame(rng.random((316, 2)), columns=["a", "b"])
-        scores.append(held_out_score(frame.assign(y=3 * frame["a"] + rng.normal(0, 0.3, 316)), 16))
-    ours, linear = np.mean(scores, axis=0)
-    assert ours >= linear > 0.8
+@pytest.mark.parametrize("seed", range(4))
+def test_sixteen_noisy_rows_of_a_line_get_a_linear_model(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.random((316, 2)), columns=["a", "b"])
+    frame["y"] = 3 * frame["a"] + rng.normal(0, 0.3, 316)
+    run = tb.train_table(frame[:16], test=frame[16:])
+    assert run.predictor.network.sizes == [2, 1]
+    assert run.results["test"].network["r2"] > 0.8
+
+
+def test_sixteen_rows_of_a_curve_get_a_network():
+    x = np.linspace(-1.7, 1.7, 16)[:, None]
+    model = train_network(x, np.sin(2 * x), [], Recipe()).model
+    np.testing.assert_allclose(outputs_of(model, x[1:] - 0.1), np.sin(2 * x[1:] - 0.2), atol=0.1)
 
 
 @pytest.mark.parametrize("belong", ["copies", "groups"])

@@ -29,7 +29,8 @@ class Template(NamedTuple):
 
 # Templates that differ only in their penalties train side by side, in the same machine code.
 DEEP = Template((64, 64), "relu", "adam", "unskewed", 0.1)
-SMOOTH = Template((10,), "tanh", "lm", "unskewed", 0.03)
+SMOOTH = Template((10,), "tanh", "lm", "bounded", 0.03)
+EXACT_LINEAR = Template((), "identity", "lm", "bounded", 0.001)
 LINEAR = Template((), "identity", "adam", "unskewed", 2)
 SIMPLE = [
     LINEAR,
@@ -47,11 +48,6 @@ LARGER = [
     Template((48, 48), "relu", "adam", "binned", 0.1, 1e-3),
     Template((48, 48), "relu", "adam", "binned", 2, 4e-4),
 ]
-# Where there is little noise, what holds a network back is the optimiser.
-PRECISE = [
-    SMOOTH._replace(hidden=(), activation="identity", encoding="bounded", strength=0.001),
-    SMOOTH._replace(encoding="bounded"),
-]
 
 
 def candidates_for(
@@ -62,7 +58,11 @@ def candidates_for(
     if trainer != "auto" or recipe.hidden or recipe.activation:
         templates = [template for template in templates if template.hidden]
     if trainer in SECOND_ORDER:
-        templates = [SMOOTH._replace(strength=template.strength) for template in templates]
+        templates = [
+            SMOOTH._replace(encoding=template.encoding, strength=template.strength)
+            for template in templates
+            if template.encoding != "binned"
+        ]
     elif trainer != "auto":
         templates = [DEEP if template.trainer == "lm" else template for template in templates]
 

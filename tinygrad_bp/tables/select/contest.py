@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .candidates import DEEP, LARGER, LINEAR, PRECISE, SIMPLE, Candidate, Template, count_weights
+from .candidates import (
+    DEEP,
+    EXACT_LINEAR,
+    LARGER,
+    LINEAR,
+    SIMPLE,
+    SMOOTH,
+    Candidate,
+    Template,
+    count_weights,
+)
 from .problem import Problem, Tried
 from .settings import Recipe
 
@@ -47,12 +57,16 @@ def choose(problem: Problem, recipe: Recipe) -> Choice:
 
     is_large = cells(problem.x, problem.outputs, recipe) > _MEDIUM
     first = attempt([LINEAR, DEEP] if is_large else SIMPLE)
-    # Any lead over so few mistakes would rest on a row or two.
+    # Any lead of a larger network over so few mistakes would rest on a row or two.
     is_settled = is_large or (problem.classes and first.sum() < _FEW_MISTAKES)
-    if not is_settled:
-        is_quiet = attempt(LARGER).mean() < _LITTLE_NOISE and not problem.classes
-        if is_quiet and recipe.settled_trainer == "auto":
-            attempt(PRECISE)
+    is_tiny = len(problem.held) < _HANDFUL
+    best = first if is_settled or is_tiny else attempt(LARGER)
+    if not (is_large or problem.classes) and recipe.settled_trainer == "auto":
+        # Where there is little noise, what holds a network back is the optimiser.
+        if best.mean() < _LITTLE_NOISE:
+            attempt([EXACT_LINEAR, SMOOTH])
+        elif is_tiny:
+            attempt([SMOOTH])
     picks = [best_with([])]
     for run in picks[0].runs:
         run.require_sound()
@@ -61,17 +75,25 @@ def choose(problem: Problem, recipe: Recipe) -> Choice:
 
     singles = [each for each in tried.values() if _units(each) <= _SMALL_NETWORK or is_large]
     choices = [Choice([each], False, len(tried)) for each in singles]
-    if not is_settled:
+    if not (is_settled or is_tiny):
         # A fold's one network understates most what the mean of five on bins can do.
         binned = [each for each in tried.values() if each.candidate.encoding == "binned"]
         picks = sorted(binned, key=lambda each: losses([each]).mean())[:1]
         while len(picks) < _PICKS:
             picks.append(best_with(picks))
         choices.append(Choice(picks, True, len(tried)))
+    return _winner(choices, [problem.by_group(losses(choice.picks)) for choice in choices])
+
+
+def _winner(choices: list[Choice], evidence: list[np.ndarray]) -> Choice:
+    count, least = len(evidence[0]), min(own.mean() for own in evidence)
+    # A few gross errors widen the standard error so much that they would excuse themselves.
+    evidence = [
+        own if own.mean() <= least * (1 + 8 / count**0.5) else own + np.inf for own in evidence
+    ]
     sizes = [np.inf if choice.is_ensemble else _units(choice.picks[0]) for choice in choices]
-    evidence = [problem.by_group(losses(choice.picks)) for choice in choices]
     # On a handful of rows, one of so many rivals is likely to lead by luck.
-    return choices[simplest(evidence, sizes, margin=1 + _HANDFUL / len(evidence[0]))]
+    return choices[simplest(evidence, sizes, margin=1 + _HANDFUL / count)]
 
 
 def simplest(losses: Sequence[np.ndarray], sizes: Sequence[float], margin: float = 1) -> int:

@@ -10,7 +10,7 @@ binned    unskewed, and a ramp for each quantile bin. A network can then learn a
 import functools
 import itertools
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,11 +53,11 @@ class Encoding:
         binned = {feature.source for feature in features if feature.curve == "ramp"}
         self._scale[[f.curve != "ramp" and f.source in binned for f in features]] *= 4
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor) -> Any:
         scaled = (self.encoder(x)[:, self._order] - self._mean) / self._scale
         return np.pad(scaled, [(0, 0), (0, self._padding)]) if self._padding else scaled
 
-    def absorbed(self, network: nn.MLP) -> nn.MLP:
+    def absorbed(self, network: Any) -> nn.MLP:
         """A float64 copy of a trained network, which reads the encoder's features as they are."""
         state = {name: array.astype(float) for name, array in network.state_dict().items()}
         weight = state["0.weight"][:, : len(self._order)] / self._scale

@@ -37,7 +37,7 @@ class Learner(nn.Module):
 
     def __init__(
         self,
-        network: nn.Module,
+        network: Any,
         candidate: Candidate,
         classes: Sequence[int],
         fold: int,

@@ -130,7 +130,8 @@ class Problem:
         return run
 
     def candidates(self, templates: list[Template], recipe: Recipe) -> list[Candidate]:
-        found = candidates_for(templates, recipe, *self.x.shape, self.outputs)
+        rows, inputs = self.x.shape
+        found = candidates_for(templates, recipe, rows, inputs, self.outputs)
         for k, candidate in enumerate(found):
             if candidate.encoding in ("bounded", "unskewed") and not self.encodings.skewed:
                 found[k] = replace(candidate, encoding="plain")
