@@ -12,6 +12,8 @@ import safetensors.numpy
 
 from ... import nn
 from ...files import replacing
+from ..forecast.lags import Lags
+from ..forecast.trend import Change, Detrended
 from ..prepare.encoding import Categorical, Column, Numeric, units
 from ..select.ensemble import Encoder, Ensemble, Features
 from ..text import listed, quoted
@@ -31,6 +33,8 @@ _KEYS = {
     "columns",
     "missing",
     "bands",
+    "lags",
+    "trend",
     "probe",
     "run",
 }
@@ -42,7 +46,12 @@ def save_predictor(
     predictor: Predictor, path: str | os.PathLike[str], run: dict[str, Any] | None = None
 ) -> None:
     """Write a predictor. `run` is a free record of how it was made."""
-    network = predictor.network
+    network, forecast = predictor.network, {}
+    if predictor.lags:
+        forecast["lags"] = dataclasses.asdict(predictor.lags)
+    if isinstance(network, Detrended):
+        forecast["trend"] = {"inputs": _lists(network.inputs), "targets": _lists(network.targets)}
+        network = network.network
     metadata = {
         "format": FORMAT,
         "architecture": _architecture(network),
@@ -51,6 +60,7 @@ def save_predictor(
         "columns": predictor.columns,
         "missing": predictor.missing,
         "bands": predictor.bands,
+        **forecast,
         "probe": _probe(predictor).tolist(),
         "run": run or {},
     }
@@ -75,6 +85,8 @@ def load_predictor(
         probe = np.array(metadata["probe"], float).reshape(-1, widths[1])
         missing = {name: list(values) for name, values in metadata["missing"].items()}
         columns, bands = list(metadata["columns"]), [float(cut) for cut in metadata["bands"]]
+        lags = _lags(metadata["lags"], inputs, targets) if "lags" in metadata else None
+        changes = _changes(metadata["trend"], widths) if "trend" in metadata else None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
@@ -88,7 +100,8 @@ def load_predictor(
         network.load_state_dict(state)
     except ValueError as error:
         raise ValueError(f"{fault}: {error}") from error
-    predictor = Predictor(network, inputs, targets, columns, missing, bands)
+    network = Detrended(network, *changes) if changes else network
+    predictor = Predictor(network, inputs, targets, columns, missing, bands, lags)
     outputs = _probe(predictor)
     if outputs.shape != probe.shape or not np.allclose(outputs, probe, rtol=1e-4, atol=1e-4):
         raise ValueError(f"{fault}: its outputs are not those that were recorded")
@@ -226,6 +239,28 @@ def _column(kind: str, **fields: Any) -> Column:
     if not (sound and isinstance(column.name, str)):
         raise ValueError(f"the encoding of {quoted(column.name)} is impossible")
     return column
+
+
+def _lags(fields: dict[str, Any], inputs: list[Column], targets: list[Column]) -> Lags:
+    lags = Lags(**fields)
+    sound = 1 <= lags.count <= len(inputs) and list(lags.inputs) == [c.name for c in inputs]
+    if not (sound and {target.name for target in targets} <= set(lags.columns)):
+        raise ValueError("the lags do not fit the columns")
+    return lags
+
+
+def _lists(change: Change) -> dict[str, list[float]]:
+    return {name: array.tolist() for name, array in change._asdict().items()}
+
+
+def _changes(trend: dict[str, Any], widths: tuple[int, int]) -> list[Change]:
+    changes = []
+    for side, width in zip(("inputs", "targets"), widths, strict=True):
+        source, *numbers = np.reshape([trend[side][name] for name in Change._fields], (4, width))
+        if not np.isin(source, range(widths[0])).all():
+            raise ValueError("the trend is impossible")
+        changes.append(Change(source.astype(int), *numbers))
+    return changes
 
 
 def _probe(predictor: Predictor) -> np.ndarray:
