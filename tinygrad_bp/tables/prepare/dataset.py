@@ -106,7 +106,10 @@ def prepare(
     used = [name for name in inputs if name not in left_out]
     if needs_inputs and not used:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
-        raise ValueError(f"no input column is left ({reasons}); name some with --features")
+        raise ValueError(
+            f"no input column is left ({reasons}); name some with --features, or forecast with "
+            "--lags N"
+        )
     frame = frame[[*used, *targets]]
     groups = np.arange(len(frame))
     if needs_inputs:
