@@ -68,8 +68,14 @@ def choose_columns(
     ]
     if unused := [name for name in known if name not in others]:
         raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
-    # Row numbers go on rising from one series to the next, where times would be repeated.
-    if group is None and all(timeline.is_row_number(table.frame[name]) for name in time):
+    is_timeless = all(timeline.is_row_number(table.frame[name]) for name in time)
+    labels = data.dates if data.dates is not None and data.dates.name in free else None
+    if is_timeless and labels is not None and labels.is_monotonic_decreasing:
+        raise ValueError(
+            f"{quoted(labels.name)} has the newest row first, and cannot be read as dates; write "
+            "it as 2024-01-31, or put the oldest row first"
+        )
+    if is_timeless and group is None:  # with times, several series would repeat them
         group = _stacked(table.frame[[name for name in free if name not in table.faults]])
     if group is not None and key(group) != "none":
         raise ValueError(
