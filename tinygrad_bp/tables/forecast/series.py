@@ -69,7 +69,8 @@ def choose_columns(
     if unused := [name for name in known if name not in others]:
         raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
     is_timeless = all(timeline.is_row_number(table.frame[name]) for name in time)
-    labels = data.dates if data.dates is not None and data.dates.name in free else None
+    texts = [name for name in free if table.kind(name) == "text"]
+    labels = data.dates if data.dates is not None and data.dates.name in texts else None
     if is_timeless and labels is not None and labels.is_monotonic_decreasing:
         raise ValueError(
             f"{quoted(labels.name)} has the newest row first, and cannot be read as dates; write "
