@@ -82,6 +82,7 @@ class Problem:
     folds: np.ndarray  # each row's, or NEVER
     balance: bool = False
     progress: bool | None = False
+    groups: np.ndarray | None = None  # by default each row stands alone
 
     def __post_init__(self) -> None:
         self.outputs = sum(self.classes) or self.y.shape[1]
@@ -99,6 +100,12 @@ class Problem:
         """Each validation row's squared error, which for classes is its Brier score."""
         errors = errors_of(answers, self.y[self.held], self.classes)
         return (errors**2).sum(axis=1) * self.weights[self.held]
+
+    def by_group(self, losses: np.ndarray) -> np.ndarray:
+        """The sums of the validation rows' losses, since only groups are independent evidence."""
+        if self.groups is None:
+            return losses
+        return np.bincount(np.unique(self.groups[self.held], return_inverse=True)[1], losses)
 
     def cross_validate(self, candidates: Sequence[Candidate]) -> list[Tried]:
         """Train each candidate without each fold, which stops it early if its recipe validates."""
@@ -123,7 +130,8 @@ class Problem:
         return run
 
     def candidates(self, templates: list[Template], recipe: Recipe) -> list[Candidate]:
-        found = candidates_for(templates, recipe, *self.x.shape, self.outputs)
+        rows, inputs = self.x.shape
+        found = candidates_for(templates, recipe, rows, inputs, self.outputs)
         for k, candidate in enumerate(found):
             if candidate.encoding in ("bounded", "unskewed") and not self.encodings.skewed:
                 found[k] = replace(candidate, encoding="plain")
@@ -223,7 +231,7 @@ def _optimizer(recipe: Recipe, params: list) -> optim.Optimizer:
         return SECOND_ORDER[recipe.trainer](params, weight_decay=decay, tolerance=1e-6)
     # Adam moves every weight by about its rate, and a unit with many inputs feels them all.
     widest = max(p.shape[-1] if p.ndim > 1 else 1 for p in params)
-    rate = float(recipe.lr or min(0.03, 0.15 / widest**0.5))
+    rate = float(recipe.lr or np.clip(0.9 / widest, 0.002, 0.03))
     if recipe.trainer == "sgd":
         return optim.SGD(params, rate if recipe.lr else rate / 3, 0.9, weight_decay=decay)
     return optim.Adam(params, rate, weight_decay=decay)
