@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..prepare.screening import are_dates, are_years, counts_rows, find_dates
-from ..read.columns import EPOCH, Format
+from ..read.columns import EPOCH, Format, is_sorted
 from ..read.saved import Saved, refuse
 from ..read.table import Table, type_columns
 from ..text import as_text, key, listed
@@ -20,7 +20,6 @@ _PARTS = {
     "hour": "hour|hr|小?时",
 }
 TIME_NAME = re.compile("|".join(["year|yr|年[份度]?|time|t|period|week|时间", *_PARTS.values()]))
-_QUARTER = re.compile(r"(?i)(\d{4})\W*(?:Q|年第?(?=\d季))([1-4])(?:季度?)?|Q([1-4])\W*(\d{4})")
 _RECENT = 20  # rows, whose spacing the next ones keep
 
 
@@ -28,14 +27,12 @@ def time_columns(table: Table, free: list[str]) -> list[str]:
     """The column that orders the rows, then any that tell apart the rows of one year or day."""
     frame, dates = table.frame[free], find_dates(table.frame[free])
     written = [name for name in free if table.kind(name) == "date"]
-    numbers = {name: column.dropna() for name, column in frame.select_dtypes(float).items()}
+    numbers = {name: c.dropna() for name, c in frame.select_dtypes(float).items() if c.std() > 0}
     named = [
         name
         for name, column in numbers.items()
-        if TIME_NAME.fullmatch(key(name)) and (_is_sorted(column) or are_years(column))
+        if TIME_NAME.fullmatch(key(name)) and (is_sorted(column) or are_years(column))
     ]
-    labels = {name: c.cat.categories for name, c in frame.select_dtypes("category").items()}
-    named += [name for name, own in labels.items() if len(own) and all(map(_quarter, own))]
     counters = [name for name, column in numbers.items() if is_row_number(column)]
     found = [*([] if dates is None else [str(dates.name)]), *written, *named, *counters][:1]
     if not found or frame[found[0]].dropna().is_unique:
@@ -51,13 +48,7 @@ def time_columns(table: Table, free: list[str]) -> list[str]:
 def is_row_number(column: pd.Series) -> bool:
     if column.dtype != float or TIME_NAME.fullmatch(key(column.name)) or are_years(column):
         return False
-    return _is_sorted(column.dropna()) and counts_rows(column.dropna().to_numpy())
-
-
-def _is_sorted(column: pd.Series) -> bool:
-    return column.nunique() > 1 and (
-        column.is_monotonic_increasing or column.is_monotonic_decreasing
-    )
+    return is_sorted(column.dropna()) and counts_rows(column.dropna().to_numpy())
 
 
 def _part(name: str) -> str | None:
@@ -85,25 +76,16 @@ def read_times(saved: Saved, names: Sequence[str]) -> pd.Series:
     return (first + hours).rename("date")
 
 
-def _quarter(label: str) -> str | None:
-    """The first month of 2024Q2 or Q2 2024, as 202404."""
-    if found := _QUARTER.fullmatch(label):
-        return f"{found[1] or found[4]}{3 * int(found[2] or found[3]) - 2:02}"
-    return None
-
-
 def _read(saved: Saved, name: str) -> pd.Series:
     table = type_columns(saved, {name: Format()})
     column = table.frame[name]
     if table.kind(name) == "date":
-        # 01/02/2024 and Feb-24 can be read in two ways, and only one spaces a column evenly.
-        for dates in _other_readings(saved, name, name in table.faults):
+        # 01/02/2024 can be read in two ways, and only one spaces a column evenly.
+        for dates in _both_day_orders(saved, name) if name in table.faults else ():
             if spacing(dates.dropna().sort_values()) is not None:
                 return dates
     elif table.kind(name) == "text" or 190_001 <= column.min() <= column.max() < 21e6:
-        texts = (
-            column.dropna().astype(object).map(lambda cell: _quarter(str(cell)) or as_text(cell))
-        )
+        texts = column.dropna().astype(object).map(as_text)
         form = "%Y%m" if texts.str.len().max() == len("202401") else "%Y%m%d"
         if (dates := pd.to_datetime(texts, format=form, errors="coerce")).notna().all():
             return dates.reindex(column.index)
@@ -114,11 +96,8 @@ def _read(saved: Saved, name: str) -> pd.Series:
     return table.column(name)
 
 
-def _other_readings(saved: Saved, name: str, is_unclear: bool) -> Iterator[pd.Series]:
-    cells = pd.Series(saved.column(name), saved.rows, name=name)
-    if re.fullmatch(r"[A-Za-z]{3}-\d\d", str(cells.iloc[0])):
-        yield pd.to_datetime(cells, format="%b-%y", errors="coerce")
-    for day_first in (True, False) if is_unclear else ():
+def _both_day_orders(saved: Saved, name: str) -> Iterator[pd.Series]:
+    for day_first in True, False:
         table = type_columns(saved, {name: Format("date", day_first=day_first)})
         if not table.faults:
             yield table.frame[name]

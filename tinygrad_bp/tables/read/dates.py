@@ -30,6 +30,7 @@ _RESPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(?<=\d)(?:[时時시] ?|[分분] ?(?=\d))": ":",
     r"(?<=\d)(?:月份|[月월日일分분秒초_]) ?": " ",
     r"(?<= \d\d)\.(\d\d)\.(\d\d)$": r":\1:\2",  # 18.00.00
+    r"^(\d{4})-第?([1-4])季度?$": r"\1q\2",
     r"^(q[1-4])[ -](\d{4})$": r"\2\1",
     r"^(\d{4})[ -]?q([1-4])$": lambda found: f"{found[1]}-{3 * int(found[2]) - 2:02}",
     rf"^({_MONTH})-([0-3]\d)$": r"\1 20\2",  # Jan-24 is how Excel shows a month
