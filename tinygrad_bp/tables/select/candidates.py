@@ -63,8 +63,8 @@ def candidates_for(
             for template in templates
             if template.encoding != "binned"
         ]
-    elif trainer != "auto":
-        templates = [DEEP if template.trainer == "lm" else template for template in templates]
+    elif trainer != "auto" and templates == [SMOOTH]:
+        templates = [DEEP]
 
     def completed(template: Template) -> Candidate:
         own = replace(recipe, trainer=template.trainer if trainer == "auto" else trainer)

@@ -93,7 +93,7 @@ def _winner(choices: list[Choice], evidence: list[np.ndarray]) -> Choice:
     ]
     sizes = [np.inf if choice.is_ensemble else _units(choice.picks[0]) for choice in choices]
     # On a handful of rows, one of so many rivals is likely to lead by luck.
-    return choices[simplest(evidence, sizes, margin=1 + _HANDFUL / count)]
+    return choices[simplest(evidence, sizes, margin=1 + _HANDFUL / max(count, _HANDFUL))]
 
 
 def simplest(losses: Sequence[np.ndarray], sizes: Sequence[float], margin: float = 1) -> int:

@@ -71,7 +71,7 @@ class Tried:
         if self.history.best_epoch is None:
             return 0.0
         own = [min(run.history.validation_loss, default=np.inf) for run in self.runs]
-        return self.history.validation_loss[self.history.best_epoch] - float(np.mean(own))
+        return max(0.0, self.history.validation_loss[self.history.best_epoch] - float(np.mean(own)))
 
 
 @dataclass
