@@ -24,10 +24,7 @@ def describe(parts: Sequence[Part], history: History) -> str:
         recipe, kind = first.candidate.recipe, "Network"
         if not recipe.hidden:
             kind = "Custom network" if recipe.build else "Linear model"
-        penalty = f"weight decay {recipe.weight_decay:.2g}"
-        if first.candidate.lasso:
-            penalty += f" and lasso {first.candidate.lasso:.2g}"
-        return f"{kind}{_shape(first)}, trained {_training(first)} with {penalty}."
+        return f"{kind}{_shape(first)}, trained {_training(first)}."
     members = "; ".join(
         f"{part.share:.0%} from {len(part.runs)} of size{_shape(part)}, trained {_training(part)}"
         for part in parts
@@ -54,4 +51,6 @@ def _shape(part: Part) -> str:
 def _training(part: Part) -> str:
     fewest, most = (end(run.epochs for run in part.runs) for end in (min, max))
     span = counted(most, "epoch") if fewest == most else f"{fewest:,} to {most:,} epochs"
-    return f"by {TRAINERS[part.candidate.recipe.trainer]} for {span}"
+    recipe, lasso = part.candidate.recipe, part.candidate.lasso
+    text = f"by {TRAINERS[recipe.trainer]} for {span} with weight decay {recipe.weight_decay:.2g}"
+    return f"{text} and lasso {lasso:.2g}" if lasso else text
