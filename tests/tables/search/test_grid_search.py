@@ -143,7 +143,7 @@ def test_the_smallest_network_that_the_folds_cannot_tell_from_the_best_wins():
 def test_a_score_is_that_of_a_network_which_never_saw_the_fold():
     noise = table().assign(y=np.random.default_rng(1).normal(size=75))
     noise = noise.assign(**{name: np.sin(noise["x"] * (9 + k)) for k, name in enumerate("abcd")})
-    grid = replace(GRID, hidden=[(32,)], lr=[0.05], epochs=300)
+    grid = replace(GRID, hidden=[(32,)], lr=[0.05], epochs=1000)
     found = search(pd.concat([noise] * 2), target="y", grid=grid, seeds=1)
     assert found.run.results["train"].network["r2"] > 0.9
     assert found.ranking[0].score < 0

@@ -1,5 +1,6 @@
 """Running trials side by side, and yielding the scores of each batch as it finishes."""
 
+import itertools
 import logging
 import pickle
 import warnings
@@ -43,7 +44,8 @@ def on_cluster(study: Study, batches: Batches, address: str, tell: Callable[[str
     try:
         # Dask would log a traceback for each fault that is raised below.
         with distributed.utils.silence_logging_cmgr(logging.CRITICAL), client:
-            workers = len(client.nthreads())
+            threads = client.nthreads()
+            workers = len(threads)
             waiting = "" if workers else " Waiting for one."
             tell(f"The cluster has {counted(workers, 'worker')}.{waiting}")
             # As a task, which the scheduler can run again. Scattered data, as joblib's Dask back
@@ -51,7 +53,13 @@ def on_cluster(study: Study, batches: Batches, address: str, tell: Callable[[str
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 shared = client.submit(pickle.loads, pickle.dumps(study), pure=False)
-            futures = client.map(run_trials, [shared] * len(batches), batches, pure=False)
+            # Left alone, Dask keeps a few tasks on the worker that has their data.
+            seats = [address for address, count in threads.items() for _ in range(count)]
+            hints = [{"workers": [seat], "allow_other_workers": True} for seat in seats]
+            futures = [
+                client.submit(run_trials, shared, batch, pure=False, **hint)
+                for batch, hint in zip(batches, itertools.cycle(hints or [{}]))
+            ]
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()
     except (ValueError, MemoryError):
