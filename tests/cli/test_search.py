@@ -60,7 +60,7 @@ def test_a_search_ranks_saves_and_resumes():
         ("--cv 1", "--cv must be from 2"),
         ("--seeds 1000000000", "the limit is 100,000"),
         ("--jobs 2 --scheduler 127.0.0.1:0", "leave it out with --scheduler"),
-        ("--scheduler 127.0.0.1:0", "tinygrad-bp[dask]"),
+        ("--scheduler 127.0.0.1:0", "pip install distributed"),
         ("--test ranking.csv", "has no column"),
         ("--out .", "ranking.csv is in the way"),
     ],

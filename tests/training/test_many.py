@@ -150,3 +150,16 @@ def test_recurrent_models_train_in_lanes():
         return nn.Sequential(lambda x: x.reshape(-1, 2, 2), layer, lambda result: result[0][:, -1])
 
     assert_as_separate_fits(build, OPTIMIZERS["adam"], count=3, backend="native", epochs=5)
+
+
+def test_an_option_may_be_whole_in_one_optimiser_and_fractional_in_another():
+    def started(decay):
+        model = nn.Linear(2, 1, seed=0)
+        return model, optim.SGD(model.parameters(), 0.1, weight_decay=decay)
+
+    x, decays = np.eye(2), (1, 0.3)
+    models, optimizers = zip(*map(started, decays), strict=True)
+    tb.fit_many(models, x, x[:, :1], loss=nn.mse_loss, optimizers=optimizers, epochs=3)
+    for stacked, (model, optimizer) in zip(models, map(started, decays), strict=True):
+        tb.fit(model, x, x[:, :1], loss=nn.mse_loss, optimizer=optimizer, epochs=3, backend="eager")
+        np.testing.assert_allclose(stacked.weight.numpy(), model.weight.numpy(), 1e-12)

@@ -42,6 +42,8 @@ class Stacked:
         identity = tuple(map(id, items))
         if identity in self._merged:
             return self._merged[identity]
+        if set(map(type, items)) == {int, float}:  # as in weight decays of 1 and 0.3
+            return self._stack(Tensor(float(first)), items, items)
         _require_equal(list(map(type, items)), "type", path)
         if isinstance(first, Tensor | np.ndarray):
             merged = self._arrays(items, path)

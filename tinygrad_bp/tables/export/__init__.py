@@ -29,7 +29,7 @@ def export_predictor(
     except ModuleNotFoundError as error:
         if error.name != "onnx":
             raise
-        raise ValueError("ONNX export needs an extra: pip install 'tinygrad-bp[onnx]'") from error
+        raise ValueError("ONNX export needs one more package: pip install onnx") from error
     if not force and path.is_file() and not (name == "onnx_file" and writer.wrote(path)):
         raise FileExistsError(
             f"{path} exists; choose another --out, or give --force to overwrite it"

@@ -122,14 +122,12 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
     if version not in (1, FORMAT):
         raise ValueError(
             f"{path} has format {quoted(version)}, and this release reads formats 1 and {FORMAT}; "
-            "upgrade tinygrad-bp"
+            "use a newer release"
         )
     if version == 1:
         return _from_format_1(metadata)
     if unknown := sorted(metadata.keys() - _KEYS):
-        raise ValueError(
-            f"{path} has {listed(unknown)}, which this release does not know; upgrade tinygrad-bp"
-        )
+        raise ValueError(f"{path} has {listed(unknown)}, which only a newer release reads")
     return metadata
 
 

@@ -36,7 +36,7 @@ def on_cluster(study: Study, batches: Batches, address: str, tell: Callable[[str
     try:
         import distributed
     except ModuleNotFoundError as error:
-        raise ValueError("--scheduler needs an extra: pip install 'tinygrad-bp[dask]'") from error
+        raise ValueError("--scheduler needs one more package: pip install distributed") from error
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
