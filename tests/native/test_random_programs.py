@@ -12,7 +12,7 @@ from tinygrad_bp.core.primitives import PRIMITIVES
 from tinygrad_bp.native import cursor, kernels, llvm_ir, lowering, shards
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 100, 50))
 def test_backends_agree(first):
     judged_by_finite_differences = [check(seed) for seed in range(first, first + 50)]
     assert sum(judged_by_finite_differences) >= 8

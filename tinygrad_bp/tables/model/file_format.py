@@ -234,6 +234,8 @@ def _column(kind: str, **fields: Any) -> Column:
     else:
         # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))
+        if column.numeric:
+            sound &= bool(np.isfinite(np.array(column.labels, float)).all())
     if not (sound and isinstance(column.name, str)):
         raise ValueError(f"the encoding of {quoted(column.name)} is impossible")
     return column
