@@ -260,7 +260,7 @@ WORKLOADS |= {
         target=4,
     ),
     "conv-narrow": Convolutional(
-        rows=48,
+        rows=40,
         side=20,
         channels=(3, 10, 20),
         pooled=(True, True),
