@@ -80,8 +80,17 @@ def mentions_of(code: CodeType) -> Mentions:
         and operand.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
         for operand, operator in itertools.pairwise(instructions)
     )
-    names = read | attributes, called, set(words), variables, global_names, stored, imports
-    return Mentions(*names, reflects, compares)
+    return Mentions(
+        attributes=read | attributes,
+        called=called,
+        words=set(words),
+        variables=variables,
+        globals=global_names,
+        stored=stored,
+        imports=imports,
+        reflects=reflects,
+        compares=compares,
+    )
 
 
 def _is_method_call(instruction: dis.Instruction) -> bool:

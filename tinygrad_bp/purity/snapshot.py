@@ -344,8 +344,8 @@ class Snapshot:
             self._watch_field(value, "__class__", label)
         if kind.__dictoffset__:
             self._namespace(value, label)
+        watch = self._watch if whose(kind) is Origin.ARRAYS else self._watch_once_named
         for key in slots_of(kind):
-            watch = self._watch if whose(kind) is Origin.ARRAYS else self._watch_once_named
             watch(_field(value, key, label.attribute(key)))
 
     def _namespace(self, owner: Any, label: Label) -> None:

@@ -226,11 +226,8 @@ def _column(kind: str, **fields: Any) -> Column:
     if isinstance(column, Numeric):
         numbers = [column.mean, column.scale, column.fill, column.low, column.high]
         sound = np.isfinite(numbers).all() and column.scale > 0
-        sound &= column.decimal in ("", "point", "comma") and column.day_first in (
-            None,
-            True,
-            False,
-        )
+        sound &= column.decimal in ("", "point", "comma")
+        sound &= column.day_first in (None, True, False)
     else:
         # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))

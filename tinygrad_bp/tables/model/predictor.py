@@ -20,6 +20,7 @@ from ..prepare.dataset import Dataset
 from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
 from ..prepare.new_rows import read_rows
 from ..read.saved import Saved, open_table
+from ..select.candidates import count_weights
 from ..select.choose import Trained, train_network
 from ..select.ensemble import class_blocks, outputs_of
 from ..select.settings import Recipe
@@ -225,9 +226,9 @@ def fit_predictor(
 
 
 def check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
-    layers = itertools.pairwise(map(int, [inputs, *hidden, outputs]))
+    weights = count_weights([inputs, *map(int, hidden), outputs])
     for count, limit, what in (
-        (sum((before + 1) * after for before, after in layers), MAX_WEIGHTS, "weights"),
+        (weights, MAX_WEIGHTS, "weights"),
         (max(hidden, default=0), MAX_UNITS, "units in one layer"),
         (len(hidden), MAX_LAYERS, "hidden layers"),
     ):

@@ -173,8 +173,7 @@ def execute(
     data, notes = plan.data, list(plan.notes)
     if bands and (data.task != "regression" or len(data.targets) > 1):
         raise ValueError("--bands grades the prediction of one numeric target")
-    if recipe.balance and data.task != "classification":
-        raise ValueError("--balance weighs classes, and the target holds amounts")
+    check_balance(recipe.balance, data)
     if cv is None and plan.test is None:
         cv = min(5, len(data) // 2 if plan.lags else len(np.unique(data.groups)))
     folds = [] if cv is None else plan.folds(cv)
@@ -228,6 +227,11 @@ def execute(
         if plan.lags.time:
             dates = data.dates if plan.test is None else plan.test_dates
     return Run(predictor, trained, data, plan.test, main, results, notes, recipe.seed, dates)
+
+
+def check_balance(balance: bool, data: Dataset) -> None:
+    if balance and data.task != "classification":
+        raise ValueError("--balance weighs classes, and the target holds amounts")
 
 
 def _verdict(result: Result) -> str:

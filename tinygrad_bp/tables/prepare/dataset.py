@@ -118,9 +118,10 @@ def prepare(
     if needs_inputs:
         _review_inputs(frame[used], frame[targets], notes)
         groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
-    dates = screening.find_dates(whole.drop(columns=targets))
+    beside_targets = whole.drop(columns=targets)
+    dates = screening.find_dates(beside_targets)
     if dates is None:
-        dates = screening.find_written_years(whole.drop(columns=targets))
+        dates = screening.find_written_years(beside_targets)
     formats = {name: formats[name] for name in frame}
     return Dataset(
         frame, used, targets, task, groups, dates, formats, table.source, table.names, notes

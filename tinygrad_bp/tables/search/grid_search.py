@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..model.plan import plan_run
 from ..model.predictor import check_size
-from ..model.run import Run, execute
+from ..model.run import Run, check_balance, execute
 from ..select.candidates import Candidate, count_weights
 from ..select.problem import Problem, packs
 from ..select.settings import Recipe
@@ -87,8 +87,7 @@ def search_table(
     if jobs is not None and scheduler is not None:
         raise ValueError("--jobs counts local processes; leave it out with --scheduler")
     plan = plan_run(table, target, seed=seed, **options)
-    if balance and plan.data.task != "classification":
-        raise ValueError("--balance weighs classes, and the target holds amounts")
+    check_balance(balance, plan.data)
     study, rows = Study.of(plan.data.take(plan.train), cv, seed, balance), len(plan.train)
     recipes = [replace(r, balance=balance) for r in (grid or Grid()).recipes(rows, seeds * cv)]
     for recipe in recipes:
