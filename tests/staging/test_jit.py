@@ -162,6 +162,27 @@ def test_an_argument_that_the_function_also_reaches(jit):
     assert [f(x).item() for x in (other, state, other, state)] == [10, 3, 10, 5]
 
 
+def test_a_list_is_told_from_its_copy(jit):
+    known = [0, 1]
+    copied = list(known)
+    for first, second in (known, copied), (copied, known):
+        reaches = jit(lambda x, axes: x * (2 if axes is known else 3))
+        factors = [reaches(X, axes).numpy()[0, 0] / X[0, 0] for axes in [first, second] * 2]
+        assert factors == pytest.approx([2 if axes is known else 3 for axes in [first, second] * 2])
+
+    arrays = [X]
+    twins = jit(lambda a, b: a[0].sum() * 0 + (a is b))
+    assert [twins(arrays, other).item() for other in [arrays, [X], arrays, [X]]] == [1, 0, 1, 0]
+
+
+def test_batches_of_a_list_that_the_function_reaches_share_their_code():
+    batches = [(X + i, LABELS) for i in range(30)]
+    f = tb.jit(lambda batch: batch[0] / len(batches))
+    for batch in batches:
+        f(batch)
+        assert f.backend == "native"
+
+
 def test_state_is_written_after_it_is_read(jit):
     a, b, m = tb.Tensor([1.0, 2.0]), tb.Tensor([3.0, 4.0]), tb.Tensor(np.arange(4.0).reshape(2, 2))
 

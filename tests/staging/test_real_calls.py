@@ -237,6 +237,7 @@ def changeable():
         (lambda: sparse.toarray()[0], lambda: sparse.__setitem__((0, 0), 5.0)),
         (lambda: frame["a"].to_numpy(), lambda: frame.__setitem__("a", 5.0)),
         (lambda: sum(long), lambda: long.__setitem__(4000, 5.0)),
+        (lambda: len(str(long[0])), lambda: long.__setitem__(0, 1)),
         (lambda: buffer[0], lambda: buffer.__setitem__(0, 5)),
         (lambda: table(), lambda: table().fill(5.0)),
         (lambda: polynomial(1.0), lambda: polynomial.coeffs.fill(5.0)),

@@ -28,7 +28,7 @@ class Mentions(NamedTuple):
     stored: set[str]
     imports: set[str]
     reflects: bool
-    compares: bool  # with == or !=, to something other than a literal
+    comparisons: set[str]  # such as == and `is`, with something other than a literal
 
 
 @functools.lru_cache(4096)
@@ -74,12 +74,6 @@ def mentions_of(code: CodeType) -> Mentions:
     if not _BY_NAME.isdisjoint(global_names):
         read |= words
     called = attributes.keys() - read.keys()
-    compares = any(
-        operator.opname == "COMPARE_OP"
-        and operator.argval in ("==", "!=")
-        and operand.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
-        for operand, operator in itertools.pairwise(instructions)
-    )
     return Mentions(
         attributes=read | attributes,
         called=called,
@@ -89,8 +83,17 @@ def mentions_of(code: CodeType) -> Mentions:
         stored=stored,
         imports=imports,
         reflects=reflects,
-        compares=compares,
+        comparisons=_comparisons(instructions),
     )
+
+
+def _comparisons(instructions: list[dis.Instruction]) -> set[str]:
+    return {
+        "is" if test.opname == "IS_OP" else test.argval
+        for operand, test in itertools.pairwise(instructions)
+        if test.opname in ("IS_OP", "COMPARE_OP")
+        and operand.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+    }
 
 
 def _is_method_call(instruction: dis.Instruction) -> bool:

@@ -12,7 +12,7 @@ from .trust import PLAIN, is_plain
 
 ABSENT: Any = object()
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
-_LONG = 1000  # items, beyond which plain ones are compared by value, since that is far quicker
+_NANOSECONDS_PER_ITEM = 9  # to see that a container holds the same object
 
 # Gives a variable that stands for any object in generated code.
 Namer = Callable[[Any], str]
@@ -152,8 +152,7 @@ class Contents(Place):
         self._base: Any = next(base for base in CONTAINERS if isinstance(container, base))
         self.then = self._now()
         self.is_plain = all(issubclass(kind, PLAIN) for kind in set(map(type, self.then)))
-        self._by_value = self.is_plain and len(self.then) > _LONG
-        self.nanoseconds = len(self.then) * (3 if self._by_value else 30)
+        self.nanoseconds = _NANOSECONDS_PER_ITEM * len(self.then)
 
     def _now(self) -> list:
         items = list(self._base.__iter__(self.container))
@@ -162,12 +161,7 @@ class Contents(Place):
         return items
 
     def holds(self) -> bool:
-        if not self._by_value:
-            return _are_same(self._now(), self.then)
-        try:
-            return self.then == (self.container if type(self.container) is list else self._now())
-        except (TypeError, ValueError):  # an array has taken a number's place
-            return False
+        return _are_same(self.container if type(self.container) is list else self._now(), self.then)
 
 
 class Cache(Place):
@@ -191,7 +185,7 @@ class Table(Place):
         array = np.asarray(table)
         self.objects = array.ravel().tolist() if array.dtype == object else []
         self._then = self._now()
-        self.nanoseconds = 200 + array.nbytes / 5 + 30 * len(self.objects)
+        self.nanoseconds = 200 + array.nbytes / 5 + _NANOSECONDS_PER_ITEM * len(self.objects)
 
     def _now(self) -> Hashable:
         array = np.asarray(self.table)

@@ -73,6 +73,7 @@ class Snapshot:
         self._data_names: set[str] = set()  # those that are used otherwise than to be called
         self._words: set[str] = set()  # in strings, which may be handed to getattr
         self.stored: set[str] = set()  # the names that some code assigns to
+        self.tests_identity = False  # whether some code can tell an object from its copy
         self._unwatchable = unwatchable
         self._seen: dict[int, Any] = {}
         self._queue: deque[tuple[Any, Label]] = deque()
@@ -120,7 +121,9 @@ class Snapshot:
         if self._reflects:
             new_names |= mentions.words
         modes = self._reflects, self._walks_models, self._compares
-        self._compares |= mentions.compares and origin is Origin.FOREIGN
+        if origin is Origin.FOREIGN:
+            self._compares |= not mentions.comparisons.isdisjoint({"==", "!="})
+            self.tests_identity |= "is" in mentions.comparisons or "id" in mentions.globals
         # From Python 3.12, reading an enum's value runs code that names getattr.
         if mentions.reflects and origin is Origin.FOREIGN and scope is not vars(enum):
             self._reflects = True
@@ -269,9 +272,8 @@ class Snapshot:
         if whose(function) in (Origin.ENGINE, Origin.ARRAYS):  # it may wrap one of the user's
             for cell in function.__closure__ or ():
                 self._follow(_field(cell, "cell_contents", label).then, label)
-            if (function.__module__ or "").startswith(
-                "scipy."
-            ):  # it may draw from NumPy's generator
+            # SciPy's may draw from NumPy's generator.
+            if (function.__module__ or "").startswith("scipy."):
                 self._follow(sys.modules.get("numpy.random"), label)
             return
         self._functions[id(function.__code__)].append(function)

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,18 @@ def describe(branch: Any, signature: list, inputs: list, positions: dict[int, in
             inputs.append(leaf)
 
 
+def identities(arguments: Any, is_reached: Callable[[Any], bool]) -> list[int]:
+    """All that `is` can tell of the containers here: which are one, or are also reached."""
+    numbers: dict[int, int] = {}
+
+    def within(branch: Any) -> list[int]:
+        own = id(branch) if is_reached(branch) else numbers.setdefault(id(branch), len(numbers))
+        inner = (child for _, child in children(branch) if isinstance(child, BRANCHES))
+        return [own, *itertools.chain.from_iterable(map(within, inner))]
+
+    return within(arguments)
+
+
 def require_alignment(arguments: Sequence[Any], others: Sequence[Any]) -> None:
     """pandas pairs elements by their labels, and Tensors by position. The two must agree."""
     axes = (itertools.chain(*(getattr(x, "axes", ()) for x in xs)) for xs in (arguments, others))
@@ -84,10 +96,11 @@ class Call:
     """One call's arguments, with Tensors in place of the arrays."""
 
     def __init__(self, args: tuple, options: dict) -> None:
+        self.given = args, options
         self.tensors: dict[int, Tensor] = {}  # by the id of the array
         self.roots: list[Any] = []  # the arguments that are watched, as outside values are
         self._originals: dict[int, Any] = {}  # by the id of what takes each one's place
-        self._copies: list[Any] = []
+        self._copies: dict[int, Any] = {}  # of the containers that hold arrays, by their ids
         self.args, self.options = self._converted(args), self._converted(options)
         self._starts = {
             tensor: tensor.value
@@ -107,9 +120,10 @@ class Call:
 
     def write_back(self) -> None:
         """What the function did to a copied list or dict, it does to the caller's own."""
-        if not self._copies or not self.has_changed_a_container():
+        mutable = [copy for copy in self._copies.values() if not isinstance(copy, tuple)]
+        if not mutable or not self.has_changed_a_container():
             return
-        for copy in self._copies:
+        for copy in mutable:
             original = self._originals[id(copy)]
             items = {key: self._originals.get(id(item), item) for key, item in children(copy)}
             original.clear()
@@ -142,15 +156,15 @@ class Call:
                 type(item) if isinstance(item, Tensor) and not _has_attributes(item) else item
             )
             return item
+        if id(item) in self._copies:
+            return self._copies[id(item)]
         self.roots.append(item if _has_attributes(item) else type(item))
         old = [child for _, child in children(item)]
         new = list(map(self._converted, old))
         if all(map(operator.is_, old, new)):
             return item
-        copy = with_children(item, new)
+        copy = self._copies[id(item)] = with_children(item, new)
         self._originals[id(copy)] = item
-        if not isinstance(item, tuple):
-            self._copies.append(copy)
         return copy
 
 

@@ -73,7 +73,7 @@ class Jitted:
                     describe(options, signature, inputs, positions)
                 key = tuple(signature)
                 for step in self._steps.get(key, ()):
-                    if step.accepts(inputs):
+                    if step.accepts(inputs, (args, options)):
                         self._budget.hits += 1
                         self.backend = step.backend
                         if self._strikes:
@@ -119,7 +119,6 @@ class Jitted:
     def _trace(self, key: tuple, call: Call, inputs: list) -> Any:
         self.backend = "eager"
         arguments = [call.tensors.get(id(x), x) for x in inputs]
-        flags = [x.requires_grad for x in arguments]
         converted = list(call.tensors.values())
         run = functools.partial(self.__wrapped__, *call.args, **call.options)
         roots = {"": (self.__wrapped__, *call.roots)}
@@ -142,7 +141,7 @@ class Jitted:
                     "updates a pandas argument in place, which changes only its own copy",
                     "Write `x = x - y` in place of `x -= y`, or pass a Tensor.",
                 )
-            refusal = self._compile(key, recording, flags)
+            refusal = self._compile(key, recording, call)
         except BaseException as error:
             # A pure call that has touched no Python state can fail whole.
             is_traceless = recording.effects.is_steady and not recording.effects.stores
@@ -162,7 +161,7 @@ class Jitted:
             self._complain(refusal)
         return recording.take_result()
 
-    def _compile(self, key: tuple, recording: Recording, flags: list[bool]) -> Refusal | None:
+    def _compile(self, key: tuple, recording: Recording, call: Call) -> Refusal | None:
         """Keep a step for later calls, if one can stand in. Return a refusal to stop trying."""
         replay = replay_of(recording)
         if recording.is_final:
@@ -179,10 +178,9 @@ class Jitted:
             return None
         if self.requested == "auto" and (refusal := _if_guard_is_slow(recording, replay)):
             return refusal
+        owner = Owner(self._name, self.requested, self._arena, jit)
         with noticing_delay(recording.began):
-            step = Step(
-                recording, replay, flags, Owner(self._name, self.requested, self._arena, jit)
-            )
+            step = Step(recording, replay, call.given, owner)
         step.finish(recording)
         self.backend = step.backend
         self._steps[key] = [step, *self._steps.pop(key, [])][:_MOST_VARIANTS]

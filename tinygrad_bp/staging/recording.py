@@ -33,6 +33,7 @@ class Recording:
         self.tracer = tracer = CallTracer(before_reading)
         self.arguments, self.converted = list(arguments), set(converted)
         self.passed = set(arguments)
+        self.required_grad = [x.requires_grad for x in arguments]  # before the call
         try:
             self.result = tracer.run(function, roots)
             self.snapshot = tracer.watch.snapshot

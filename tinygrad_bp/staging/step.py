@@ -13,7 +13,7 @@ from ..core.tensor import wrap
 from ..graph import Graph
 from ..graph.var import needed
 from ..native.runtime import Arena
-from .arguments import require_alignment, require_separate
+from .arguments import identities, require_alignment, require_separate
 from .backends import GradCell, native_program
 from .backward import Derivatives
 from .recording import Recording
@@ -40,18 +40,17 @@ class Owner(NamedTuple):
 
 
 class Step:
-    def __init__(
-        self, recording: Recording, replay: Replay, flags: list[bool], owner: Owner
-    ) -> None:
-        """`flags` says which arguments required grad before the recorded call."""
+    def __init__(self, recording: Recording, replay: Replay, given: tuple, owner: Owner) -> None:
+        """`given` has the recorded call's arguments, as its caller passed them."""
         self.replay = replay
+        self._snapshot = snapshot = recording.snapshot
+        self._identities = identities(given, snapshot.has) if snapshot.tests_identity else None
         self._computation = replay.computation.optimised
         self._program = native_program([self._computation], owner.backend, owner.arena)
         self.backend = "numpy" if self._program is None else "native"
-        self._tables = recording.snapshot.tables
         self._updates_in_place = bool(replay.updated or replay.updated_arguments)
         targets = set(replay.computation.targets)
-        arguments = zip(recording.arguments, replay.stand_ins, flags, strict=True)
+        arguments = zip(recording.arguments, replay.stand_ins, recording.required_grad, strict=True)
         # Each argument that the function changes, and whether it then requires grad.
         self._changed = [
             (i, x.requires_grad)
@@ -127,7 +126,9 @@ class Step:
             self._derivatives.record(*saved, [replay.made[i] for i in replay.live])
         replay.made.clear()
 
-    def accepts(self, inputs: list) -> bool:
+    def accepts(self, inputs: list, given: tuple) -> bool:
+        if self._identities and identities(given, self._snapshot.has) != self._identities:
+            return False
         for variable, _ in self.replay.stores:  # the function may test `x is self.previous`
             if not self.replay.pinned and any(x is variable.get() for x in inputs):
                 return False
@@ -147,7 +148,7 @@ class Step:
                 stand_in.value = x[...]  # native code reads it once, right away
             else:  # a copy, since the interpreter may return views of it
                 stand_in.value = Tensor(x).value
-                require_alignment([x], self._tables)
+                require_alignment([x], self._snapshot.tables)
         return True
 
     def run(self, inputs: list) -> object:
@@ -159,7 +160,7 @@ class Step:
             if any(map(is_shared, updated)):
                 raise Fault
         for i in self._changed_arrays:
-            require_separate(inputs[i], [*inputs[:i], *inputs[i + 1 :], *self._tables])
+            require_separate(inputs[i], [*inputs[:i], *inputs[i + 1 :], *self._snapshot.tables])
         if derivatives is not None:
             saved = self._save(inputs)
         if self._program is None:
