@@ -140,7 +140,7 @@ def test_a_formula_computes_what_backward_does(function):
     _, contributions = rerun(outline, step, terms, g, "g")
     assert len(contributions) == len(step.sources)
     wanted = {share.node for share in contributions}
-    true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)
+    true = tb.core.backward.backpropagate(result.node, g, wanted=wanted)
     for node, term, value in contributions:
         np.testing.assert_allclose(value, true[node], rtol=1e-12)
         written = np.broadcast_to(value_of(term.text, known | {"g": g}), node.shape)

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core import Op
 from ..core import primitives as ops
-from ..core.tape import Node, backpropagate
+from ..core.backward import backpropagate
+from ..core.tape import Node
 from .subject import Values
 from .tape_structure import PRODUCTS, Layer, TapeStructure, constant, tracked
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from .backward import backpropagate
 from .bundles import Bundle, Seeds
 from .evaluator import EVALUATOR, Evaluator
 from .modes import SCOPE, Scope, setting
 from .op import Array, Op
-from .tape import Node, backpropagate
+from .tape import Node
 from .tensor import Tensor
 
 _PACKAGE = Path(__file__).parents[1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from . import primitives as ops
 from .alternatives import advice_for
+from .backward import backpropagate
 from .callers import running_scipy_call
 from .evaluator import EAGER, EVALUATOR, Spoiled
 from .modes import GRAD, SCOPE, setting
@@ -17,7 +18,7 @@ from .operands import NUMBERS, copy_in, match_scalars
 from .operators import Operators
 from .origins import UNKNOWN, computed, fixed_arguments, given, remade
 from .sharing import Links, base_of, root_of, unlink, update
-from .tape import Node, backpropagate
+from .tape import Node
 
 
 class Tensor(Operators, Recordable):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Tensor, as_tensor, enable_grad, no_grad
 from ..core import primitives as ops
-from ..core.tape import backpropagate
+from ..core.backward import backpropagate
 from ..core.tensor import lift, wrap
 from ..graph.tracer import Tracer
 from ..graph.var import Var, constant, needed, stop_gradient

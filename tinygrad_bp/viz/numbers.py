@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..core import Tensor
-from ..core.tape import Node, ancestors, backpropagate
+from ..core.backward import backpropagate
+from ..core.tape import Node, ancestors
 
 Gradients = dict[Node, np.ndarray]
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from ..core import Array, Op, Tensor
 from ..core import primitives as ops
+from ..core.backward import backpropagate
 from ..core.bundles import Compound, pick
 from ..core.evaluator import EVALUATOR, Evaluator
 from ..core.modes import GRAD, setting
-from ..core.tape import Node, backpropagate
+from ..core.tape import Node
 from ..core.tensor import lift, wrap
 from .outline import Outline, Step
 from .step_text import ATOM, POWER, Term, Terms, call, constant, seen_by, written
