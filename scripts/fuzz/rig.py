@@ -19,12 +19,11 @@ from tinygrad_bp.native import (
     partition,
     reduction_code,
     runtime,
-    thread_pool,
 )
+from tinygrad_bp.native.header import HEADER_BYTES
 from tinygrad_bp.transforms import checkpoints
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result
-_HEADER = thread_pool.HEADER_BYTES
 
 
 def targets() -> dict[str, machine.Target]:
@@ -45,7 +44,7 @@ def _fenced(size: int) -> np.ndarray:
         for fence in block, block[-mmap.PAGESIZE :]:
             ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, 0)
     memory = block[: -mmap.PAGESIZE][-size:]
-    memory[_HEADER:] = _JUNK
+    memory[HEADER_BYTES:] = _JUNK
     return memory
 
 
@@ -92,7 +91,7 @@ def watched(target: machine.Target, parts: int = 1, backwards: bool = False) -> 
         yield
     for program in programs:
         gaps = np.ones(len(program.arena.memory.bytes), bool)
-        for start, size in [(0, _HEADER), *program.executable.used]:
+        for start, size in [(0, HEADER_BYTES), *program.executable.used]:
             gaps[start : start + size] = False
         if (program.arena.memory.bytes[gaps] != _JUNK).any():
             raise AssertionError("native code wrote outside its buffers")

@@ -110,12 +110,11 @@ class _Simplifier:
                 answer = op.forward(
                     *(a.value if a.is_number else array.dtype.type() for a in (x, y))
                 )
-                return self._spread(self.constant(answer), shape)
+                return self._broadcast(self.constant(answer), shape)
             if widest == _UINT64 and arg.dtype.kind == "i" and not arg.is_number:
                 is_negative = self._compare(ops.less, arg, constant(0), shape=arg.shape)
                 answer = op.forward(*(-1 if a is arg else 0 for a in (x, y)))
-                choice = [is_negative, self.constant(answer), compared(widest)]
-                return self._make(ops.select, choice, shape, _BOOL, {})
+                return self._select(is_negative, self.constant(answer), compared(widest))
         return compared(_BOOL if x.dtype == y.dtype == _BOOL else widest)
 
     def _cast(self, arg: Var, dtype: np.dtype) -> Var:
@@ -152,11 +151,11 @@ class _Simplifier:
         uniform = [_uniform(arg) for arg in var.args]
         if var.op.kind == "elementwise" and all(number is not None for number in uniform):
             value = np.asarray(var.op.forward(*uniform, **var.params))
-            return self._spread(self.constant(value), var.shape)
+            return self._broadcast(self.constant(value), var.shape)
         if var.op in (ops.reshape, ops.transpose, ops.slice_) and uniform[0] is not None:
-            return self._spread(self.constant(np.asarray(uniform[0])), var.shape)
+            return self._broadcast(self.constant(np.asarray(uniform[0])), var.shape)
         if var.op is ops.reduce_sum and uniform[0] == 1:
-            return self._spread(self._number(var.args[0].size // var.size, var.dtype), var.shape)
+            return self._broadcast(self._number(var.args[0].size // var.size, var.dtype), var.shape)
         return None
 
     def _rewrite(self, var: Var) -> Var | None:
@@ -175,7 +174,7 @@ class _Simplifier:
         if op is ops.transpose:
             return self._rewrite_transpose(x, var.params["axes"])
         if op in (ops.reduce_sum, ops.reduce_max) and x.size == var.size:
-            return self._make(ops.reshape, [x], var.shape, var.dtype, {"shape": var.shape})
+            return self._reshape(x, var.shape)
         if op is ops.matmul and x.shape[-1] == 1:
             return self._binary(ops.multiply, x, y)
         if op is ops.matmul and x.op is ops.transpose and var.size <= _SMALL_MATRIX:
@@ -184,17 +183,17 @@ class _Simplifier:
                 return self._summed_products(stack, other)
         is_logical_and = op is ops.bitwise_and and x.dtype == bool
         if (op in (ops.multiply, ops.divide) or is_logical_and) and _uniform(y) == 1:
-            return self._spread(x, var.shape)
+            return self._broadcast(x, var.shape)
         if op is ops.multiply and _uniform(x) == 1:
-            return self._spread(y, var.shape)
+            return self._broadcast(y, var.shape)
         # The two branches of a `where` meet, and their masks need go no further.
         if op is ops.bitwise_or and (_is_inverse(x, y) or _is_inverse(y, x)):
-            return self._spread(self._number(-1, var.dtype), var.shape)
+            return self._broadcast(self._number(-1, var.dtype), var.shape)
         if op in CHOICES and _uniform(x):
-            return self._spread(var.args[1], var.shape)
+            return self._broadcast(var.args[1], var.shape)
         if op is ops.power and (exponent := _uniform(y)) is not None:
             power = self._power(x, float(exponent))
-            return power and self._spread(power, var.shape)
+            return power and self._broadcast(power, var.shape)
         return None
 
     def _summed_products(self, a: Var, b: Var) -> Var:
@@ -205,7 +204,7 @@ class _Simplifier:
         ones, shape = (1,) * len(stack), (a.shape[-1], b.shape[-1])
         params = {"size": ones, "stride": ones, "dilation": ones}
         total = self._make(correlate, factors, (shape[0], *ones, shape[1]), a.dtype, params)
-        return self._make(ops.reshape, [total], shape, a.dtype, {"shape": shape})
+        return self._reshape(total, shape)
 
     def _sparse_step(self, table: Var, rate: Var, gradient: Var) -> Var | None:
         """`table - rate * gradient`, on only the few rows that a gradient has been scattered to."""
@@ -215,13 +214,10 @@ class _Simplifier:
         if 4 * parts.size > table.size or not (rate.value is None or np.isfinite(rate.value)):
             return None
         # Any other rate would make NaN of all the rows, and so is left to eager code.
-        test = [self._binary(ops.subtract, rate, rate), self._number(0, rate.dtype)]
-        is_finite = self._make(ops.equal, test, (), _BOOL, {})
+        is_finite = self._equals(self._binary(ops.subtract, rate, rate), 0)
         bounds = {"low": 1, "high": 2, "what": "the rate is not finite"}
         one = self._cast(self._make(ops.check_index, [is_finite], (), _BOOL, bounds), rate.dtype)
-        factor = self._make(
-            ops.negative, [self._binary(ops.multiply, rate, one)], (), rate.dtype, {}
-        )
+        factor = self._unary(ops.negative, self._binary(ops.multiply, rate, one))
         steps = [self._binary(ops.multiply, factor, parts), *indices]
         sparse = self._make(ops.scatter_add, steps, table.shape, table.dtype, gradient.params)
         return self._binary(ops.add, table, sparse)
@@ -242,25 +238,31 @@ class _Simplifier:
     def _power(self, x: Var, exponent: float) -> Var | None:
         one = self._number(1, x.dtype)
         if exponent == 0.5:
-            return self._make(ops.sqrt, [x], x.shape, x.dtype, {})
+            return self._unary(ops.sqrt, x)
         if exponent == -0.5:  # unlike sqrt, pow takes no notice of the signs of 0 and infinity
             x = self._binary(ops.add, x, self._number(0, x.dtype))
-            test = [x, self._number(-np.inf, x.dtype)]
-            choice = [
-                self._make(ops.equal, test, x.shape, np.dtype(bool), {}),
-                self._number(np.inf, x.dtype),
-                x,
-            ]
-            x = self._make(ops.select, choice, x.shape, x.dtype, {})
-        if exponent in (-1, -0.5):
-            root = self._power(x, -exponent)
-            return root and self._binary(ops.divide, one, root)
+            x = self._select(self._equals(x, -np.inf), self._number(np.inf, x.dtype), x)
+            return self._binary(ops.divide, one, self._unary(ops.sqrt, x))
+        if exponent == -1:
+            return self._binary(ops.divide, one, x)
         if exponent not in range(9):
             return None
         product = one
         for _ in range(int(exponent)):
             product = self._binary(ops.multiply, product, x)
         return product
+
+    def _unary(self, op: Op, x: Var) -> Var:
+        return self._make(op, [x], x.shape, x.dtype, {})
+
+    def _equals(self, x: Var, number: float) -> Var:
+        return self._make(ops.equal, [x, self._number(number, x.dtype)], x.shape, _BOOL, {})
+
+    def _select(self, condition: Var, x: Var, y: Var) -> Var:
+        return self._make(ops.select, [condition, x, y], y.shape, y.dtype, {})
+
+    def _reshape(self, x: Var, shape: Shape) -> Var:
+        return self._make(ops.reshape, [x], shape, x.dtype, {"shape": shape})
 
     def _binary(self, op: Op, x: Var, y: Var) -> Var:
         return self._make(op, [x, y], broadcast_shapes(x.shape, y.shape), x.dtype, {})
@@ -269,7 +271,7 @@ class _Simplifier:
         shape = tuple(x.shape[axis] for axis in axes)
         return self._make(ops.transpose, [x], shape, x.dtype, {"axes": axes})
 
-    def _spread(self, x: Var, shape: Shape) -> Var:
+    def _broadcast(self, x: Var, shape: Shape) -> Var:
         return self._make(ops.broadcast_to, [x], shape, x.dtype, {"shape": shape})
 
 

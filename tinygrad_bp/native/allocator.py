@@ -1,17 +1,17 @@
 """Giving each buffer its address, which turns kernels into calls with constant arguments."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core import Shape
+from .header import HEADER_BYTES
 from .kernels import Kernel, Map, Work
 from .layout import Layout
 from .shards import Stream
-from .thread_pool import HEADER_BYTES
-from .transposes import with_transposed_inputs
+from .transposes import Job, with_transposed_inputs
 from .views import Buffer, View
 
 ALIGNMENT = 64
@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
 
 class Allocator:
-    """Lays out one arena for all the buffers of a program, after the thread pool's header."""
+    """Lays out one arena for all the buffers of a program, after its header."""
 
     def __init__(self, layout: Layout, slots: Iterable[View]) -> None:
         self.layout = layout
@@ -76,27 +76,25 @@ class Allocator:
             if len(users[buffer]) > 1 and buffer not in self._slots:
                 self._slots[buffer] = self._offsets[buffer] = self._take(buffer, -1)
 
-        def call(kernel: Kernel, axis: int | None, core: int) -> Call:
-            own = {v.buffer: v for v in kernel.views if v.buffer not in self._slots}
-            done = [buffer for buffer in own if last_use[buffer] is kernel]
-            for view in own.values():
-                if view.buffer in self._offsets:
-                    continue
-                # Writing over an input that is done with keeps a step's data in the nearest cache.
-                old = next(
-                    (b for b in done if b in self._offsets and self._can_replace(kernel, view, b)),
-                    None,
-                )
-                self._offsets[view.buffer] = (
-                    self._offsets[old] if old else self._take(view.buffer, core)
-                )
-                done = [buffer for buffer in done if buffer is not old]
-            result = self._call(kernel, axis)
-            for buffer in done:
-                self._free[core, self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
-            return result
+        return [[self._place(job, core, last_use) for job in jobs[core]] for core in cores]
 
-        return [[call(*job, core) for job in jobs[core]] for core in cores]
+    def _place(self, job: Job, core: int, last_use: Mapping[Buffer, Kernel]) -> Call:
+        kernel = job.kernel
+        own = {view.buffer: view for view in kernel.views if view.buffer not in self._slots}
+        dying = [buffer for buffer in own if last_use[buffer] is kernel]
+        for view in (view for view in own.values() if view.buffer not in self._offsets):
+            # Writing over an input that is done with keeps a step's data in the nearest cache.
+            for old in dying:
+                if old in self._offsets and self._can_replace(kernel, view, old):
+                    self._offsets[view.buffer] = self._offsets[old]
+                    dying.remove(old)
+                    break
+            else:
+                self._offsets[view.buffer] = self._take(view.buffer, core)
+        call = self._call(kernel, job.vector_axis)
+        for buffer in dying:
+            self._free[core, self.layout.extent(buffer)[1]].append(self._offsets.pop(buffer))
+        return call
 
     def _can_replace(self, kernel: Kernel, output: View, old: Buffer) -> bool:
         """Whether a kernel reads each element of a buffer just where and when it would write it."""

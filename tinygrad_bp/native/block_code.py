@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from .callback import emit_poll
+from .header import UNPOLLED_WORK, status
 from .kernels import Begin, ForEach, If, While
-from .llvm_ir import BOOL, BYTE, INDEX, Function, Index
+from .llvm_ir import BOOL, INDEX, Function, Index
 
-_WORK_OFFSET = 16  # in the arena's header
 _POLL_EVERY = 10**8  # elements of work, some hundredths of a second
 
 
@@ -24,7 +24,7 @@ def emit_block(code: Function, work: Begin, offset: int, body: Callable[[], None
             code.repeat(length, one_step)
         case While(size):
             with code.loop() as leave_if:
-                has_failed = code.load("%arena", BYTE) != 0
+                has_failed = status(code) != 0
                 leave_if(has_failed | ~code.load(pointer, BOOL))
                 body()
                 _poll_now_and_then(code, size)
@@ -35,7 +35,7 @@ def emit_block(code: Function, work: Begin, offset: int, body: Callable[[], None
 
 def _poll_now_and_then(code: Function, size: int) -> None:
     """A loop that may never end must let Python take Ctrl-C."""
-    counter = code.offset("%arena", _WORK_OFFSET)
+    counter = code.offset("%arena", UNPOLLED_WORK)
     done = code.load(counter, INDEX) + size
     code.store(counter, done)
     with code.when((done > _POLL_EVERY).name):

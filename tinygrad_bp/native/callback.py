@@ -8,10 +8,10 @@ import numpy as np
 
 from ..graph.graph import computed
 from .cursor import Cursor
+from .header import CALLBACK, set_status, status
 from .kernels import Forward
 from .llvm_ir import BYTE, INDEX, Function
 
-_OFFSET = 8  # of the callback's address, in the arena's header
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int8, ctypes.POINTER(ctypes.c_int64))
 
 
@@ -23,7 +23,7 @@ def emit_poll(code: Function) -> None:
 def emit_forward(start: Cursor, work: Forward) -> None:
     """Have Python run an op. The request holds its number, and where its operands lie."""
     code = start.code
-    base = code.value(f"ptrtoint ptr {start.arena} to i64", INDEX)
+    base = code.value("ptrtoint ptr %arena to i64", INDEX)
     fields = [code.constant(len(code.module.requests), INDEX)]
     result, _workspace, *args = start.addresses
     for pointer, _ in [result, *args]:
@@ -37,9 +37,9 @@ def emit_forward(start: Cursor, work: Forward) -> None:
 
 def _emit_callback(code: Function, request: str) -> None:
     # After a failure the arena holds junk, which no function should be given.
-    with code.when((code.load("%arena", BYTE) == 0).name):
-        callback = code.emit(f"load ptr, ptr {code.offset('%arena', _OFFSET)}")
-        code.store("%arena", code.value(f"call i8 {callback}(ptr {request})", BYTE))
+    with code.when((status(code) == 0).name):
+        callback = code.emit(f"load ptr, ptr {code.offset('%arena', CALLBACK)}")
+        set_status(code, code.value(f"call i8 {callback}(ptr {request})", BYTE))
 
 
 class Callback:
@@ -53,7 +53,7 @@ class Callback:
 
     def install(self, memory: np.ndarray) -> None:
         address = ctypes.cast(self._function, ctypes.c_void_p).value
-        np.ndarray((), np.uintp, memory, _OFFSET)[...] = address
+        np.ndarray((), np.uintp, memory, CALLBACK)[...] = address
 
     @np.errstate(all="ignore")
     def run(self, memory: np.ndarray, work: Callable[[], int]) -> int:
@@ -75,17 +75,17 @@ class _Server:
 
     def answers(self) -> Generator[int, Any, None]:
         """A generator resumes inside its `try`. A function would be interrupted before that."""
-        status = 0
+        answer = 0
         while True:
             try:
                 while True:
-                    request = yield status
-                    status = self._serve(request) if request else 0
+                    request = yield answer
+                    answer = self._serve(request) if request else 0
             except GeneratorExit:
                 raise
             except BaseException as error:
                 self.interrupts.append(error)
-                status = 1
+                answer = 1
 
     def _serve(self, request: Any) -> int:
         var = self._requests[request[0]].var

@@ -17,7 +17,6 @@ class Address(NamedTuple):
 class Cursor:
     code: Function
     spec: Spec
-    arena: str
     addresses: tuple[Address, ...]  # of each operand
 
     def moved(self, axis: int | None, count: Index, step: int = 1) -> "Cursor":

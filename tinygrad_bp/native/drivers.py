@@ -9,8 +9,9 @@ from .allocator import Call, Spec
 from .block_code import emit_block
 from .callback import emit_forward
 from .cursor import Address, Cursor
+from .header import status
 from .kernels import Begin, Boundary, Copy, End, Fetch, Forward, If, IndexedCopy, Map, Reduce
-from .llvm_ir import BOOL, BYTE, INDEX, Function, Module, Value
+from .llvm_ir import BOOL, INDEX, Function, Module, Value
 from .machine import Target
 from .map_code import emit_map
 from .matrix_code import emit_matrix_op, workspace_size
@@ -29,7 +30,7 @@ class Span(NamedTuple):
     size: int
 
 
-class Ports(NamedTuple):
+class FeedOffsets(NamedTuple):
     """Where a step takes its row numbers from, and where it leaves its report."""
 
     rows: Span
@@ -114,7 +115,7 @@ def emit_steps(
             operands = [f"%operand{i}" for i in range(len(spec.dtypes))]
             parameters = ", ".join(f"ptr {pointer}" for pointer in ["%arena", *operands])
             code = Function(module, f"internal void @{name}({parameters})")
-            start = Cursor(code, spec, "%arena", tuple(Address(pointer, 0) for pointer in operands))
+            start = Cursor(code, spec, tuple(Address(pointer, 0) for pointer in operands))
             _emit_kernel(start, lanes, target)
             code.do("ret void")
         return kernels[spec]
@@ -158,10 +159,10 @@ def emit_call(module: Module) -> None:
     code = Function(module, "i64 @run(ptr %arena)")
     with counted_run(code):
         code.do("call void @step0(ptr %arena)")
-    code.do(f"ret {code.load('%arena', BYTE).astype(INDEX)}")
+    code.do(f"ret {status(code).astype(INDEX)}")
 
 
-def emit_plan(module: Module, steps: Sequence[Ports]) -> None:
+def emit_plan(module: Module, steps: Sequence[FeedOffsets]) -> None:
     """Define `run(arena, plan, count, rows, log)`, which returns how many steps it ran."""
     code = Function(module, "i64 @run(ptr %arena, ptr %plan, i64 %count, ptr %rows, ptr %log)")
     with counted_run(code):
@@ -169,13 +170,13 @@ def emit_plan(module: Module, steps: Sequence[Ports]) -> None:
     code.do(f"ret {done}")
 
 
-def _emit_loop_over_plan(code: Function, steps: Sequence[Ports]) -> Value:
+def _emit_loop_over_plan(code: Function, steps: Sequence[FeedOffsets]) -> Value:
     step, done, count = (Value(code, name, INDEX, 1) for name in ("%step", "%done", "%count"))
     code.do("br label %top")
     code.begin("top")
     code.do("%step = phi i64 [0, %entry], [%done, %check]")
     code.do("%next_rows = phi ptr [%rows, %entry], [%later_rows, %check]")
-    log_row = code.offset("%log", step * max(ports.measurements.size for ports in steps))
+    log_row = code.offset("%log", step * max(feed.measurements.size for feed in steps))
     cases = " ".join(f"i64 {number}, label %stage{number}" for number in range(len(steps)))
     code.do(f"switch {code.load(code.offset('%plan', step * 8), INDEX)}, label %stage0 [{cases}]")
     later_rows, answers = [], []
@@ -192,7 +193,7 @@ def _emit_loop_over_plan(code: Function, steps: Sequence[Ports]) -> Value:
     code.do(f"%later_rows = phi ptr {', '.join(later_rows)}")
     answer = code.value(f"phi i1 {', '.join(answers)}", BOOL)
     code.do("%done = add i64 %step, 1")
-    is_sound = code.load("%arena", BYTE) == 0
+    is_sound = status(code) == 0
     code.do(f"br {(done < count) & answer & is_sound}, label %top, label %end")
     code.begin("end")
     return done

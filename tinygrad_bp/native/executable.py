@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -12,14 +12,15 @@ from ..core import Shape
 from ..graph import Graph, Var
 from . import machine
 from .allocator import OVERREACH, Allocator
-from .drivers import Ports, Span, emit_call, emit_plan, emit_steps
+from .drivers import FeedOffsets, Span, emit_call, emit_plan, emit_steps
+from .header import MOST_CORES
 from .kernels import Fetch, Forward, Kernel, While
 from .layout import Layout
 from .llvm_ir import INDEX, Module
 from .lowering import lower
 from .partition import partition
 from .shards import Shards
-from .thread_pool import MOST_CORES, ThreadPool, emit_helper
+from .thread_pool import ThreadPool, emit_helper
 from .views import View
 
 _WORTH_A_CORE, _WORTH_A_THREAD = 12_000, 2_000_000  # cycles of work in each step
@@ -103,32 +104,34 @@ class Executable:
 
         module = Module()
         emit_steps(module, calls, lanes, target, repeats=bool(feeds))
-        self.requests = module.requests
         if feeds:
-            ports = [
-                Ports(
-                    Span(allocator.locate(rows)[0], feed.rows * INDEX.itemsize),
-                    self.placements[feed.goes_on].windows[0].offset,
-                    self._span(feed.measurements),
-                )
-                for feed, rows in zip(feeds, row_numbers, strict=True)
-            ]
-            emit_plan(module, ports)
+            starts = [allocator.locate(rows)[0] for rows in row_numbers]
+            emit_plan(module, list(map(self._offsets_of, feeds, starts)))
         else:
             emit_call(module)
-        if plan.parts > 1:
-            emit_helper(module, target)
+        self.requests = module.requests
+        self.entry, self.pool = _compile(module, target, bool(feeds), plan.parts, cycles)
 
-        code = machine.MachineCode(module, target, ["run", "help"] if plan.parts > 1 else ["run"])
-        self.entry = code.function("run", 5 if feeds else 1)
-        self.pool = None
-        if plan.parts > 1:
-            self.pool = ThreadPool(code.function("help", 3, ctypes.py_object), plan.parts, cycles)
+    def _offsets_of(self, feed: Feed, row_numbers: int) -> FeedOffsets:
+        dtype, _, (measurements, *_) = self.placements[feed.measurements]
+        return FeedOffsets(
+            rows=Span(row_numbers, feed.rows * INDEX.itemsize),
+            goes_on=self.placements[feed.goes_on].windows[0].offset,
+            measurements=Span(measurements.offset, math.prod(measurements.shape) * dtype.itemsize),
+        )
 
-    def _span(self, slot: int) -> Span:
-        placement = self.placements[slot]
-        window = placement.windows[0]
-        return Span(window.offset, math.prod(window.shape) * placement.dtype.itemsize)
+
+def _compile(
+    module: Module, target: machine.Target, runs_plan: bool, parts: int, cycles: float
+) -> tuple[Callable[..., int], ThreadPool | None]:
+    """The entry point, and the threads that help it if the work is in several parts."""
+    arguments = 5 if runs_plan else 1
+    if parts == 1:
+        return machine.MachineCode(module, target, ["run"]).function("run", arguments), None
+    emit_helper(module, target)
+    code = machine.MachineCode(module, target, ["run", "help"])
+    helper = code.function("help", 3, ctypes.py_object)
+    return code.function("run", arguments), ThreadPool(helper, parts, cycles)
 
 
 def _slots(routines: Sequence[Routine], feeds: Sequence[Feed]) -> list[View]:

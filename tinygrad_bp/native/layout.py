@@ -24,7 +24,7 @@ def vector_width(length: int, lanes: int) -> int:
     return min(lanes, 1 << max(length - 1, 0).bit_length())
 
 
-class _Sort(NamedTuple):
+class _Group(NamedTuple):
     """Kernels that cost the same."""
 
     example: Kernel
@@ -39,14 +39,14 @@ class _Option(NamedTuple):
 
 def _form(kernel: Kernel) -> tuple:
     views = ((view.buffer.shape, view.buffer.lane, view.strides) for view in kernel.views)
-    return type(kernel.work), kernel.shape, _instructions(kernel), *views
+    return type(kernel.work), kernel.shape, _cycles_per_vector(kernel), *views
 
 
-def _sort_of(kernels: Sequence[Kernel], versions: Mapping[Buffer, int]) -> _Sort:
+def _group_of(kernels: Sequence[Kernel], versions: Mapping[Buffer, int]) -> _Group:
     """`versions` counts the times that a loop writes a buffer."""
     views = zip(*(kernel.views for kernel in kernels), strict=True)
     arrays = [sum(versions.get(view.buffer, 1) for view in set(alike)) for alike in views]
-    return _Sort(kernels[0], sum(kernel.repeats for kernel in kernels), arrays)
+    return _Group(kernels[0], sum(kernel.repeats for kernel in kernels), arrays)
 
 
 class Layout:
@@ -57,34 +57,30 @@ class Layout:
         alike = defaultdict(list)
         for kernel in kernels:
             alike[_form(kernel)].append(kernel)
-        self._sorts = [_sort_of(group, self._versions) for group in alike.values()]
+        self._groups = [_group_of(group, self._versions) for group in alike.values()]
         self._users = defaultdict(list)
-        for sort in self._sorts:
-            for shape in dict.fromkeys(view.buffer.shape for view in sort.example.views):
+        for group in self._groups:
+            for shape in dict.fromkeys(view.buffer.shape for view in group.example.views):
                 if len(shape) > 1:
-                    self._users[shape].append(sort)
+                    self._users[shape].append(group)
         options = {shape: range(len(shape)) for shape in self._users}
-        tries = [
-            descend({shape: guess(shape) for shape in options}, options, self._cost)
-            for guess in (self._last, self._first, self._fullest)
+        guesses = [
+            {shape: len(shape) - 1 for shape in options},
+            dict.fromkeys(options, 0),
+            {shape: self._fullest_axis(shape) for shape in options},
         ]
+        tries = [descend(guess, options, self._cost) for guess in guesses]
         self._choice = min(tries, key=self._cost)
         self._chosen: dict[Hashable, _Option] = {}
 
-    def _last(self, shape: Shape) -> int:
-        return len(shape) - 1
-
-    def _first(self, shape: Shape) -> int:
-        return 0
-
-    def _fullest(self, shape: Shape) -> int:
+    def _fullest_axis(self, shape: Shape) -> int:
         return min(range(len(shape)), key=lambda axis: (self._vectors(shape, axis), -axis))
 
     def _cost(self, choice: dict[Shape, int], shape: Shape | None = None) -> float:
-        """The cost of the kernels that touch a shape, or of them all."""
+        """Try a choice: the cost of the kernels that touch a shape, or of them all."""
         self._choice = choice
         return sum(
-            self._plan(sort).cycles for sort in (self._users[shape] if shape else self._sorts)
+            self._plan(group).cycles for group in (self._users[shape] if shape else self._groups)
         )
 
     # Where things lie
@@ -135,11 +131,11 @@ class Layout:
         arrays = [min(self._versions.get(view.buffer, 1), kernel.repeats) for view in kernel.views]
         key = _form(kernel), kernel.picked, kernel.repeats, *arrays
         if key not in self._chosen:
-            self._chosen[key] = self._plan(_Sort(kernel, kernel.repeats, arrays))
+            self._chosen[key] = self._plan(_Group(kernel, kernel.repeats, arrays))
         return self._chosen[key]
 
-    def _plan(self, sort: _Sort) -> _Option:
-        kernel, runs, arrays = sort
+    def _plan(self, group: _Group) -> _Option:
+        kernel, runs, arrays = group
         options = []
         for cost, axis in self._options(kernel):
             cost *= runs
@@ -154,7 +150,7 @@ class Layout:
         shape, (out, *inputs) = kernel.shape, kernel.views
         axis = self.unit_axis(out)
         if isinstance(kernel.work, Map):
-            yield self._vectors(shape, axis) * _instructions(kernel), axis
+            yield self._vectors(shape, axis) * _cycles_per_vector(kernel), axis
         elif isinstance(kernel.work, Reduce):
             results = math.prod(n for n, stride in zip(shape, out.strides, strict=True) if stride)
             yield self._vectors(shape, axis), axis
@@ -191,7 +187,7 @@ class Layout:
         return math.prod(-(-n // self.lanes) if i == axis else n for i, n in enumerate(shape))
 
 
-def _instructions(kernel: Kernel) -> float:
+def _cycles_per_vector(kernel: Kernel) -> float:
     if not isinstance(kernel.work, Map):
         return 1
     return len(kernel.views) + sum(COSTS.get(op, 0.5) for op, _, _ in kernel.work.instructions)

@@ -107,7 +107,7 @@ class _Lowering:
         self._spare_copies.add(id(self.kernels[-1]))
         for step in update.path:
             table = _moved(table, step)
-        self._index(table.sliced(update.key), part, indices, scatters=True, adds=update.adds)
+        self._copy_indexed(table.sliced(update.key), part, indices, scatters=True, adds=update.adds)
         return new
 
     def _accumulate(self, var: Var, term: Var) -> View:
@@ -191,9 +191,9 @@ class _Lowering:
                 self.kernels.append(Kernel(Copy(), [out]))
             self.kernels.append(kernel)
         elif op is ops.gather:
-            self._index(x, out, others, scatters=False)
+            self._copy_indexed(x, out, others, scatters=False)
         else:
-            self._index(out, x, others, scatters=True)
+            self._copy_indexed(out, x, others, scatters=True)
         return out
 
     def _as_it_is_reshaped(self, var: Var) -> View | None:
@@ -220,11 +220,11 @@ class _Lowering:
 
         outer, self.kernels = self.kernels, []
         for stack, row in zip(stacks, rows, strict=True):
-            self._index(stack, row, [counter], scatters=False)
+            self._copy_indexed(stack, row, [counter], scatters=False)
         fetches, self.kernels = self.kernels, outer
         step = _Lowering(body, [*constants, *carry, *rows], range(fixed, fixed + carried))
         for y, stack in ys.items():
-            step._index(stack, step._view(y), [counter], scatters=True, adds=False)
+            step._copy_indexed(stack, step._view(y), [counter], scatters=True, adds=False)
             if y.op is None and y.size:  # the old carry is put first, so it can be updated in place
                 step.kernels.insert(0, step.kernels.pop())
         step.write(body.outputs[:carried], carry)
@@ -268,7 +268,7 @@ class _Lowering:
     def _copied(self, source: View) -> View:
         return self._copy(View.fresh(source.shape, source.buffer.dtype), source)
 
-    def _index(
+    def _copy_indexed(
         self, table: View, rows: View, indices: Sequence[View], scatters: bool, adds: bool = True
     ) -> None:
         if 0 in rows.shape:
@@ -280,7 +280,7 @@ class _Lowering:
         table = table.arranged(
             [*range(picked), *[None] * middle, *range(picked, picked + trailing)], shape
         )
-        spread = [index.sliced((*_whole(index, 0), *[None] * trailing)) for index in indices]
+        spread = [index.as_shape((*index.shape, *[1] * trailing)) for index in indices]
         moved = [table, rows] if scatters else [rows, table]
         views = [view.broadcast(shape) for view in moved + spread]
         self.kernels.append(Kernel(IndexedCopy(picked, adds=scatters and adds), views))
@@ -323,8 +323,3 @@ def _moved(view: View, var: Var) -> View:
     if var.op is ops.slice_:
         return view.sliced(var.params["key"])
     return view.arranged(var.params["axes"], var.shape)
-
-
-def _whole(view: View, less: int) -> tuple[slice, ...]:
-    """A key that takes all of a view's axes, but for the last `-less`."""
-    return (slice(None),) * (len(view.shape) + less)

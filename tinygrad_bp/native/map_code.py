@@ -4,6 +4,7 @@ import functools
 
 from ..core import primitives as ops
 from .cursor import Cursor, outermost_first
+from .header import set_status
 from .kernels import Map
 from .layout import vector_width
 from .llvm_ir import BYTE, INDEX, Index, Value
@@ -58,5 +59,5 @@ def checked(here: Cursor, index: Value, low: int, high: int, real: Value | None 
     wide = index.astype(INDEX)
     bad = (wide < (0 if index.dtype.kind == "u" else low)) | (wide >= high)
     with here.code.when((bad if real is None else bad & real).any().name):
-        here.code.store(here.arena, here.code.constant(1, BYTE))
+        set_status(here.code, here.code.constant(1, BYTE))
     return bad.select(0, index)

@@ -18,8 +18,8 @@ from .kernels import Forward, Kernel, Map, Reduce, While
 from .layout import Layout
 from .views import Buffer, Stride, View
 
-# In rough cycles: a barrier, and moving a byte between them.
-_BARRIER, _BYTE = 2000, 0.5
+_BARRIER = 2000  # rough cycles
+_BYTE = 0.5  # likewise, to move one between cores
 _HEAVY = 1000  # only kernels of more cycles than this count towards a core's worth of work
 _REPEATED = 1.25  # work that every core does costs double when no helper is free
 _LATER_STEPS = 0.05  # how often the other kinds of step run, for each run of the first
@@ -249,13 +249,10 @@ def _allowed_cuts(tasks: Sequence[_Task]) -> dict[Buffer, list[int | None]]:
 def _groups(kernels: Sequence[Kernel], buffers: Sequence[Buffer]) -> dict[Buffer, Hashable]:
     """Group the buffers of one shape that elementwise kernels tie together."""
     members = {buffer: [buffer] for buffer in buffers}
-    for kernel in kernels:
+    for kernel in (kernel for kernel in kernels if isinstance(kernel.work, Map)):
         first, *others = (view.buffer for view in kernel.views)
-        for buffer in others if isinstance(kernel.work, Map) else ():
-            if (
-                buffer.shape == first.shape
-                and members.get(buffer, members[first]) is not members[first]
-            ):
+        for buffer in (b for b in others if b in members and b.shape == first.shape):
+            if members[buffer] is not members[first]:
                 joining = members[buffer]
                 members[first] += joining
                 members.update(dict.fromkeys(joining, members[first]))

@@ -13,6 +13,7 @@ from . import machine
 from .allocator import ALIGNMENT
 from .callback import Callback
 from .executable import Executable, Placement, Routine
+from .header import STATUS
 from .llvm_ir import INDEX
 from .partition import bounds
 
@@ -28,6 +29,11 @@ class Cell(Protocol):
 class Log(NamedTuple):
     measurements: np.ndarray  # a row for each step that ran; short ones are padded
     goes_on: bool  # as the last of them said
+
+
+class StepFailed(Exception):
+    def __init__(self, completed: int) -> None:
+        self.completed = completed  # the steps of the plan that came before it
 
 
 @functools.lru_cache(64)
@@ -89,6 +95,10 @@ class _Memory:
         self.writes: list[_Slot] = []
         self.loan: Callable[[], np.ndarray | None] | None = None  # alive while results lie here
 
+    @property
+    def is_lent(self) -> bool:
+        return self.loan is not None and self.loan() is not None
+
 
 class Arena:
     """Memory that programs take turns in, so that weights are not kept again for each shape."""
@@ -99,9 +109,9 @@ class Arena:
 
     def vacate(self) -> None:
         """Move on from memory that has been lent out. A loop usually holds one earlier result."""
-        if self.memory.loan is not None and self.memory.loan() is not None:
+        if self.memory.is_lent:
             self.memory, self._spare = self._spare, self.memory
-            if self.memory.loan is not None and self.memory.loan() is not None:
+            if self.memory.is_lent:
                 self.memory = _Memory()
         self.memory.loan = None
 
@@ -138,17 +148,14 @@ class Program:
         if self.arena.is_in_use:
             return None
         self._load()
-        return (
-            None
-            if self._enter(1)
-            else [slot.window.__copy__() for slot in self.arena.memory.writes]
-        )
+        if self._enter(1):
+            return None
+        return [slot.window.__copy__() for slot in self.arena.memory.writes]
 
-    def run(self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]) -> Log | int:
+    def run(self, plan: np.ndarray, rows: np.ndarray, data: Sequence[np.ndarray]) -> Log:
         """Run the routines numbered in `plan`, which use up `rows` in turn, and change no cell.
 
-        After a failure, all since the last `sync` is lost. The result is then the number of steps
-        that came before it in this plan.
+        After a StepFailed, all since the last `sync` is lost.
         """
         if not self._is_ahead:
             self._load()
@@ -164,15 +171,15 @@ class Program:
         count = self._enter(
             len(plan), plan.ctypes.data, len(plan), rows.ctypes.data, log.ctypes.data
         )
-        if memory[0]:
+        if memory[STATUS]:
             self._is_ahead = False
-            return count - 1
+            raise StepFailed(count - 1)
         goes_on = placements[feeds[plan[count - 1]].goes_on].windows[0]
         return Log(log[:count], bool(memory[goes_on.offset]))
 
     def sync(self) -> None:
         """Bring the cells up to date."""
-        if self._is_ahead and not self.arena.memory.bytes[0]:
+        if self._is_ahead and not self.arena.memory.bytes[STATUS]:
             self._store()
         self._is_ahead = False
 
@@ -182,7 +189,7 @@ class Program:
         if len(memory.bytes) < self.executable.size:
             memory.bytes = np.zeros(0, np.uint8)  # the old goes first
             memory.bytes = allocate(self.executable.size)
-        memory.address, memory.bytes[0] = memory.bytes.ctypes.data, 0
+        memory.address, memory.bytes[STATUS] = memory.bytes.ctypes.data, 0
         if self._callback is not None:
             self._callback.install(memory.bytes)
         pairs = zip(self._cells, self.executable.placements, strict=True)
@@ -202,7 +209,7 @@ class Program:
         if self.arena.memory.loan is not None:
             self.arena.vacate()
         memory = self.arena.memory
-        if memory.owner is not self._identity or memory.bytes[0]:
+        if memory.owner is not self._identity or memory.bytes[STATUS]:
             self._take_over()
         for slot in memory.reads:
             value = slot.cell.value

@@ -13,13 +13,15 @@ from .views import Buffer, View
 
 # The kernels of one core. Every core's stream has the same boundaries.
 Stream = list[Kernel]
-_Job = tuple[int, Kernel]  # with its core
+_OnCore = tuple[int, Kernel]
 
 
 class _Block(NamedTuple):
-    before: list[_Job]
-    work: list[_Job]
-    after: list[_Job]
+    """A loop or a branch, with the kernels that have to run once before it and after it."""
+
+    before: list[_OnCore]
+    work: list[_OnCore]
+    after: list[_OnCore]
 
 
 class Shards:
@@ -159,7 +161,7 @@ def _sum_of(count: int) -> Map:
     return Map(tuple(additions), (so_far,))
 
 
-def _without_unused(work: list[_Job], needed: set[Buffer]) -> list[_Job]:
+def _without_unused(work: list[_OnCore], needed: set[Buffer]) -> list[_OnCore]:
     """Leave to the first core alone what no other needs, such as the loss."""
     useful = []
     for core, kernel in reversed(work):
@@ -169,10 +171,10 @@ def _without_unused(work: list[_Job], needed: set[Buffer]) -> list[_Job]:
     return useful[::-1]
 
 
-def _with_barriers(work: Iterable[_Job], cores: range) -> Iterator[_Job]:
+def _with_barriers(work: Iterable[_OnCore], cores: range) -> Iterator[_OnCore]:
     """Put each kernel in the earliest phase that its data allows."""
     latest: dict[Buffer, dict[tuple[int, bool], int]] = defaultdict(dict)
-    phases: dict[int, list[_Job]] = defaultdict(list)
+    phases: dict[int, list[_OnCore]] = defaultdict(list)
     for core, kernel in work:
         touches = [(view.buffer, i < len(kernel.outputs)) for i, view in enumerate(kernel.views)]
         phase = max(

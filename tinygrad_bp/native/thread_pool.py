@@ -17,23 +17,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from .header import MAILBOX_BYTES, MOST_CORES, RUN_COUNT
 from .llvm_ir import INDEX, Function, Module, Value
 from .machine import Target
 
-MOST_CORES = 4
-# An arena begins with a status byte and the count, and then a pair of cache lines for each mailbox.
-_COUNT_OFFSET, _MAILBOX_BYTES = 64, 128
-HEADER_BYTES = _MAILBOX_BYTES * MOST_CORES
 _IDLE, _BUSY = 0, 1  # in a mailbox, which otherwise holds a task's address
 _PATIENCE = 200_000  # spins, for a run that may never start
 _WORTH_STARTING = 1e-3  # seconds of work
-_TRIES_ALONE, _RETRY_EVERY = {2 * 8**i for i in range(8)}, 8  # in runs
+_TRIES_ALONE = {2 * 8**i for i in range(8)}  # the runs that go without helpers, to compare
+_RETRY_EVERY = 8  # runs, while helpers do not pay
 
 
 @contextlib.contextmanager
 def counted_run(code: Function) -> Iterator[None]:
     """Helpers stay for the code that is emitted in this block."""
-    count = f"atomicrmw add ptr {code.offset('%arena', _COUNT_OFFSET)}, i64 1 monotonic"
+    count = f"atomicrmw add ptr {code.offset('%arena', RUN_COUNT)}, i64 1 monotonic"
     code.emit(count)
     yield
     code.emit(count)
@@ -42,7 +40,7 @@ def counted_run(code: Function) -> Iterator[None]:
 def emit_phase(code: Function, tasks: Sequence[str], target: Target) -> None:
     """Run these functions of the arena side by side, up to a barrier."""
     own, *others = tasks
-    boxes = {task: code.offset("%arena", _MAILBOX_BYTES * i) for i, task in enumerate(others, 1)}
+    boxes = {task: code.offset("%arena", MAILBOX_BYTES * i) for i, task in enumerate(others, 1)}
     for task, box in boxes.items():
         code.do(f"store atomic i64 {_address(task)}, ptr {box} release, align 8")
     code.do(f"call void @{own}(ptr %arena)")
@@ -57,7 +55,7 @@ def emit_phase(code: Function, tasks: Sequence[str], target: Target) -> None:
 def emit_helper(module: Module, target: Target) -> None:
     """Define `help`, which does what is posted during the run that begins with this count."""
     code = Function(module, "i64 @help(ptr %arena, ptr %box, i64 %run, ptr %kept_alive)")
-    run, count = Value(code, "%run", INDEX, 1), code.offset("%arena", _COUNT_OFFSET)
+    run, count = Value(code, "%run", INDEX, 1), code.offset("%arena", RUN_COUNT)
     spins = code.emit("alloca i64")
     code.store(spins, code.constant(0, INDEX))
     with code.loop() as leave_if:
@@ -126,9 +124,9 @@ class ThreadPool:
 
     def _start_helpers(self, memory: np.ndarray, count: int) -> None:
         arena = memory.ctypes.data
-        run = int(np.ndarray((), INDEX, memory, _COUNT_OFFSET)) + 1
+        run = int(np.ndarray((), INDEX, memory, RUN_COUNT)) + 1
         for i in range(1, count + 1):
             # Unlike Thread.start, this is one call of C. The thread keeps the memory alive.
             with contextlib.suppress(RuntimeError):  # the system has no thread to spare
-                arguments = arena, arena + _MAILBOX_BYTES * i, run, memory
+                arguments = arena, arena + MAILBOX_BYTES * i, run, memory
                 _thread.start_new_thread(self._helper, arguments)

@@ -4,6 +4,7 @@ Each kind of step is traced when its turn comes, as a real call. If it proves pu
 wait. So a whole epoch is surveyed first, and then compiled and run as one.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from ..core.evaluator import EAGER, EVALUATOR
 from ..core.sharing import is_shared
 from ..core.tensor import wrap
 from ..core.trees import tree_map
-from ..native.runtime import Arena, Log, Program
+from ..native.runtime import Arena, Log, Program, StepFailed
 from ..purity import Refusal, TraceError
 from ..purity.effects import Strikes, tensors_in
 from ..purity.refusal import warn_caller
@@ -144,7 +145,7 @@ class Loop:
             if self._is_eager:
                 self._in_python(steps, lambda: self._call(self._epoch[self._position]))
             elif self._program is None or self._is_in_doubt:
-                self._in_python(steps, self._interpret)
+                self._in_python(steps, self._interpret_or_recover)
             elif (log := self._run_natively(steps)) is not None:
                 return log
         return _log_of(self._reports)
@@ -228,7 +229,9 @@ class Loop:
             self._give_up(refusal)
         return None
 
-    def _variant_of(self, stage: Stage, recording: Recording) -> tuple[_Variant | None, Any]:
+    def _variant_of(
+        self, stage: Stage, recording: Recording
+    ) -> tuple[_Variant | None, Refusal | None]:
         """The variant that can stand in for a call, or else any reason to give up."""
         replay, effects = replay_of(recording, in_place=True), recording.effects
         stage.traces += 1
@@ -263,7 +266,8 @@ class Loop:
         if self._has_stopped() or (tensor is not None and tensor not in self._waiting_targets()):
             return
         try:
-            self._in_python(len(self._schedule) - self._position, self._interpret_exactly)
+            waiting = len(self._schedule) - self._position
+            self._in_python(waiting, lambda: self._interpret(exactly=True))
         except Exception as error:  # it is no business of the call that is under way
             self._error = error
 
@@ -298,12 +302,16 @@ class Loop:
         self.backend = "native"
         epochs = -(-(self._position + steps) // len(self._plan))
         plan = np.tile(self._plan, epochs)[self._position :][:steps]
-        log = self._program.run(plan, self._rows, self._data)
-        if isinstance(log, int):  # so many steps went well, and are run again to get that far
-            if not log:
-                self._in_python(1, self._recover)
-                return None
-            return self._run_natively(log)
+        try:
+            log = self._program.run(plan, self._rows, self._data)
+        except StepFailed as failure:
+            log, completed = None, failure.completed
+        # Outside the handler, so that the user's own error does not seem to come of ours.
+        if log is None and completed:  # those steps are lost, so run them again
+            return self._run_natively(completed)
+        if log is None:
+            self._in_python(1, self._recover)
+            return None
         if any(computation.optimised.can_raise for computation in self._compiled):
             self._program.sync()  # which is where it would go back to
         self._position = (self._position + len(log.measurements)) % len(self._epoch)
@@ -328,22 +336,17 @@ class Loop:
         self.backend = "eager"
         return Report(*(part.value for part in stage.call()))
 
-    def _interpret_exactly(self) -> Report:
-        """Just what eager code would compute, since the run may yet go on eagerly."""
-        variant: Any = self._schedule[self._position]
-        variant.computation.interpret()
+    def _interpret(self, exactly: bool) -> Report:
+        """`exactly` what eager code would compute is due while the run may yet go on eagerly."""
+        variant = self._schedule[self._position]
+        assert variant is not None
+        (variant.computation if exactly else variant.computation.optimised).interpret()
         return Report(*(cell.value for cell in variant.stage.report))
 
-    def _interpret(self) -> Report:
-        variant: Any = self._schedule[self._position]
+    def _interpret_or_recover(self) -> Report:
         self.backend = "numpy"
-        try:
-            if self._is_in_doubt:
-                return self._interpret_exactly()
-            variant.computation.optimised.interpret()
-            return Report(*(cell.value for cell in variant.stage.report))
-        except Exception:  # nothing has changed
-            pass
+        with contextlib.suppress(Exception):  # which leaves every cell as it was
+            return self._interpret(exactly=self._is_in_doubt)
         return self._recover()
 
     def _recover(self) -> Report:
