@@ -26,11 +26,11 @@ def simplified_loop(
     body: Graph,
     fixed: int,
     carried: int,
-    **how: Any,
+    length: int | None,
+    reverse: bool,
 ) -> dict[int, Var]:
     """The wanted results, by their old positions."""
     constants, start, stacks = loop_parts(args, fixed, carried)
-    length = how["length"]
     forms = [body.outputs[i] for i in wanted]
     shapes = [
         v.shape if i < carried else (length, *v.shape) for i, v in zip(wanted, forms, strict=True)
@@ -52,7 +52,8 @@ def simplified_loop(
     used = set(everything)
     rows = {row: stack for row, stack in zip(varying[carried:], stacks, strict=True) if row in used}
     outside, graph = _closed(outputs, inside & used, [*kept, *rows])
-    params = {"body": graph, "fixed": len(outside), "carried": len(kept), **how}
+    params = {"body": graph, "fixed": len(outside), "carried": len(kept)}
+    params |= {"length": length, "reverse": reverse}
     results = _call(loop, [*outside, *kept.values(), *rows.values()], params, shapes)
     return dict(zip(wanted, results, strict=True))
 

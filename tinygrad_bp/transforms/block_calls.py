@@ -33,7 +33,9 @@ def record_loop(
     params = {"body": graph, "fixed": len(fixed), "carried": len(carried)}
     params |= {"length": length, "reverse": reverse}
     bundle = Tensor.record(loop, (*fixed, *carry, *state, *xs), params)
-    results = _results(bundle, graph, len(carried), length, len(carried) + len(ys))
+    results = [
+        result_of(bundle, graph, len(carried), length, i) for i in range(len(carried) + len(ys))
+    ]
     for tensor, value in zip(state, results[len(carry) :], strict=False):
         tensor.assign(value)
     return results[: len(carry)], results[len(carried) :]
@@ -43,30 +45,30 @@ def record_when(condition: Tensor, body: Body) -> Tensors:
     """The results of a body with no arguments if the condition holds, and otherwise zeros."""
     graph = body.graph([*body.results, *body.updates.values()])
     bundle = Tensor.record(when, (condition, *body.captured), {"body": graph})
-    results = _results(bundle, graph, len(graph.outputs), None, len(graph.outputs))
+    results = [
+        pick(bundle, index=i, shape=var.shape, dtype=var.dtype)
+        for i, var in enumerate(graph.outputs)
+    ]
     for tensor, value in zip(body.updates, results[len(body.results) :], strict=True):
         tensor.assign(ops.where(condition, value, tensor))
     return results[: len(body.results)]
 
 
-def _results(bundle: Any, body: Graph, carried: int, length: int | None, count: int) -> Tensors:
-    return [result_of(bundle, body, carried, length, index) for index in range(count)]
-
-
 def result_of(bundle: Any, body: Graph, carried: int, length: int | None, index: int) -> Tensor:
+    """One result of a loop: a part of its last carry, or else a stack."""
     var = body.outputs[index]
     shape = var.shape if index < carried else (length, *var.shape)
     return as_tensor(pick(bundle, index=index, shape=shape, dtype=var.dtype))
 
 
 def loop_of(
-    step: Callable[[Tensors, Tensors], Tensors], carry: Tensors, xs: Tensors, **how: Any
+    step: Callable[[Tensors, Tensors], Tensors], carry: Tensors, xs: Tensors, **steps: Any
 ) -> tuple[Tensors, Tensors]:
     """Trace and record a loop whose `step(carry, row)` gives the next carry, then the ys."""
     count = len(carry)
     examples = [*map(like, carry), *map(like_row, xs)]
     body = trace_body(lambda *args: step(list(args[:count]), list(args[count:])), examples)
-    return record_loop(body, carry, xs, **how)
+    return record_loop(body, carry, xs, **steps)
 
 
 def when_of(condition: Tensor, branch: Callable[[], Tensors]) -> Tensors:

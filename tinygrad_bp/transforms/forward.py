@@ -43,7 +43,7 @@ def push_forward(run: Linearization, directions: Sequence, is_basis: bool = Fals
     """The outputs' tangents, given one or None for each input. A basis vector's zeros are dead."""
     create_graph = GRAD.get() and (run.nested or any(map(is_tracked, directions)))
     on_arrays = EVALUATOR.get().has_arrays and not create_graph
-    tangents: dict[Node, Tangent] = {}
+    tangents: dict[Node | None, Tangent] = {}
     with setting(GRAD, create_graph):
         for x, direction in zip(run.inputs, directions, strict=True):
             if direction is None:
@@ -55,8 +55,9 @@ def push_forward(run: Linearization, directions: Sequence, is_basis: bool = Fals
             tensor = as_tensor(direction).astype(x.dtype)
             value = tensor.value if on_arrays else tensor
             tangents[x.node] = Tangent(value, value != 0 if is_basis else None)
-        for node in sorted(run.between - tangents.keys(), key=lambda node: node.time):
-            given = [None if p in node.frozen else tangents.get(p) for p in node.parents]  # type: ignore[arg-type]
+        later = (node for node in run.between if node not in tangents)
+        for node in sorted(later, key=lambda node: node.time):
+            given = [None if p in node.frozen else tangents.get(p) for p in node.parents]
             if any(given):
                 tangents[node] = _through(node, given, on_arrays)
         found = [tangents.get(y.node) for y in run.outputs]

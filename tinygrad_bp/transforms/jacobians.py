@@ -94,8 +94,11 @@ def _by_rows(run: Linearization) -> list[list[Tensor]]:
     """A block for each output and each input."""
     blocks = []
     for y in run.outputs:
-        stacks = _on_basis(run, y, lambda seed, y=y: run.pull_back(_only(seed, y, run.outputs)))  # type: ignore[misc]
-        pairs = zip(stacks, run.inputs, strict=True)
+
+        def pull(seed: Any, y: Tensor = y) -> list[Tensor]:
+            return run.pull_back(_only(seed, y, run.outputs))
+
+        pairs = zip(_on_basis(run, y, pull), run.inputs, strict=True)
         blocks.append([stack.reshape(y.shape + x.shape) for stack, x in pairs])
     return blocks
 

@@ -129,9 +129,8 @@ def linearize(
 
     def with_chosen(chosen: Any) -> Any:
         full = list(args)
-        for i, value in zip(
-            positions, [chosen] if isinstance(argnums, int) else chosen, strict=True
-        ):
+        values = [chosen] if isinstance(argnums, int) else chosen
+        for i, value in zip(positions, values, strict=True):
             full[i] = value
         return f(*full, **options)
 
