@@ -5,7 +5,7 @@ import pytest
 
 import tinygrad_bp as tb
 from tests.nn.stacks import STACKS, inputs_for
-from tinygrad_bp import nn
+from tinygrad_bp import nn, optim
 
 STEPS = np.random.default_rng(0).normal(size=(5, 3, 4))
 WITH_DROPOUT = {
@@ -73,3 +73,43 @@ def test_gradients_for_each_example(name):
     mapped = tb.vmap(gradient, (None, 0))(model.state_dict(), x)
     for key, expected in gradient(model.state_dict(), x[1]).items():
         np.testing.assert_allclose(mapped[key][1].numpy(), expected.numpy(), rtol=1e-9, atol=1e-12)
+
+
+READERS = {
+    "GRU": lambda **options: nn.GRU(4, 4, seed=0, **options),
+    "LSTM": lambda **options: nn.LSTM(4, 4, seed=0, **options),
+    "encoder": lambda **options: nn.TransformerEncoderLayer(4, 2, 8, 0.0, seed=0, **options),
+}
+each_reader = pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+
+
+def losses_of(layer, x=STEPS, swap=False, many=False, **options):
+    def model(x):
+        found = layer(x.swapaxes(0, 1) if swap else x)
+        output = found[0] if isinstance(found, tuple) else found
+        return output.swapaxes(0, 1) if swap else output
+
+    optimizer = optim.SGD(layer.parameters(), 0.1)
+    options = {"loss": nn.mse_loss, "epochs": 2, **options}
+    if many:
+        return tb.fit_many([model], x, x, optimizers=[optimizer], **options)[0].loss
+    return tb.fit(model, x, x, optimizer=optimizer, **options).loss
+
+
+@each_reader
+@pytest.mark.parametrize("options", [{}, {"batch_size": 2}, {"batch_size": 3, "many": True}])
+def test_fit_refuses_to_read_its_rows_as_steps(reader, options):
+    for layer, x in (reader(), STEPS), (reader(batch_first=True), STEPS[:, 0]):
+        with pytest.raises(ValueError, match="rows as the steps of a sequence"):
+            losses_of(layer, x, **options)
+    reader()(STEPS)  # outside fit, the first axis is the length
+
+
+@each_reader
+def test_fit_takes_a_layer_whose_axes_are_in_no_doubt(reader):
+    def losses(batch_size, swap, **options):
+        return losses_of(reader(**options), swap=swap, batch_size=batch_size, backend="eager")
+
+    assert losses(2, True) == pytest.approx(losses(2, False, batch_first=True))
+    # With as many rows as steps, the shape cannot tell.
+    assert losses(3, True, batch_first=False) == pytest.approx(losses(3, False, batch_first=True))

@@ -12,8 +12,9 @@ from ..functions.common import floating
 from . import init
 from .activations import softmax
 from .dense import Linear, linear
-from .module import Module, Parameter, require_positive
+from .module import Parameter, require_positive
 from .randomness import Dropout, Seed, dropout, generator_for
+from .sequences import SequenceLayer
 
 
 @composite
@@ -73,7 +74,7 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
     return scores + mask.astype(scores.dtype)
 
 
-class MultiheadAttention(Module):
+class MultiheadAttention(SequenceLayer):
     """Give (output, weights) for a query (L, rows, E), key (S, rows, kdim), value (S, rows, vdim).
 
     For one sequence, leave out the rows. `key_padding_mask` is (rows, S), and `attn_mask` is (L, S)
@@ -91,7 +92,7 @@ class MultiheadAttention(Module):
         add_zero_attn: bool = False,
         kdim: int | None = None,
         vdim: int | None = None,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         *,
         seed: Seed = None,
         dtype: Any = np.float64,
@@ -146,9 +147,6 @@ class MultiheadAttention(Module):
             return output, None
         return output, weights.mean(-3) if average_attn_weights else weights
 
-    def _length_axis(self, x: Tensor) -> int:
-        return 1 if self.batch_first and x.ndim == 3 else 0
-
     def _weights(self) -> Sequence[Array]:
         if self.in_proj_weight is None:
             return [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
@@ -187,13 +185,12 @@ class MultiheadAttention(Module):
             or key.shape[:-1] != value.shape[:-1]
             or (query.ndim == 3 and query.shape[rows_axis] != key.shape[rows_axis])
         ):
-            axes = "rows, length" if self.batch_first else "length, rows"
             raise ValueError(
-                f"this MultiheadAttention takes a query, key and value of shape ({axes}, width), "
-                f"with widths {widths}, the same rows, and a value for each key, not {shapes}"
+                "this MultiheadAttention takes a query, key and value of shape "
+                f"({self._leading_axes()}, width), with widths {widths}, the same rows, and a "
+                f"value for each key, not {shapes}"
             )
-        if key.shape[self._length_axis(key)] == 0:
-            raise ValueError(f"attention needs at least one key, but got shape {key.shape}")
+        self._check_length(key, "key")
 
 
 def _hiding_mask(name: str, mask: Array, shapes: list[Shape]) -> Tensor:

@@ -9,9 +9,10 @@ import numpy as np
 from ..core import Array, Shape, Tensor, as_constant, as_tensor
 from ..transforms import scan
 from .dense import linear, uniform_parameter
-from .module import Module, require_positive
+from .module import require_positive
 from .randomness import Dropout, Seed, generator_for
 from .recurrent_cells import NONLINEARITIES, checked_nonlinearity, gru_step, lstm_step, state_pair
+from .sequences import SequenceLayer
 
 State = tuple[Tensor, ...]  # the hidden state, and then an LSTM's cell
 _MANY_ROWS = 8  # with which one step's product runs at full speed
@@ -32,7 +33,7 @@ def _suffix(layer: int, reverse: bool) -> str:
     return f"_l{layer}_reverse" if reverse else f"_l{layer}"
 
 
-class _Recurrent(Module):
+class _Recurrent(SequenceLayer):
     """A stack of layers, each of which reads the sequence in one direction or in both."""
 
     _gates: int
@@ -44,7 +45,7 @@ class _Recurrent(Module):
         hidden_size: int,
         num_layers: int = 1,
         bias: bool = True,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
         *,
@@ -100,7 +101,7 @@ class _Recurrent(Module):
     def _run(self, x: Tensor, given: Sequence[Array | None]) -> tuple[Tensor, State]:
         """The last layer's output at every step, and each layer's final states."""
         self._check_input(x)
-        is_swapped = self.batch_first and x.ndim == 3
+        is_swapped = self._length_axis(x) == 1
         x = x.swapaxes(0, 1) if is_swapped else x
         starts = self._initial_states(x, given)
         ends: list[State] = []
@@ -139,15 +140,12 @@ class _Recurrent(Module):
         return scan(step, start, x if projects_each_step else project(x), reverse=reverse)
 
     def _check_input(self, x: Tensor) -> None:
-        name = type(self).__name__
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
-            axes = "rows, length" if self.batch_first else "length, rows"
             raise ValueError(
-                f"this {name} takes ({axes}, {self.input_size}) or (length, {self.input_size}), "
-                f"not {x.shape}"
+                f"this {type(self).__name__} takes ({self._leading_axes()}, {self.input_size}) or "
+                f"(length, {self.input_size}), not {x.shape}"
             )
-        if x.shape[-2 if self.batch_first else 0] == 0:
-            raise ValueError(f"this {name} needs at least one step, but got shape {x.shape}")
+        self._check_length(x, "step")
 
     def _initial_states(self, x: Tensor, given: Sequence[Array | None]) -> list[Tensor]:
         """Each part of the first state, with a row for each layer and direction."""
@@ -178,7 +176,7 @@ class RNN(_Recurrent):
         num_layers: int = 1,
         nonlinearity: str = "tanh",
         bias: bool = True,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
         *,
@@ -220,7 +218,7 @@ class LSTM(_Recurrent):
         hidden_size: int,
         num_layers: int = 1,
         bias: bool = True,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
         proj_size: int = 0,

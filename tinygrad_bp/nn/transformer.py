@@ -39,7 +39,7 @@ class TransformerEncoderLayer(Module):
         dropout: float = 0.1,
         activation: str | Activation = "relu",
         layer_norm_eps: float = 1e-5,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         norm_first: bool = False,
         bias: bool = True,
         *,

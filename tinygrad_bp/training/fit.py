@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core import enable_grad
 from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from ..staging.loop import Report
 from .batch_step import kept_stages
@@ -101,7 +100,7 @@ def run_steps(steps: Steps, plan: Epochs) -> History:
     """`fit`, for arguments that are known to be sound. It leaves its diagnoses in the history."""
     optimizer = steps.optimizer
     start = {p: p.value for p in optimizer.params}
-    with enable_grad(), steps.training_mode(), steps.undoing_failure():
+    with steps.training_mode(plan.batch_size), steps.undoing_failure():
         optimizer.zero_grad()
         if not isinstance(optimizer, SecondOrder):
             steps.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)

@@ -92,7 +92,7 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
         if not set(first.weights).isdisjoint(members[-1].optimizer.params):
             return None  # each reaches the others, as through a list of them all, or is alone
         for steps in members:
-            modes.enter_context(steps.training_mode())
+            modes.enter_context(steps.training_mode(plan.batch_size))
             steps.optimizer.zero_grad()
             steps.training, steps.validation = first.training, first.validation
             steps.evaluation.reading = first.evaluation.reading

@@ -1,16 +1,18 @@
 """What a run does round its batches, as plain Tensor code: measuring, and stopping early."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor, no_grad
+from ..core import Tensor, enable_grad, no_grad
+from ..core.modes import setting
 from ..core.trees import leaves
 from ..nn import Module
 from ..nn.randomness import SHARED_GENERATOR
+from ..nn.sequences import BATCH_ROWS
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
 from .batch_step import BatchStep
@@ -131,9 +133,13 @@ class Steps:
         scheduled = [] if self.scheduler is None else reach_of(self.scheduler).tensors
         return [self.shuffle_state, *(x for x in held if isinstance(x, Tensor)), *scheduled]
 
-    def training_mode(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def training_mode(self, batch_size: int | None) -> Iterator[None]:
         """A model that is in training mode already keeps any parts that are not."""
-        return self.reach.switching([m for m in self._trained_modules if not m.training], True)
+        idle = [module for module in self._trained_modules if not module.training]
+        rows = min(batch_size or self.training.count, self.training.count)
+        with enable_grad(), self.reach.switching(idle, True), setting(BATCH_ROWS, rows):
+            yield
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
