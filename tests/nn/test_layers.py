@@ -24,6 +24,23 @@ def test_dropout_masks_are_fair_and_independent(p):
     assert (first.eval()(ones) == 1).all()
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tb.jit])
+def test_the_dropout_function_is_not_left_on_by_accident(wrap):
+    def dropping(**options):
+        model = nn.Sequential(lambda x: nn.dropout(x, 1.0, **options))
+        return model, wrap(lambda: model(np.ones(2)))
+
+    model, call = dropping()
+    assert [call().tolist() for _ in range(4)] == [[0, 0]] * 4
+    model.eval()
+    with pytest.raises(ValueError, match=r"training=self\.training"):
+        call()
+    for training in True, False:
+        model, call = dropping(training=training)
+        model.eval()
+        assert call().tolist() == [not training] * 2
+
+
 def test_manual_seed_repeats_weights_and_masks():
     def draw(seed):
         nn.manual_seed(seed)

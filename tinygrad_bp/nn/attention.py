@@ -42,7 +42,8 @@ def scaled_dot_product_attention(
     ):
         raise ValueError(f"attention takes (..., L, E), (..., S, E) and (..., S, V), not {shapes}")
     masks = [] if attn_mask is None else [_as_mask("attn_mask", attn_mask)]
-    return dropout(_attention_weights(query, key, masks, is_causal, scale), dropout_p) @ value
+    weights = _attention_weights(query, key, masks, is_causal, scale)
+    return dropout(weights, dropout_p, training=True) @ value
 
 
 def _attention_weights(

@@ -253,12 +253,17 @@ def _holds_tensor(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
-def _is_being_called() -> bool:
-    """Whether some Module's `forward` is running. It is called from `__setattr__`."""
+def running_module() -> Module | None:
+    """The innermost Module that is being called."""
     scope = SCOPE.get()
     while scope is not None and not isinstance(scope.owner, Module):
         scope = scope.parent
-    if scope is not None:
+    return None if scope is None else scope.owner
+
+
+def _is_being_called() -> bool:
+    """Whether some Module's `forward` is running. It is called from `__setattr__`."""
+    if running_module() is not None:
         return True
     # `forward` may have been called directly. jit would take this look at the stack for impure.
     return at_full_speed(sys._getframe, 3).f_code.co_name == "forward"

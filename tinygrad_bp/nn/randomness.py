@@ -9,7 +9,7 @@ from ..core import Array, Tensor, as_tensor, composite
 from ..core.evaluator import EVALUATOR
 from ..core.primitives import keep
 from ..random import Generator
-from .module import Module
+from .module import Module, running_module
 
 # Annotations are quoted, or they would load numpy.random, which is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"
@@ -42,13 +42,26 @@ def _probability(p: float) -> float:
     return float(p)
 
 
+def _training_by_default() -> bool:
+    module = running_module()
+    if module is not None and not module.training:
+        raise ValueError(
+            f"nn.dropout was called by a {type(module).__name__} in eval mode. Pass "
+            "training=self.training to follow the mode, or training=True to drop elements even so."
+        )
+    return True
+
+
 @composite
 def dropout(
-    x: Array, p: float = 0.5, training: bool = True, *, rng: Generator = SHARED_GENERATOR
+    x: Array, p: float = 0.5, training: bool | None = None, *, rng: Generator = SHARED_GENERATOR
 ) -> Tensor:
-    """Zero each element with probability p, and scale the others by 1 / (1 - p)."""
+    """Zero each element with probability p, and scale the others by 1 / (1 - p).
+
+    `training` defaults to True, except within a Module in eval mode, where it must be given.
+    """
     x, p = as_tensor(x), _probability(p)
-    if not training or p == 0:
+    if p == 0 or not (_training_by_default() if training is None else training):
         return x
     kept = rng.random(x.shape, np.float32) >= p
     return keep(kept, x * (1 / (1 - p) if p < 1 else 0.0))
