@@ -157,3 +157,10 @@ def test_invalid_arguments_raise_as_in_numpy(expression):
     for argument in x, tb.Tensor(x):
         with pytest.raises(ValueError):
             run(expression, argument)
+
+
+def test_an_average_is_nan_where_its_weights_sum_to_zero():
+    weights = np.array([[0.0, 0], [1, -1], [1, 3]])
+    with np.errstate(invalid="ignore"):
+        found = np.average(tb.Tensor([[1.0, 5]] * 3), 1, weights)
+    np.testing.assert_array_equal(found.numpy(), [np.nan, np.nan, 4])

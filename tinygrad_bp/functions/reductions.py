@@ -136,7 +136,8 @@ def average(
         weights = moveaxis(weights, range(-len(axes), 0), axes)
     a, weights = map(floating, promote(a, weights))
     total = weights.sum(axes, keepdims=keepdims)
-    mean = (a * weights).sum(axes, keepdims=keepdims) / total
+    # Weights that cancel give 0 / 0, since an infinity could pass for a result.
+    mean = ops.keep(total != 0, (a * weights).sum(axes, keepdims=keepdims)) / total
     return (mean, broadcast_to(total, mean.shape)) if returned else mean
 
 
