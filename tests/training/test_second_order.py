@@ -1,5 +1,6 @@
 """Levenberg-Marquardt and L-BFGS through fit, against closed forms and other solvers."""
 
+import functools
 import signal
 import tracemalloc
 
@@ -94,6 +95,14 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     np.testing.assert_allclose(matrix, jacobian.T @ curvature @ jacobian, atol=1e-10)
     np.testing.assert_allclose(gradient, vector(weights.gradient(loss(model(X), Y))), 1e-9)
     assert objective.loss(weights.read()) == pytest.approx(loss(model(X), Y).item(), 1e-12)
+
+
+def test_a_sum_is_told_from_a_mean_when_the_first_rows_have_no_error():
+    model, y = nn.Linear(3, 2, bias=False), Y * (np.arange(40) > 20)[:, None]
+    nn.init.zeros_(model.weight)
+    fit(model, y=y, decay=3.0, loss=functools.partial(nn.mse_loss, reduction="sum"))
+    ridge = np.linalg.solve(X.T @ X + 1.5 * np.eye(3), X.T @ y)
+    np.testing.assert_allclose(model.weight.numpy().T, ridge, atol=1e-6)
 
 
 def test_the_jacobian_is_never_held_whole():

@@ -219,9 +219,13 @@ def _from_residuals(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The loss is a multiple of the sum of its squared residuals. A few rows tell which."""
     rows, size = steps.training, math.prod(shape[1:])
-    few = rows.take(slice(_TRIAL_ROWS))._replace(weights=())
-    with no_grad():
-        squares, loss = (_outputs(steps, few) ** 2).numpy(), steps.batch_step.batch_loss(few).item()
+    for chosen in slice(_TRIAL_ROWS), slice(None):
+        trial = rows.take(chosen)._replace(weights=())
+        with no_grad():
+            squares = (_outputs(steps, trial) ** 2).numpy()
+            loss = steps.batch_step.batch_loss(trial).item()
+        if squares.any():  # or else their mean is their sum
+            break
     row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
     if not np.isfinite(loss) or np.isclose(loss, squares.mean(), 1e-4, 0):
         scale = row_weights / (rows.count * size * rows.mean_weight)
