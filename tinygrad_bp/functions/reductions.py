@@ -137,7 +137,7 @@ def average(
     a, weights = map(floating, promote(a, weights))
     total = weights.sum(axes, keepdims=keepdims)
     # Weights that cancel give 0 / 0, since an infinity could pass for a result.
-    mean = ops.keep(total != 0, (a * weights).sum(axes, keepdims=keepdims)) / total
+    mean = (a * weights).sum(axes, keepdims=keepdims) * (total != 0) / total
     return (mean, broadcast_to(total, mean.shape)) if returned else mean
 
 
