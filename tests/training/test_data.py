@@ -87,6 +87,45 @@ def test_a_whole_weight_is_a_repeated_row(loss, y, backend):
     assert_allclose(found.loss + found.validation_loss, expected.loss + expected.validation_loss)
 
 
+def root_mean_square(output, y, sample_weight=None):
+    return np.sqrt(np.average(((output - y) ** 2).mean(1), weights=sample_weight))
+
+
+CLASS_METRICS = ["accuracy", "precision", "recall"]
+MEASURED = {
+    "numbers": (nn.mse_loss, Y, ["band_accuracy", nn.l1_loss, root_mean_square]),
+    "by hand": (nn.mse_loss, Y, [lambda o, t: abs(o - t).mean()]),
+    "labels": (nn.mse_loss, (Y > 0) * 1.0, CLASS_METRICS),
+    "classes": (lambda o, t: nn.cross_entropy(o, t, ignore_index=2), X.argmax(1), CLASS_METRICS),
+}
+
+
+@pytest.mark.parametrize("backend", ["numpy", "eager"])
+@pytest.mark.parametrize(("loss", "y", "metrics"), MEASURED.values(), ids=MEASURED)
+def test_metrics_count_a_whole_weight_as_a_repeated_row(loss, y, metrics, backend):
+    def scores(x, y, weights=None):
+        options = {
+            "loss": loss,
+            "metrics": metrics,
+            "validation": (x, y) if weights is None else (x, y, weights),
+        }
+        history = fit(network(), x, y, sample_weight=weights, backend=backend, **options)
+        return [*history.metrics.values(), *history.validation_metrics.values()]
+
+    counts = np.arange(45) % 4
+    assert_allclose(scores(X, y, counts), scores(np.repeat(X, counts, 0), np.repeat(y, counts, 0)))
+
+
+@pytest.mark.filterwarnings("ignore:.*eagerly", "ignore:.*not well-defined")
+@pytest.mark.parametrize(
+    "metric",
+    [lambda o, t: abs(o - t).max(), lambda o, t: reference.r2_score(t.numpy(), o.numpy())],
+)
+def test_a_metric_that_cannot_be_weighed_is_refused(metric):
+    with pytest.raises(ValueError, match=r"the metric mine .* parameter named sample_weight"):
+        fit(network(), sample_weight=X[:, 0] ** 2, metrics={"mine": metric})
+
+
 @pytest.mark.parametrize("kind", [optim.LevenbergMarquardt, optim.LBFGS])
 def test_second_order_optimisers_take_weights_and_several_inputs(kind):
     layer, unused = nn.Linear(3, 2, False, seed=0), nn.Linear(1, 1, seed=0)
@@ -123,7 +162,7 @@ def test_light_rows_count_for_little_even_alone_in_a_batch():
 def test_evaluation_in_batches_gives_the_same_history(loss, y, weights, backend, request):
     def run():
         metrics = ["accuracy", "precision", "recall"] if y.ndim == 1 else [nn.huber_loss]
-        metrics.append(lambda output, y: output.max())
+        metrics.append(lambda output, y, sample_weight=1: (output.T * sample_weight).max())
         options = {"validation": (X, y, *weights), "patience": 2, "metrics": metrics}
         history = fit(network(), y=y, loss=loss, batch_size=8, backend=backend, **options)
         assert history.backend == backend
@@ -173,9 +212,6 @@ def test_batches_never_change_a_score(name, in_batches):
     history = fit(net, model=model, loss=loss, validation=(X, Y), batch_size=9, backend="native")
     expected = loss(model(tb.Tensor(X)), tb.Tensor(Y)).item()
     assert history.validation_loss[-1] == pytest.approx(expected, 1e-12)
-
-
-CLASS_METRICS = ["accuracy", "precision", "recall"]
 
 
 def assert_scores_are_scikit_learns(history, actual, predicted, average):

@@ -15,7 +15,7 @@ from tinygrad_bp import nn, optim
 
 def build(seed):
     nn.manual_seed(seed)
-    layers = nn.Linear(3, 9), nn.BatchNorm1d(9), nn.Dropout(0.2), lambda h: nn.dropout(h, 0.1)
+    layers = nn.Linear(3, 9), nn.BatchNorm1d(9), nn.Dropout(0.2), lambda h: nn.dropout(h, 0.1, True)
     model = nn.Sequential(*layers, nn.Linear(9, 1))
     optimizer = optim.Adam(model.parameters(), 0.01)
     return model, optimizer, optim.lr_scheduler.CosineAnnealingLR(optimizer, 12)

@@ -95,7 +95,7 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
             modes.enter_context(steps.training_mode(plan.batch_size))
             steps.optimizer.zero_grad()
             steps.training, steps.validation = first.training, first.validation
-            steps.evaluation.reading = first.evaluation.reading
+            steps.evaluation.class_options = first.evaluation.class_options
         lanes = _Lanes(members)
         shuffles = {steps.shuffle_state.value.tobytes() for steps in members}
         if plan.backend == "eager" or isinstance(first.optimizer, SecondOrder) or needs_python:

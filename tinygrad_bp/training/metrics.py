@@ -43,7 +43,8 @@ def band_accuracy(output: Array, target: Array, cuts: Sequence[float] = CUTS) ->
         output = output[:, 0]
     output, target = paired(output, target)
     # NaN fails every comparison, and would pass for the lowest grade.
-    return _share_true((grade(output, cuts) == grade(target, cuts)) & (output == output))
+    hits = ((grade(output, cuts) == grade(target, cuts)) & (output == output)).ravel()
+    return _share(output, hits, np.ones_like(hits))
 
 
 def accuracy(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
@@ -54,22 +55,22 @@ def accuracy(output: Array, target: Array, threshold: Array = None, **options: A
     loss's `ignore_index`.
     """
     predicted, actual, _ = _classes(output, target, threshold, **options)
-    if options.get("ignore_index") is not None:
-        totals = Totals(((predicted == actual) & (actual >= 0)).sum(), (actual >= 0).sum())
-        return with_totals(totals.score(), lambda weights: totals)
-    return _share_true((predicted == actual).all(1) if predicted.ndim == 2 else predicted == actual)
+    hits, counted = predicted == actual, actual >= 0
+    if hits.ndim == 2:  # a column for each label
+        hits, counted = hits.all(1), counted.all(1)
+    return _share(output, hits & counted, counted)
 
 
 def precision(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
     """The share of a class's predictions that are right: class 1 of two, or the mean of more."""
     predicted, actual, count = _classes(output, target, threshold, **options)
-    return _share_confirmed(predicted, actual, count)
+    return _share_confirmed(output, predicted, actual, count)
 
 
 def recall(output: Array, target: Array, threshold: Array = None, **options: Any) -> Tensor:
     """The share of a class's rows that are found: class 1 of two, or the mean of more."""
     predicted, actual, count = _classes(output, target, threshold, **options)
-    return _share_confirmed(actual, predicted, count)
+    return _share_confirmed(output, actual, predicted, count)
 
 
 CLASS_METRICS = (accuracy, precision, recall)
@@ -158,9 +159,9 @@ def _classes(
         return _largest(output), _largest(target), count
     labels = np.rint(target.ravel())
     require(abs(labels - target.ravel()) < 1e-3, "class labels must be whole numbers")
-    counts = np.True_ if ignore_index is None else labels != ignore_index
-    labels = check_index((labels * counts).astype(np.int64), low=0, high=count, what="label")
-    return select(counts, _largest(output), -1.0), select(counts, labels * 1.0, -1.0), count
+    kept = np.True_ if ignore_index is None else labels != ignore_index
+    labels = check_index((labels * kept).astype(np.int64), low=0, high=count, what="label")
+    return select(kept, _largest(output), -1.0), select(kept, labels * 1.0, -1.0), count
 
 
 def _largest(scores: Tensor) -> Tensor:
@@ -170,16 +171,25 @@ def _largest(scores: Tensor) -> Tensor:
     return select(scores == scores.max(1, keepdims=True), columns, float(count)).min(1).ravel()
 
 
-def _share_confirmed(claims: Tensor, checks: Tensor, count: int) -> Tensor:
+def _share_confirmed(output: Array, claims: Tensor, checks: Tensor, count: int) -> Tensor:
     """As in scikit-learn, a class with no claims scores 0, and one that never occurs is skipped."""
     if claims.ndim == 2:  # a column for each label
         claimed, checked = claims == 1, checks == 1
     else:
         classes = np.arange(1.0 if count == 2 else 0.0, count)
         claimed, checked = claims[:, None] == classes, checks[:, None] == classes
-    totals = Totals((claimed & checked).sum(0), claimed.sum(0), (claimed | checked).sum(0))
-    return with_totals(totals.score(), lambda weights: totals)
+    return _share(output, claimed & checked, claimed, claimed | checked)
 
 
-def _share_true(hits: Tensor) -> Tensor:
-    return with_totals(hits.mean(), lambda weights: Totals(hits.sum(), hits.size))
+def _share(output: Array, *flags: Array) -> Tensor:
+    """The score of Totals that count these flags. Each row of the output has a run of them."""
+
+    def totals(weights: Tensor | None) -> Any:
+        if weights is None:
+            return Totals(*(flag.sum(0) for flag in flags))
+        if weights.shape != np.shape(output)[:1]:
+            return None
+        repeated = weights.repeat(len(flags[0]) // len(weights))
+        return Totals(*((flag.T * repeated).sum(-1) for flag in flags))
+
+    return with_totals(totals(None).score(), totals)
