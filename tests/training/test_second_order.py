@@ -13,7 +13,7 @@ from tinygrad_bp import nn, optim
 from tinygrad_bp.training import objectives
 from tinygrad_bp.training.evaluation import compiled_caller
 from tinygrad_bp.training.rows import Batch, Rows
-from tinygrad_bp.training.steps import Steps
+from tinygrad_bp.training.trainer import Trainer
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 3))
@@ -82,9 +82,9 @@ SQUARES = {
 def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     model = network()
     rows = Rows(Batch(tb.Tensor(X), (tb.Tensor(Y),)))
-    steps = Steps(model, loss, LM(model.parameters()), {}, rows, None, None, None)
-    weights = objectives.SumOfSquares.weights_of(steps)
-    objective = objectives.SumOfSquares(steps, weights, compiled_caller("auto"))
+    trainer = Trainer(model, loss, LM(model.parameters()), {}, rows, None, None, None)
+    weights = objectives.SumOfSquares.weights_of(trainer)
+    objective = objectives.SumOfSquares(trainer, weights, compiled_caller("auto"))
     matrix, gradient = objective.normal_equations(weights.read())
 
     def vector(slopes):

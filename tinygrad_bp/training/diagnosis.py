@@ -9,7 +9,7 @@ from ..core import Tensor, enable_grad, no_grad
 from ..core.tensor import gradients
 from ..core.trees import leaves, tree_map
 from .rows import Batch
-from .steps import Steps
+from .trainer import Trainer
 
 _MOST_ROWS, _MOST_BATCHES = 1024, 64
 
@@ -19,7 +19,7 @@ class TrainingWarning(UserWarning):
 
 
 def diagnose(
-    steps: Steps,
+    trainer: Trainer,
     losses: Sequence[float],
     start: Mapping[Tensor, np.ndarray],
     batch_size: int | None,
@@ -31,14 +31,14 @@ def diagnose(
     trend = _trend(np.array(losses))
     if all(np.array_equal(p.value, value) for p, value in before.items()):
         trend = "flat"
-        if getattr(steps.optimizer, "lr", None) == 0:
+        if getattr(trainer.optimizer, "lr", None) == 0:
             return ["the loss cannot fall, because the learning rate is 0"]
     stalled = len(losses) >= 10 and abs(losses[-1] - losses[-2]) <= 1e-9 * abs(losses[-1])
     if not (trend or stalled or any(_only_decayed(p.value, v) for p, v in before.items())):
         return []
     # A model that cannot be run this way has still been trained, which matters more.
-    with contextlib.suppress(Exception), steps.dry_run():
-        return _Examination(steps, before, batch_size).findings(trend, losses)
+    with contextlib.suppress(Exception), trainer.dry_run():
+        return _Examination(trainer, before, batch_size).findings(trend, losses)
     return []
 
 
@@ -64,15 +64,17 @@ def _only_decayed(now: np.ndarray, before: np.ndarray) -> bool:
 class _Examination:
     """The trained model, run eagerly on a sample of batches of the size that it trained on."""
 
-    def __init__(self, steps: Steps, before: dict[Tensor, np.ndarray], size: int | None) -> None:
-        self.steps, self.before = steps, before
-        count = steps.training.count
+    def __init__(
+        self, trainer: Trainer, before: dict[Tensor, np.ndarray], size: int | None
+    ) -> None:
+        self.trainer, self.before = trainer, before
+        count = trainer.training.count
         if size is None or size >= count:
-            self.batches = [steps.training.source]
+            self.batches = [trainer.training.source]
         else:
             batches = max(1, min(min(count, _MOST_ROWS) // size, _MOST_BATCHES))
             rows = np.random.default_rng(0).choice(count, batches * size, replace=False)
-            self.batches = list(map(steps.training.take, rows.reshape(-1, size)))
+            self.batches = list(map(trainer.training.take, rows.reshape(-1, size)))
         self.loss = self._loss({})
         self.gradients: dict[Tensor, np.ndarray] = {}
         for batch in self.batches:
@@ -138,9 +140,9 @@ class _Examination:
 
     def _skill(self) -> float:
         """How much of the loss on mismatched targets the model avoids: 0 for none, 1 for all."""
-        if abs(self.loss) < 1e-10 or not self.steps.training.source.y:
+        if abs(self.loss) < 1e-10 or not self.trainer.training.source.y:
             return float(abs(self.loss) < 1e-6)
-        rows, rng, mixed = self.steps.training, np.random.default_rng(1), []
+        rows, rng, mixed = self.trainer.training, np.random.default_rng(1), []
         with no_grad():
             for batch in self.batches:
                 others = rows.take(rng.integers(rows.count, size=len(leaves(batch)[0])))
@@ -150,7 +152,7 @@ class _Examination:
 
     def _batch_loss(self, batch: Batch) -> Tensor:
         separate = tree_map(Tensor.detach, batch)  # the model may update it in place
-        return self.steps.batch_step.batch_loss(separate)
+        return self.trainer.batch_step.batch_loss(separate)
 
     def _loss(self, values: dict[Tensor, np.ndarray]) -> float:
         kept = {p: p.value for p in values}
@@ -164,10 +166,10 @@ class _Examination:
                 p.value = value
 
     def _names(self, parameters: list[Tensor]) -> str:
-        modules = self.steps.reach.outermost
+        modules = self.trainer.reach.outermost
         named = modules[0].named_parameters() if len(modules) == 1 else []
         known: dict[Tensor, str] = {p: name for name, p in named}
-        numbers = {p: i for i, p in enumerate(self.steps.optimizer.params)}
+        numbers = {p: i for i, p in enumerate(self.trainer.optimizer.params)}
         return ", ".join(known.get(p) or p.name or f"parameter {numbers[p]}" for p in parameters)
 
 

@@ -10,14 +10,14 @@ from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from ..staging.loop import Report
 from .batch_step import kept_stages
 from .diagnosis import TrainingWarning, diagnose
-from .epochs import Epochs
 from .evaluation import compiled_caller
 from .history import History
 from .metrics import named_metrics
 from .objectives import AnyLoss, SumOfSquares
 from .pacing import Pacer
+from .plan import Plan
 from .rows import Rows, checked_rows
-from .steps import Steps
+from .trainer import Trainer
 
 # Evaluation takes as many rows at once as fit in so many bytes, or else a batch.
 _SPARE_MEMORY = 1 << 22
@@ -62,17 +62,17 @@ def fit(
 
     If training fails, the model and optimiser are as they were. Ctrl-C keeps the steps so far.
     """
-    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend, callback)
+    plan = Plan(epochs, batch_size, shuffle, seed, progress, backend, callback)
     check_options(plan, loss, [optimizer], patience)
     training, held_out = checked_rows(x, y, sample_weight, validation, shuffle, seed)
     named = named_metrics(metrics)
-    steps = Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
-    history = run_steps(steps, plan)
+    trainer = Trainer(model, loss, optimizer, named, training, held_out, patience, scheduler)
+    history = run_plan(trainer, plan)
     warn_of(history.diagnoses)
     return history
 
 
-def check_options(plan: Epochs, loss: Any, optimizers: Sequence[Any], patience: int | None) -> None:
+def check_options(plan: Plan, loss: Any, optimizers: Sequence[Any], patience: int | None) -> None:
     if not callable(loss):
         raise TypeError(
             f"loss must be a function, such as nn.mse_loss or nn.cross_entropy, not {loss!r}"
@@ -85,7 +85,7 @@ def check_options(plan: Epochs, loss: Any, optimizers: Sequence[Any], patience: 
             )
     if not (plan.callback is None or callable(plan.callback)):
         raise TypeError(f"callback must be a function of the history, not {plan.callback!r}")
-    require_count("epochs", plan.count, least=0)
+    require_count("epochs", plan.epochs, least=0)
     for name, count in ("batch_size", plan.batch_size), ("patience", patience):
         if count is not None:
             require_count(name, count, least=1)
@@ -96,120 +96,120 @@ def warn_of(diagnoses: Sequence[str]) -> None:
         warnings.warn(diagnosis, TrainingWarning, stacklevel=3)
 
 
-def run_steps(steps: Steps, plan: Epochs) -> History:
+def run_plan(trainer: Trainer, plan: Plan) -> History:
     """`fit`, for arguments that are known to be sound. It leaves its diagnoses in the history."""
-    optimizer = steps.optimizer
+    optimizer = trainer.optimizer
     start = {p: p.value for p in optimizer.params}
-    with steps.training_mode(plan.batch_size), steps.undoing_failure():
+    with trainer.training_mode(plan.batch_size), trainer.undoing_failure():
         optimizer.zero_grad()
         if not isinstance(optimizer, SecondOrder):
-            steps.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)
-            history = _train(steps, plan)
-        elif steps.scheduler is None and (plan.batch_size or np.inf) >= steps.training.count:
-            steps.plan_evaluation(None, _SPARE_MEMORY, plan.backend)
-            history = _minimize(steps, plan)
+            trainer.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)
+            history = _train(trainer, plan)
+        elif trainer.scheduler is None and (plan.batch_size or np.inf) >= trainer.training.count:
+            trainer.plan_evaluation(None, _SPARE_MEMORY, plan.backend)
+            history = _minimize(trainer, plan)
         else:
             raise ValueError(
                 f"{type(optimizer).__name__} sizes its own steps, from all the rows at once; "
                 "leave out batch_size and scheduler"
             )
-        conclude(steps, history, start, plan.batch_size)
+        conclude(trainer, history, start, plan.batch_size)
     return history
 
 
-def conclude(steps: Steps, history: History, start: dict, batch_size: int | None) -> None:
+def conclude(trainer: Trainer, history: History, start: dict, batch_size: int | None) -> None:
     """End on the best weights, and say why the run learned nothing, if so."""
-    stopping = steps.stopping
+    stopping = trainer.stopping
     if stopping is not None and np.isfinite(stopping.lowest.item()):
         stopping.restore()
         history.best_epoch = len(history.loss) - 1 - stopping.waited.item()
-    if not all(np.isfinite(p.value).all() for p in steps.optimizer.params):
-        raise diverged("a weight stopped being finite", len(history.loss), steps.training)
-    history.diagnoses = diagnose(steps, history.loss, start, batch_size)
-    if steps.validation and history.loss and not np.isfinite(history.validation_loss).any():
-        row = steps.validation.first_non_finite()
+    if not all(np.isfinite(p.value).all() for p in trainer.optimizer.params):
+        raise diverged("a weight stopped being finite", len(history.loss), trainer.training)
+    history.diagnoses = diagnose(trainer, history.loss, start, batch_size)
+    if trainer.validation and history.loss and not np.isfinite(history.validation_loss).any():
+        row = trainer.validation.first_non_finite()
         cause = (
             f"The validation {row} {_NOT_FINITE}" if row else "tb.detect_anomaly() finds the op."
         )
-        if steps.depends_on_loss:
+        if trainer.depends_on_loss:
             raise Diverged(f"the validation loss is never finite, so training was undone. {cause}")
         history.diagnoses.append(f"the validation loss is never finite. {cause}")
 
 
-def _train(steps: Steps, plan: Epochs) -> History:
+def _train(trainer: Trainer, plan: Plan) -> History:
     history = History(plan.backend)
 
     def note(losses: np.ndarray, measured: np.ndarray, backend: str) -> bool:
         history.backend, goes_on = backend, True
-        if steps.in_batches:
-            goes_on, measurements = steps.end_epoch().as_tensors()
+        if trainer.in_batches:
+            goes_on, measurements = trainer.end_epoch().as_tensors()
             measured = measurements.numpy()[None]
-        steps.note(history, losses[:, 0], measured)
-        return _call_back(steps, plan, history) and bool(goes_on)
+        trainer.record(history, losses[:, 0], measured)
+        return _call_back(trainer, plan, history) and bool(goes_on)
 
-    with kept_stages(steps.batch_step, plan.batch_size) as stages:
+    with kept_stages(trainer.batch_step, plan.batch_size) as stages:
         outcome = plan.run(
             stages,
-            steps.end_epoch if steps.has_epoch_end and not steps.in_batches else None,
-            steps.training,
-            steps.shuffle_state,
+            trainer.end_epoch if trainer.has_epoch_end and not trainer.in_batches else None,
+            trainer.training,
+            trainer.shuffle_state,
             note,
-            pauses=bool(steps.in_batches or plan.callback),
+            pauses=bool(trainer.in_batches or plan.callback),
         )
     if outcome.failed_epoch is not None:
         what = f"the loss became {outcome.failed_loss}"
-        raise diverged(what, outcome.failed_epoch, steps.training)
+        raise diverged(what, outcome.failed_epoch, trainer.training)
     history.backend = outcome.backend
     return history
 
 
-def _call_back(steps: Steps, plan: Epochs, history: History) -> bool:
+def _call_back(trainer: Trainer, plan: Plan, history: History) -> bool:
     """Whether to go on."""
     if plan.callback is None:
         return True
-    with steps.reach.evaluating():
+    with trainer.reach.evaluating():
         answer = plan.callback(history)
-    steps.optimizer.zero_grad()  # a parameter that it has been given may have gathered gradients
+    trainer.optimizer.zero_grad()  # a parameter that it has been given may have gathered gradients
     is_truth_value = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
     return not (is_truth_value and answer)
 
 
-def _minimize(steps: Steps, plan: Epochs) -> History:
+def _minimize(trainer: Trainer, plan: Plan) -> History:
     """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
-    objective_type = SumOfSquares if isinstance(steps.optimizer, LevenbergMarquardt) else AnyLoss
+    objective_type = SumOfSquares if isinstance(trainer.optimizer, LevenbergMarquardt) else AnyLoss
     run, history = compiled_caller(plan.backend), History(plan.backend)
-    weights = objective_type.weights_of(steps)
+    weights = objective_type.weights_of(trainer)
     accepted, loss = weights.read(), np.nan
 
     def end_epoch() -> Report:
-        return steps.end_epoch().as_tensors()
+        return trainer.end_epoch().as_tensors()
 
     def accept(better: np.ndarray, lower: float) -> bool:
         nonlocal accepted, loss
         accepted = better
         weights.write(accepted)
-        report = run(end_epoch) if steps.has_epoch_end else Report(True, [])
+        report = run(end_epoch) if trainer.has_epoch_end else Report(True, [])
         history.backend = objective.backend
-        steps.note(history, np.array([loss]), np.asarray(report.measurements)[None])
+        trainer.record(history, np.array([loss]), np.asarray(report.measurements)[None])
         loss = lower
         pacer.advance(1, [lower])
         written = [p.value for p in weights.params]
-        goes_on = _call_back(steps, plan, history) and bool(report.goes_on)
+        goes_on = _call_back(trainer, plan, history) and bool(report.goes_on)
         if any(p.value is not value for p, value in zip(weights.params, written, strict=True)):
             raise ValueError("a callback cannot change the weights of a second-order optimiser")
-        return goes_on and len(history.loss) < plan.count
+        return goes_on and len(history.loss) < plan.epochs
 
     try:
-        objective = objective_type(steps, weights, run)
+        objective = objective_type(trainer, weights, run)
         if not np.isfinite(loss := objective.loss(accepted)):
             raise FloatingPointError(f"the loss became {loss}")
-        with Pacer(plan.count, 1, plan.progress) as pacer:
-            if plan.count:
-                steps.optimizer.minimize(objective, accepted, accept)
+        with Pacer(plan.epochs, 1, plan.progress) as pacer:
+            if plan.epochs:
+                trainer.optimizer.minimize(objective, accepted, accept)
                 if not history.loss:  # it began at a minimum, and one epoch says so
                     accept(accepted, loss)
     except FloatingPointError as error:
-        raise diverged(str(error), len(history.loss) + 1, steps.training) from error
+        raise diverged(str(error), len(history.loss) + 1, trainer.training) from error
     finally:
         weights.write(accepted)  # and not a trial that was turned down
     history.backend = objective.backend

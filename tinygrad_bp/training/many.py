@@ -16,13 +16,13 @@ from ..staging.loop import Report
 from ..transforms.batching import Batched, apply_batched
 from ..transforms.bodies import trace_body
 from .batch_step import batch_stages
-from .epochs import Epochs
-from .fit import Diverged, check_options, conclude, diverged, run_steps, warn_of
+from .fit import Diverged, check_options, conclude, diverged, run_plan, warn_of
 from .history import History
 from .metrics import named_metrics
+from .plan import Plan
 from .rows import checked_rows
 from .stacking import Stacked
-from .steps import Steps
+from .trainer import Trainer
 
 _SPARE_MEMORY = 1 << 30  # bytes, for evaluating all the models at once
 
@@ -56,7 +56,7 @@ def fit_many(
     for name, others in ("optimizers", optimizers), ("schedulers", schedulers):
         if len(others) != len(models):
             raise ValueError(f"there are {len(models)} models, but {len(others)} {name}")
-    plan = Epochs(epochs, batch_size, shuffle, seed, progress, backend, callback)
+    plan = Plan(epochs, batch_size, shuffle, seed, progress, backend, callback)
     check_options(plan, loss, optimizers, patience)
     parameters = [id(p) for optimizer in optimizers for p in optimizer.params]
     if len(set(parameters)) < len(parameters):
@@ -64,26 +64,26 @@ def fit_many(
     training, held_out = checked_rows(x, y, sample_weight, validation, shuffle, seed)
     named = named_metrics(metrics)
     members = [
-        Steps(model, loss, optimizer, named, training, held_out, patience, scheduler)
+        Trainer(model, loss, optimizer, named, training, held_out, patience, scheduler)
         for model, optimizer, scheduler in zip(models, optimizers, schedulers, strict=True)
     ]
     histories = _together(members, plan) if members else []
     if histories is None:
-        histories = [_alone(steps, plan) for steps in members]
+        histories = [_alone(trainer, plan) for trainer in members]
     for i, history in enumerate(histories):
         warn_of([f"model {i}: {diagnosis}" for diagnosis in history.diagnoses])
     return histories
 
 
-def _alone(steps: Steps, plan: Epochs) -> History:
+def _alone(trainer: Trainer, plan: Plan) -> History:
     try:
-        return run_steps(steps, plan)
+        return run_plan(trainer, plan)
     except Diverged as error:
         backend = plan.backend.replace("auto", "native")
         return History(backend, diagnoses=[str(error)], diverged=True)
 
 
-def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
+def _together(members: list[Trainer], plan: Plan) -> list[History] | None:
     """None if they have to be trained one by one. Nothing has changed then."""
     with contextlib.ExitStack() as modes, enable_grad():
         first = members[0]
@@ -91,13 +91,13 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
         needs_python, first.in_batches = first.in_batches or plan.callback, None
         if not set(first.weights).isdisjoint(members[-1].optimizer.params):
             return None  # each reaches the others, as through a list of them all, or is alone
-        for steps in members:
-            modes.enter_context(steps.training_mode(plan.batch_size))
-            steps.optimizer.zero_grad()
-            steps.training, steps.validation = first.training, first.validation
-            steps.evaluation.class_options = first.evaluation.class_options
+        for trainer in members:
+            modes.enter_context(trainer.training_mode(plan.batch_size))
+            trainer.optimizer.zero_grad()
+            trainer.training, trainer.validation = first.training, first.validation
+            trainer.evaluation.class_options = first.evaluation.class_options
         lanes = _Lanes(members)
-        shuffles = {steps.shuffle_state.value.tobytes() for steps in members}
+        shuffles = {trainer.shuffle_state.value.tobytes() for trainer in members}
         if plan.backend == "eager" or isinstance(first.optimizer, SecondOrder) or needs_python:
             return None
         if len(shuffles) > 1:
@@ -114,13 +114,13 @@ def _together(members: list[Steps], plan: Epochs) -> list[History] | None:
 class _Lanes:
     """One run, from stacking the models to handing back their weights and histories."""
 
-    def __init__(self, members: list[Steps]) -> None:
+    def __init__(self, members: list[Trainer]) -> None:
         self._members, self._stacked = members, Stacked(members)
         self._shuffle_state = members[0].shuffle_state.detach()
         self._losses: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
 
-    def run(self, plan: Epochs) -> list[History]:
+    def run(self, plan: Plan) -> list[History]:
         template, count = self._stacked.template, len(self._members)
         lockstep = _Lockstep(self._stacked, count)
         end_epoch = lockstep.end_epoch if template.has_epoch_end else None
@@ -151,22 +151,22 @@ class _Lanes:
         return True
 
     def _history(
-        self, i: int, history: History, losses: np.ndarray, reports: np.ndarray, plan: Epochs
+        self, i: int, history: History, losses: np.ndarray, reports: np.ndarray, plan: Plan
     ) -> History:
-        steps = self._members[i]
+        trainer = self._members[i]
         stops = np.flatnonzero(reports[:, 0] == 0)
-        epochs = stops[0] + 1 if steps.stopping and len(stops) else len(losses)
+        epochs = stops[0] + 1 if trainer.stopping and len(stops) else len(losses)
         failures = np.flatnonzero(~np.isfinite(losses[:epochs]))
         sound = failures[0] if len(failures) else epochs
         if sound:
-            steps.note(history, losses[:sound], reports[:sound, 1:])
-        start = {p: p.value for p in steps.optimizer.params}
+            trainer.record(history, losses[:sound], reports[:sound, 1:])
+        start = {p: p.value for p in trainer.optimizer.params}
         try:
-            with steps.undoing_failure():
+            with trainer.undoing_failure():
                 if len(failures):
-                    raise diverged(f"the loss became {losses[sound]}", sound + 1, steps.training)
+                    raise diverged(f"the loss became {losses[sound]}", sound + 1, trainer.training)
                 self._hand_back(i)
-                conclude(steps, history, start, plan.batch_size)
+                conclude(trainer, history, start, plan.batch_size)
         except Diverged as error:
             history.diagnoses, history.diverged = [str(error)], True
         return history
@@ -176,7 +176,7 @@ class _Lockstep:
     """The template's steps, for all the models at once. trace_body watches them by itself."""
 
     def __init__(self, stacked: Stacked, count: int) -> None:
-        self._template: Steps = stacked.template
+        self._template: Trainer = stacked.template
         self._stacks = {tensor: stack.tensor for tensor, stack in stacked.stacks.items()}
         self._is_active = Tensor(np.ones(count, bool))
 

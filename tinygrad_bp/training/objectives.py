@@ -17,7 +17,7 @@ from ..purity import TraceError
 from ..staging.jit import Jitted
 from ..transforms import vmap
 from .rows import Batch
-from .steps import Steps
+from .trainer import Trainer
 
 _JACOBIAN_BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
 _ROW_MULTIPLE = 32  # rows, so that tables of nearly one length share their code
@@ -64,14 +64,14 @@ class AnyLoss:
     """The loss and its gradient, from one compiled pass over all the rows."""
 
     @staticmethod
-    def weights_of(steps: Steps) -> Weights:
+    def weights_of(trainer: Trainer) -> Weights:
         with np.errstate(all="ignore"):
-            loss = steps.batch_step.batch_loss(steps.training.whole())
-        return Weights(steps.optimizer.params, loss)
+            loss = trainer.batch_step.batch_loss(trainer.training.whole())
+        return Weights(trainer.optimizer.params, loss)
 
-    def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
+    def __init__(self, trainer: Trainer, weights: Weights, run: Jitted) -> None:
         def both() -> Any:
-            loss = steps.batch_step.batch_loss(steps.training.whole())
+            loss = trainer.batch_step.batch_loss(trainer.training.whole())
             return _flattened([loss, *weights.gradient(loss)])
 
         self._weights, self._run, self._both = weights, run, both
@@ -107,18 +107,18 @@ class SumOfSquares:
     """
 
     @staticmethod
-    def weights_of(steps: Steps) -> Weights:
-        few = steps.training.take(slice(_TRIAL_ROWS))
-        return Weights(steps.optimizer.params, _outputs(steps, few))
+    def weights_of(trainer: Trainer) -> Weights:
+        few = trainer.training.take(slice(_TRIAL_ROWS))
+        return Weights(trainer.optimizer.params, _outputs(trainer, few))
 
-    def __init__(self, steps: Steps, weights: Weights, run: Jitted) -> None:
+    def __init__(self, trainer: Trainer, weights: Weights, run: Jitted) -> None:
         if weights.size > LevenbergMarquardt.MAX_WEIGHTS:
             raise ValueError(
                 f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MAX_WEIGHTS:,} weights, "
                 f"and this model has {weights.size:,}; use L-BFGS, Adam or a smaller model"
             )
-        rows = steps.training
-        row = _one_row_output(steps)
+        rows = trainer.training
+        row = _one_row_output(trainer)
         self._weights = weights
         shape = (rows.count, *row.shape[1:])
         # Every block has the same length, and so the same code. The last is filled up.
@@ -127,15 +127,17 @@ class SumOfSquares:
         self._starts = range(0, rows.count, length)
         self._blocks = [rows.take(np.arange(i, i + length) % rows.count) for i in self._starts]
         self._seeds = [Tensor(one.reshape(row.shape)) for one in np.eye(row.size, dtype=row.dtype)]
-        read_off = _from_residuals if declaration_of(steps.loss, "residuals") else _from_derivatives
-        self._scale, self._target, self._floor = read_off(steps, shape, weights)
+        read_off = (
+            _from_residuals if declaration_of(trainer.loss, "residuals") else _from_derivatives
+        )
+        self._scale, self._target, self._floor = read_off(trainer, shape, weights)
 
         def predict(block: Batch) -> Tensor:
             with no_grad():
-                return _outputs(steps, tree_map(Tensor.detach, block)).reshape(length, -1)
+                return _outputs(trainer, tree_map(Tensor.detach, block)).reshape(length, -1)
 
         def output_and_gradient(example: Batch, seed: Tensor) -> Any:
-            output = _outputs(steps, tree_map(lambda part: part[None].copy(), example))
+            output = _outputs(trainer, tree_map(lambda part: part[None].copy(), example))
             return _flattened([(output * seed).sum(), *weights.gradient(output, seed)])
 
         def row_by_row(block: Batch, seed: Tensor) -> Any:
@@ -180,9 +182,9 @@ class SumOfSquares:
         return self._row_by_row(block, seed).value
 
 
-def _outputs(steps: Steps, batch: Batch) -> Tensor:
-    output = steps.model(batch.x)
-    if residuals := declaration_of(steps.loss, "residuals"):
+def _outputs(trainer: Trainer, batch: Batch) -> Tensor:
+    output = trainer.model(batch.x)
+    if residuals := declaration_of(trainer.loss, "residuals"):
         output = residuals(output, *batch.y)
     if not isinstance(output, Tensor):
         raise ValueError(_ROW_WISE)
@@ -194,15 +196,15 @@ def _require_finite(gradient: np.ndarray) -> None:
         raise FloatingPointError("a gradient stopped being finite")
 
 
-def _one_row_output(steps: Steps) -> Tensor:
+def _one_row_output(trainer: Trainer) -> Tensor:
     """The output for the first row, provided that the other rows do not affect it."""
-    count = min(_TRIAL_ROWS, steps.training.count)
-    together = _outputs(steps, steps.training.take(slice(count)))
+    count = min(_TRIAL_ROWS, trainer.training.count)
+    together = _outputs(trainer, trainer.training.take(slice(count)))
     if together.shape[:1] != (count,):
         raise ValueError(_ROW_WISE)
     chosen = [0, count // 2, count - 1]
     try:
-        rows = [_outputs(steps, steps.training.take([i])) for i in chosen]
+        rows = [_outputs(trainer, trainer.training.take([i])) for i in chosen]
     except ValueError as error:
         raise ValueError(_ROW_WISE) from error
     expected = together.value[chosen]
@@ -215,15 +217,15 @@ def _one_row_output(steps: Steps) -> Tensor:
 
 @np.errstate(all="ignore")
 def _from_residuals(
-    steps: Steps, shape: Shape, weights: Weights
+    trainer: Trainer, shape: Shape, weights: Weights
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The loss is a multiple of the sum of its squared residuals. A few rows tell which."""
-    rows, size = steps.training, math.prod(shape[1:])
+    rows, size = trainer.training, math.prod(shape[1:])
     for chosen in slice(_TRIAL_ROWS), slice(None):
         trial = rows.take(chosen)._replace(weights=())
         with no_grad():
-            squares = (_outputs(steps, trial) ** 2).numpy()
-            loss = steps.batch_step.batch_loss(trial).item()
+            squares = (_outputs(trainer, trial) ** 2).numpy()
+            loss = trainer.batch_step.batch_loss(trial).item()
         if squares.any():  # or else their mean is their sum
             break
     row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
@@ -239,19 +241,19 @@ def _from_residuals(
 
 @np.errstate(all="ignore")
 def _from_derivatives(
-    steps: Steps, shape: Shape, weights: Weights
+    trainer: Trainer, shape: Shape, weights: Weights
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Read the scales, targets and floor off the loss's slopes, then try them at other outputs."""
-    batch = steps.training.whole()
+    batch = trainer.training.whole()
 
     def probe(output: np.ndarray) -> tuple[Tensor, np.ndarray]:
         leaf = Tensor(output, requires_grad=True)
-        loss = steps.batch_step.score(leaf, batch)
+        loss = trainer.batch_step.score(leaf, batch)
         found = gradients(loss, None, create_graph=False)
         return loss, found[leaf.node].value if leaf.node in found else np.zeros(shape)
 
     loss, at_zero = probe(np.zeros(shape))
-    if not np.isfinite(loss.item()) and steps.training.first_non_finite():
+    if not np.isfinite(loss.item()) and trainer.training.first_non_finite():
         raise FloatingPointError(f"the loss became {loss.item()}")
     if not {p.node for p in weights.params}.isdisjoint(ancestors(loss.node)):
         raise ValueError(

@@ -1,9 +1,9 @@
-"""What a run does round its batches, as plain Tensor code: measuring, and stopping early."""
+"""Trainer: a model with all that trains it, its modes, and what ends each epoch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,59 +17,12 @@ from ..optim.lr_scheduler import ReduceLROnPlateau
 from ..staging.loop import Report
 from .batch_step import BatchStep
 from .batched import BatchedEvaluation
+from .early_stopping import EarlyStopping, buffers_of
 from .evaluation import Evaluation, compiled_caller
 from .history import History
 from .reach import reach_of
 from .rows import Rows
 from .streams import keep_streams
-
-
-class _Buffer(NamedTuple):
-    """A Module's attribute, to which a step may bind another Tensor."""
-
-    module: Module
-    name: str
-
-
-def _buffers_of(modules: Sequence[Module]) -> dict[Tensor, _Buffer]:
-    return {
-        item: _Buffer(module, name)
-        for module in modules
-        for name, item in vars(module).items()
-        if type(item) is Tensor and name not in module._activations
-    }
-
-
-class EarlyStopping:
-    """Keeps the best weights so far, and counts the epochs since."""
-
-    def __init__(
-        self, weights: Sequence[Tensor], buffers: Mapping[Tensor, _Buffer], patience: int
-    ) -> None:
-        self._kept = [(weight, buffers.get(weight), weight.detach()) for weight in weights]
-        self.patience = patience
-        self.lowest, self.waited = Tensor(np.inf), Tensor(0)
-
-    def _pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each weight, or the Tensor that has taken its place as a buffer, with its best value."""
-        for weight, buffer, best in self._kept:
-            now = weight if buffer is None else getattr(buffer.module, buffer.name, None)
-            if isinstance(now, Tensor) and now.shape == best.shape and now.dtype == best.dtype:
-                yield now, best
-            else:
-                yield weight, best
-
-    def goes_on(self, loss: Tensor) -> Tensor:
-        better = loss < self.lowest
-        self.lowest.assign(np.where(better, loss, self.lowest))
-        self.waited.assign(np.where(better, 0, self.waited + 1))
-        for weight, best in self._pairs():
-            best.assign(np.where(better, weight, best))
-        return self.waited < self.patience
-
-    def restore(self) -> None:
-        for weight, best in self._pairs():
-            weight.value = best.value
 
 
 def _saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
@@ -84,8 +37,8 @@ def _saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
 
 
 @dataclass
-class Steps:
-    """All that a run is given, and what `fit` does with it after each epoch."""
+class Trainer:
+    """`fit` makes one for a run, and `fit_many` one for each model."""
 
     model: Callable[..., Any]
     loss: Callable[..., Any]
@@ -99,22 +52,13 @@ class Steps:
     def __post_init__(self) -> None:
         params = self.optimizer.params
         self.reach = reach_of(self.model, self.loss, list(self.metrics.values()))
-        is_trained = set(params).intersection
-        has_weights = isinstance(self.model, Module) and self.model.parameters()
-        if has_weights and not is_trained(self.reach.tensors):
-            raise ValueError("the optimiser holds none of this model's parameters")
-        if getattr(self.scheduler, "optimizer", self.optimizer) is not self.optimizer:
-            raise ValueError("the scheduler was made for another optimiser than this one")
-        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode == "max":
-            raise ValueError(
-                'fit gives ReduceLROnPlateau the loss, so it needs mode="min". To follow a metric, '
-                "step the scheduler in a callback."
-            )
+        self._check_parts()
+        optimised = set(params)
         # A module that is not trained, such as a teacher, stays in the mode that it is in.
         self._trained_modules = [
             module
             for module in self.reach.outermost
-            if module is self.model or is_trained(module.parameters())
+            if module is self.model or not optimised.isdisjoint(module.parameters())
         ]
         self.shuffle_state = keep_streams(self.optimizer, self.reach.generators)
         self._streams = [rng.state for rng in [*self.reach.generators, SHARED_GENERATOR]]
@@ -123,10 +67,22 @@ class Steps:
         self.weights = [t for t in dict.fromkeys([*params, *self.reach.tensors]) if t not in others]
         self.stopping = None
         if self.patience:
-            buffers = _buffers_of(self.reach.modules)
+            buffers = buffers_of(self.reach.modules)
             self.stopping = EarlyStopping(self.weights, buffers, self.patience)
         self.evaluation = Evaluation(self.model, self.loss, self.metrics)
         self.in_batches: BatchedEvaluation | None = None
+
+    def _check_parts(self) -> None:
+        has_weights = isinstance(self.model, Module) and self.model.parameters()
+        if has_weights and set(self.optimizer.params).isdisjoint(self.reach.tensors):
+            raise ValueError("the optimiser holds none of this model's parameters")
+        if getattr(self.scheduler, "optimizer", self.optimizer) is not self.optimizer:
+            raise ValueError("the scheduler was made for another optimiser than this one")
+        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode == "max":
+            raise ValueError(
+                'fit gives ReduceLROnPlateau the loss, so it needs mode="min". To follow a metric, '
+                "step the scheduler in a callback."
+            )
 
     def _own_tensors(self) -> list[Tensor]:
         held = leaves(list(getattr(self.optimizer, "__dict__", {}).values()))
@@ -144,7 +100,7 @@ class Steps:
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
         restore = _saved([*self.weights, *self._own_tensors(), *self._streams])
-        buffers = _buffers_of(self.reach.modules)
+        buffers = buffers_of(self.reach.modules)
         try:
             yield
         except Exception:
@@ -235,7 +191,7 @@ class Steps:
             self.scheduler.step()
         return Report(go_on, [*trained[1:], *validated])
 
-    def note(self, history: History, losses: np.ndarray, measured: np.ndarray) -> None:
+    def record(self, history: History, losses: np.ndarray, measured: np.ndarray) -> None:
         """Add some epochs to a history. `measured` has a row from the end of each."""
         history.loss += losses.tolist()
         series = [history.metrics.setdefault(name, []) for name in self.metrics]

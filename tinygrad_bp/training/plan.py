@@ -1,12 +1,12 @@
-"""Cutting rows into shuffled batches, and running epochs of them."""
+"""Plan: how many epochs to run, in which batches and order, and the loop that does so."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor
+from ..core import Shape, Tensor
 from ..staging.loop import Loop, Report, Stage
 from .pacing import Pacer
 from .rows import Rows
@@ -24,8 +24,8 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Epochs:
-    count: int
+class Plan:
+    epochs: int
     batch_size: int | None = None
     shuffle: bool = True
     seed: int | None = 0
@@ -53,30 +53,23 @@ class Epochs:
         batches = len(shares)
         # A stage that takes no rows uses all of them, which need neither fetching nor shuffling.
         fetched = rows.count if stages[0].rows else 0
-        is_shuffled = self.shuffle and fetched > 0
         if end_epoch is not None:
             stages = [*stages, Stage(end_epoch)]
         rows_per_step = np.repeat([s.rows for s in stages], [s.repeats for s in stages])
         steps = len(rows_per_step)
-
-        loop = Loop(stages, rows.arrays if fetched else [], self.backend)
-        rng = resumed(self.seed, shuffle_state)
-        block = 1 if pauses else max(1, min(_BLOCK_ROWS // max(fetched, steps), self.count))
-        order = np.empty((block, fetched), np.int64)
+        block = 1 if pauses else max(1, min(_BLOCK_ROWS // max(fetched, steps), self.epochs))
         rows_used = np.append(0, np.tile(rows_per_step, block).cumsum())
         is_batch = np.tile(np.arange(steps) < batches, block)
-        with Pacer(self.count, steps, self.progress) as pacer:
+
+        loop = Loop(stages, rows.arrays if fetched else [], self.backend)
+        with Pacer(self.epochs, steps, self.progress) as pacer:
             pacer.callback(loop.close)
-            for first in range(0, self.count, block):
-                length = min(block, self.count - first)
-                if fetched and (is_shuffled or not first):
-                    order[:] = np.arange(fetched) if rows.numbers is None else rows.numbers.value
-                if is_shuffled:
-                    rng.permuted(order[:length], axis=1, out=order[:length])
-                    note_position(rng, shuffle_state)
-                log, goes_on = pacer.run(loop, order.ravel(), rows_used, is_batch[: length * steps])
+            for number, order in enumerate(self._orders(rows, (block, fetched), shuffle_state)):
+                log, goes_on = pacer.run(
+                    loop, order.ravel(), rows_used, is_batch[: len(order) * steps]
+                )
                 if not goes_on and is_batch[len(log) - 1]:
-                    epoch = first + (len(log) - 1) // steps + 1
+                    epoch = number * block + (len(log) - 1) // steps + 1
                     return Outcome(loop.backend, failed_epoch=epoch, failed_loss=log[-1, 0])
                 by_epoch = log.reshape(-1, steps, log.shape[1])
                 with np.errstate(all="ignore"):
@@ -86,3 +79,15 @@ class Epochs:
                 if not (note(means, by_epoch[:, -1], loop.backend) and goes_on):
                     break
         return Outcome(loop.backend)
+
+    def _orders(self, rows: Rows, shape: Shape, shuffle_state: Tensor) -> Iterator[np.ndarray]:
+        """The numbers of the rows to fetch, in blocks of shape (epochs, rows)."""
+        rng, block = resumed(self.seed, shuffle_state), np.empty(shape, np.int64)
+        for first in range(0, self.epochs, len(block)):
+            order = block[: self.epochs - first]
+            if order.size and (self.shuffle or not first):
+                order[:] = np.arange(rows.count) if rows.numbers is None else rows.numbers.value
+            if order.size and self.shuffle:
+                rng.permuted(order, axis=1, out=order)
+                note_position(rng, shuffle_state)
+            yield order
