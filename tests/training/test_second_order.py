@@ -83,8 +83,8 @@ def test_the_normal_equations_are_those_of_the_full_jacobian(loss):
     model = network()
     rows = Rows(Batch(tb.Tensor(X), (tb.Tensor(Y),)))
     trainer = Trainer(model, loss, LM(model.parameters()), {}, rows, None, None, None)
-    weights = objectives.SumOfSquares.weights_of(trainer)
-    objective = objectives.SumOfSquares(trainer, weights, compiled_caller("auto"))
+    objective = objectives.SumOfSquares(trainer, compiled_caller("auto"))
+    weights = objective.weights
     matrix, gradient = objective.normal_equations(weights.read())
 
     def vector(slopes):

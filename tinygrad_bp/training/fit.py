@@ -102,17 +102,8 @@ def run_plan(trainer: Trainer, plan: Plan) -> History:
     start = {p: p.value for p in optimizer.params}
     with trainer.training_mode(plan.batch_size), trainer.undoing_failure():
         optimizer.zero_grad()
-        if not isinstance(optimizer, SecondOrder):
-            trainer.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)
-            history = _train(trainer, plan)
-        elif trainer.scheduler is None and (plan.batch_size or np.inf) >= trainer.training.count:
-            trainer.plan_evaluation(None, _SPARE_MEMORY, plan.backend)
-            history = _minimize(trainer, plan)
-        else:
-            raise ValueError(
-                f"{type(optimizer).__name__} sizes its own steps, from all the rows at once; "
-                "leave out batch_size and scheduler"
-            )
+        train = _minimize if isinstance(optimizer, SecondOrder) else _train
+        history = train(trainer, plan)
         conclude(trainer, history, start, plan.batch_size)
     return history
 
@@ -137,6 +128,8 @@ def conclude(trainer: Trainer, history: History, start: dict, batch_size: int | 
 
 
 def _train(trainer: Trainer, plan: Plan) -> History:
+    """Train by gradient descent, a batch at a time."""
+    trainer.plan_evaluation(plan.batch_size, _SPARE_MEMORY, plan.backend)
     history = History(plan.backend)
 
     def note(losses: np.ndarray, measured: np.ndarray, backend: str) -> bool:
@@ -175,11 +168,30 @@ def _call_back(trainer: Trainer, plan: Plan, history: History) -> bool:
 
 
 def _minimize(trainer: Trainer, plan: Plan) -> History:
-    """Let a second-order optimiser lead. Each step that it accepts is an epoch."""
-    objective_type = SumOfSquares if isinstance(trainer.optimizer, LevenbergMarquardt) else AnyLoss
-    run, history = compiled_caller(plan.backend), History(plan.backend)
-    weights = objective_type.weights_of(trainer)
-    accepted, loss = weights.read(), np.nan
+    """Train with a second-order optimiser."""
+    if trainer.scheduler is not None or (plan.batch_size or np.inf) < trainer.training.count:
+        raise ValueError(
+            f"{type(trainer.optimizer).__name__} sizes its own steps, from all the rows at once; "
+            "leave out batch_size and scheduler"
+        )
+    trainer.plan_evaluation(None, _SPARE_MEMORY, plan.backend)
+    history = History(plan.backend)
+    try:
+        _follow_optimizer(trainer, plan, history)
+    except FloatingPointError as error:
+        raise diverged(str(error), len(history.loss) + 1, trainer.training) from error
+    return history
+
+
+def _follow_optimizer(trainer: Trainer, plan: Plan, history: History) -> None:
+    """Each step that it accepts is an epoch."""
+    run = compiled_caller(plan.backend)
+    takes_squares = isinstance(trainer.optimizer, LevenbergMarquardt)
+    objective = SumOfSquares(trainer, run) if takes_squares else AnyLoss(trainer, run)
+    weights = objective.weights
+    accepted = weights.read()
+    if not np.isfinite(loss := objective.loss(accepted)):
+        raise FloatingPointError(f"the loss became {loss}")
 
     def end_epoch() -> Report:
         return trainer.end_epoch().as_tensors()
@@ -200,20 +212,14 @@ def _minimize(trainer: Trainer, plan: Plan) -> History:
         return goes_on and len(history.loss) < plan.epochs
 
     try:
-        objective = objective_type(trainer, weights, run)
-        if not np.isfinite(loss := objective.loss(accepted)):
-            raise FloatingPointError(f"the loss became {loss}")
         with Pacer(plan.epochs, 1, plan.progress) as pacer:
             if plan.epochs:
                 trainer.optimizer.minimize(objective, accepted, accept)
                 if not history.loss:  # it began at a minimum, and one epoch says so
                     accept(accepted, loss)
-    except FloatingPointError as error:
-        raise diverged(str(error), len(history.loss) + 1, trainer.training) from error
     finally:
         weights.write(accepted)  # and not a trial that was turned down
     history.backend = objective.backend
-    return history
 
 
 def require_count(name: str, count: Any, least: int) -> None:

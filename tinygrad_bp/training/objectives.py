@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,7 @@ from .trainer import Trainer
 
 _JACOBIAN_BLOCK = 1 << 16  # entries of the Jacobian that are held at a time
 _ROW_MULTIPLE = 32  # rows, so that tables of nearly one length share their code
-_FAR_OUTPUT = (
-    2.0**40
-)  # an output so far from its target that rounding cannot hide the loss's curvature
+_FAR_OUTPUT = 2.0**40  # so far from its target that rounding cannot hide the loss's curvature
 _TRIAL_ROWS = 16  # rows, on which a model is tried
 _ROW_WISE = (
     "Levenberg-Marquardt needs a model that gives one Tensor, with each row's output made from "
@@ -63,18 +61,17 @@ class Weights:
 class AnyLoss:
     """The loss and its gradient, from one compiled pass over all the rows."""
 
-    @staticmethod
-    def weights_of(trainer: Trainer) -> Weights:
-        with np.errstate(all="ignore"):
-            loss = trainer.batch_step.batch_loss(trainer.training.whole())
-        return Weights(trainer.optimizer.params, loss)
+    def __init__(self, trainer: Trainer, run: Jitted) -> None:
+        def whole_loss() -> Tensor:
+            return trainer.batch_step.batch_loss(trainer.training.whole())
 
-    def __init__(self, trainer: Trainer, weights: Weights, run: Jitted) -> None:
         def both() -> Any:
-            loss = trainer.batch_step.batch_loss(trainer.training.whole())
+            loss = whole_loss()
             return _flattened([loss, *weights.gradient(loss)])
 
-        self._weights, self._run, self._both = weights, run, both
+        with np.errstate(all="ignore"):
+            self.weights = weights = Weights(trainer.optimizer.params, whole_loss())
+        self._run, self._both = run, both
         self.backend = ""
         # Each back end rounds in its own way, so go on until two calls in a row have used one.
         second, backend = np.nan, None
@@ -91,7 +88,7 @@ class AnyLoss:
         return self.loss_and_gradient(weights)[0]
 
     def loss_and_gradient(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        self._weights.write(weights)
+        self.weights.write(weights)
         both = self._run(self._both).value
         loss, gradient = float(both[0]), both[1:].copy()
         self.backend = str(self._run.backend)
@@ -100,37 +97,40 @@ class AnyLoss:
         return loss, gradient
 
 
+class _Quadratic(NamedTuple):
+    """sum(scale * (output - target) ** 2) + floor, for an output of shape (rows, columns)."""
+
+    scale: np.ndarray
+    target: np.ndarray
+    floor: float
+
+
 class SumOfSquares:
-    """A loss of the form sum(scale * (output - target) ** 2) + floor, in blocks of rows.
+    """A loss that is quadratic in the output, and its normal equations, in blocks of rows.
 
     If the loss declares its residuals, they take the place of the output, and the target is 0.
     """
 
-    @staticmethod
-    def weights_of(trainer: Trainer) -> Weights:
-        few = trainer.training.take(slice(_TRIAL_ROWS))
-        return Weights(trainer.optimizer.params, _outputs(trainer, few))
-
-    def __init__(self, trainer: Trainer, weights: Weights, run: Jitted) -> None:
+    def __init__(self, trainer: Trainer, run: Jitted) -> None:
+        rows = trainer.training
+        few = rows.take(slice(_TRIAL_ROWS))
+        self.weights = weights = Weights(trainer.optimizer.params, _outputs(trainer, few))
         if weights.size > LevenbergMarquardt.MAX_WEIGHTS:
             raise ValueError(
                 f"Levenberg-Marquardt takes up to {LevenbergMarquardt.MAX_WEIGHTS:,} weights, "
                 f"and this model has {weights.size:,}; use L-BFGS, Adam or a smaller model"
             )
-        rows = trainer.training
         row = _one_row_output(trainer)
-        self._weights = weights
-        shape = (rows.count, *row.shape[1:])
         # Every block has the same length, and so the same code. The last is filled up.
         count = math.ceil(rows.count / max(_JACOBIAN_BLOCK // weights.size, 256))
         length = math.ceil(rows.count / (count * _ROW_MULTIPLE)) * _ROW_MULTIPLE
         self._starts = range(0, rows.count, length)
         self._blocks = [rows.take(np.arange(i, i + length) % rows.count) for i in self._starts]
         self._seeds = [Tensor(one.reshape(row.shape)) for one in np.eye(row.size, dtype=row.dtype)]
-        read_off = (
-            _from_residuals if declaration_of(trainer.loss, "residuals") else _from_derivatives
-        )
-        self._scale, self._target, self._floor = read_off(trainer, shape, weights)
+        if declaration_of(trainer.loss, "residuals"):
+            self._form = _from_residuals(trainer, row.size)
+        else:
+            self._form = _from_derivatives(trainer, (rows.count, *row.shape[1:]), weights)
 
         def predict(block: Batch) -> Tensor:
             with no_grad():
@@ -150,21 +150,21 @@ class SumOfSquares:
 
     @np.errstate(all="ignore")  # a trial step may overflow, and is then turned down
     def loss(self, weights: np.ndarray) -> float:
-        self._weights.write(weights)
+        self.weights.write(weights)
         outputs = np.concatenate([self._run(self._predict, block).value for block in self._blocks])
         self.backend = str(self._run.backend)
-        errors = outputs[: len(self._target)] - self._target
-        return float((self._scale * errors**2).sum()) + self._floor
+        scale, target, floor = self._form
+        return float((scale * (outputs[: len(target)] - target) ** 2).sum()) + floor
 
     def normal_equations(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        self._weights.write(weights)
+        self.weights.write(weights)
         # With the errors as a first column, one product gives the gradient too.
         total = np.zeros((len(weights) + 1,) * 2)
         for column, seed in enumerate(self._seeds):
             for start, block in zip(self._starts, self._blocks, strict=True):
                 chosen = slice(start, start + self._starts.step)
-                targets, scales = self._target[chosen, column], self._scale[chosen, column]
-                roots = np.sqrt(2 * scales)
+                targets = self._form.target[chosen, column]
+                roots = np.sqrt(2 * self._form.scale[chosen, column])
                 rows = self._outputs_and_jacobian(block, seed)[: len(targets)] * roots[:, None]
                 rows[:, 0] -= targets * roots
                 total += rows.T @ rows
@@ -216,11 +216,9 @@ def _one_row_output(trainer: Trainer) -> Tensor:
 
 
 @np.errstate(all="ignore")
-def _from_residuals(
-    trainer: Trainer, shape: Shape, weights: Weights
-) -> tuple[np.ndarray, np.ndarray, float]:
+def _from_residuals(trainer: Trainer, per_row: int) -> _Quadratic:
     """The loss is a multiple of the sum of its squared residuals. A few rows tell which."""
-    rows, size = trainer.training, math.prod(shape[1:])
+    rows = trainer.training
     for chosen in slice(_TRIAL_ROWS), slice(None):
         trial = rows.take(chosen)._replace(weights=())
         with no_grad():
@@ -230,19 +228,17 @@ def _from_residuals(
             break
     row_weights = np.ones(rows.count) if not rows.source.weights else rows.source.weights[0].value
     if not np.isfinite(loss) or np.isclose(loss, squares.mean(), 1e-4, 0):
-        scale = row_weights / (rows.count * size * rows.mean_weight)
+        scale = row_weights / (rows.count * per_row * rows.mean_weight)
     elif np.isclose(loss, squares.sum(), 1e-4, 0):
         scale = row_weights
     else:
         raise ValueError("the loss is neither the mean nor the sum of its squared `residuals`")
-    flat = (rows.count, size)
-    return np.broadcast_to(scale[:, None], flat), np.broadcast_to(0.0, flat), 0.0
+    flat = (rows.count, per_row)
+    return _Quadratic(np.broadcast_to(scale[:, None], flat), np.broadcast_to(0.0, flat), 0.0)
 
 
 @np.errstate(all="ignore")
-def _from_derivatives(
-    trainer: Trainer, shape: Shape, weights: Weights
-) -> tuple[np.ndarray, np.ndarray, float]:
+def _from_derivatives(trainer: Trainer, shape: Shape, weights: Weights) -> _Quadratic:
     """Read the scales, targets and floor off the loss's slopes, then try them at other outputs."""
     batch = trainer.training.whole()
 
@@ -276,4 +272,4 @@ def _from_derivatives(
             "other loss, use L-BFGS or Adam"
         )
     rows = shape[0]
-    return scale.reshape(rows, -1), target.reshape(rows, -1), probe(target)[0].item()
+    return _Quadratic(scale.reshape(rows, -1), target.reshape(rows, -1), probe(target)[0].item())
