@@ -14,6 +14,7 @@ from ..core import primitives as ops
 from ..core.dispatch import NUMPY
 from ..core.modes import composite
 from ..core.sharing import view_of
+from .common import truth
 
 Axis = int | Sequence[int] | None
 _MOST_PARTS = 64  # of one op, since the gradient rule of each part is handed them all
@@ -39,6 +40,21 @@ def shape(a: Tensor) -> Shape:
 @implements(np.ndim)
 def ndim(a: Tensor) -> int:
     return a.ndim
+
+
+@implements(np.size)
+def size(a: Tensor, axis: Axis = None) -> int:
+    return math.prod(a.shape[i] for i in axes_of(a, axis))
+
+
+@implements(np.copy)
+def copy(a: Tensor) -> Tensor:
+    return a.copy()
+
+
+@implements(np.astype)
+def astype(x: Tensor, dtype: Any) -> Tensor:
+    return x.astype(dtype)
 
 
 def _masked(a: Tensor, where: Array) -> Tensor:
@@ -67,7 +83,7 @@ def mean(
         dtype = np.float64
     total = sum_(a, axis, dtype, keepdims=keepdims, where=where)
     if where is True:
-        result = total / math.prod([a.shape[i] for i in axes_of(a, axis)])
+        result = total / size(a, axis)
     else:
         chosen = broadcast_to(as_tensor(where).astype(bool), a.shape)
         result = total / sum_(chosen, axis, total.dtype, keepdims=keepdims)
@@ -100,7 +116,7 @@ def where(condition: Array, x: Array = None, y: Array = None) -> Any:
         return condition.numpy().nonzero()
     if x is None or y is None:
         raise ValueError("where needs both x and y, or neither")
-    return ops.where(condition if condition.dtype == bool else condition != 0, x, y)
+    return ops.where(truth(condition), x, y)
 
 
 @implements(np.reshape, shares=True)

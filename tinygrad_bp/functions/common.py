@@ -19,6 +19,11 @@ def floating(x: Array) -> Tensor:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def truth(x: Array) -> Tensor:
+    x = as_tensor(x)
+    return x if x.dtype == bool else x != 0
+
+
 def matrices(a: Array) -> Tensor:
     a = floating(a)
     if a.ndim < 2:

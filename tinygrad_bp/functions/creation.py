@@ -1,11 +1,11 @@
-"""New Tensors: from NumPy's constructors when they are given `like=t`, and from linspace."""
+"""New Tensors: NumPy's constructors, when they are given a Tensor or `like=t`."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, Tensor, as_constant, implements
+from ..core import Array, Tensor, as_constant, as_tensor, implements
 from ..core import primitives as ops
 from .basics import broadcast_to, stack
 from .common import cast, floating, promote
@@ -57,6 +57,22 @@ def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 @implements(np.ones)
 def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
     return full(shape, 1.0, dtype, order, device=device)
+
+
+@implements(np.full_like)
+def full_like(a: Tensor, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    fill = cast(as_tensor(fill_value), a.dtype if dtype is None else dtype)
+    return broadcast_to(fill, a.shape if shape is None else shape)
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return full_like(a, 1, dtype, shape=shape)
 
 
 @implements(np.eye)

@@ -8,12 +8,7 @@ from ..core import Array, Tensor, as_tensor, implements
 from ..core import primitives as ops
 from ..core.anomaly import expecting_anomalies
 from .basics import Axis
-from .common import floating, promote
-
-
-def truth(x: Array) -> Tensor:
-    x = as_tensor(x)
-    return x if x.dtype == bool else x != 0
+from .common import floating, promote, truth
 
 
 @implements(np.logical_not)

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core import Array, Tensor, as_tensor, implements
 from ..core.sharing import view_of
-from .basics import axes_of, stack
+from .basics import axes_of, size, stack
 from .common import cast
 from .selection import diagonal
-from .shapes import expand_dims, moveaxis, size
+from .shapes import expand_dims, moveaxis
 
 
 @implements(np.tensordot)

@@ -1,6 +1,5 @@
 """Medians and quantiles, which pick out a few ranks without sorting the rest."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..core import Array, Op, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from .basics import Axis, axes_of
+from .basics import Axis, axes_of, size
 from .common import floating, promote
 from .selection import take_along_axis
 from .shapes import expand_dims, moveaxis
@@ -63,7 +62,7 @@ def _rows(a: Tensor, axes: tuple) -> Tensor:
     """Merge these axes into one, at the end."""
     others = [n for i, n in enumerate(a.shape) if i not in axes]
     merged = moveaxis(a, axes, range(-len(axes), 0))
-    return merged.reshape([*others, math.prod(a.shape[i] for i in axes)])
+    return merged.reshape([*others, size(a, axes)])
 
 
 def _ranked(rows: Tensor, ranks: Array) -> Tensor:

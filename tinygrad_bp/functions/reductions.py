@@ -7,9 +7,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Array, Op, Tensor, as_tensor, implements
 from ..core import primitives as ops
-from .basics import Axis, axes_of, broadcast_to, concatenate
+from .basics import Axis, axes_of, broadcast_to, concatenate, size
 from .common import at, cast, cut, floating, kinked_power, one_axis, promote, resized
-from .shapes import expand_dims, moveaxis, ones_like, size
+from .creation import ones_like
+from .shapes import expand_dims, moveaxis
 
 
 def _accumulator(a: Tensor, dtype: Any) -> Tensor:

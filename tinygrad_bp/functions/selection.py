@@ -6,8 +6,7 @@ import numpy as np
 
 from ..core import Array, Op, Tensor, as_constant, as_tensor, implements
 from ..core import primitives as ops
-from .common import at, one_axis, resized
-from .logic import truth
+from .common import at, one_axis, resized, truth
 from .shapes import moveaxis
 from .stacked import vector_op
 

@@ -1,7 +1,6 @@
-"""Making, reshaping, joining and splitting arrays."""
+"""Reshaping, joining, splitting and rearranging arrays."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,40 +12,6 @@ from ..core import primitives as ops
 from ..core.evaluator import EVALUATOR
 from .basics import Axis, as_shape, axes_of, broadcast_to, concatenate
 from .common import at, cast, cut, one_axis, resized
-
-# New arrays
-
-
-@implements(np.size)
-def size(a: Tensor, axis: Axis = None) -> int:
-    return math.prod(a.shape[i] for i in axes_of(a, axis))
-
-
-@implements(np.copy)
-def copy(a: Tensor) -> Tensor:
-    return a.copy()
-
-
-@implements(np.astype)
-def astype(x: Tensor, dtype: Any) -> Tensor:
-    return x.astype(dtype)
-
-
-@implements(np.full_like)
-def full_like(a: Tensor, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    fill = cast(as_tensor(fill_value), a.dtype if dtype is None else dtype)
-    return broadcast_to(fill, a.shape if shape is None else shape)
-
-
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    return full_like(a, 0, dtype, shape=shape)
-
-
-@implements(np.ones_like)
-def ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    return full_like(a, 1, dtype, shape=shape)
-
 
 # Adding, removing and moving axes
 

@@ -31,7 +31,7 @@ class Sequential(Module):
         return len(self.layers)
 
     def _named_members(self) -> Mapping[str, Any]:
-        return _members(self, "layers")
+        return _with_items(self, "layers")
 
 
 class ModuleList(Module, MutableSequence):
@@ -61,7 +61,7 @@ class ModuleList(Module, MutableSequence):
         self._modules.insert(index, _checked(module))
 
     def _named_members(self) -> Mapping[str, Any]:
-        return _members(self, "_modules")
+        return _with_items(self, "_modules")
 
 
 class ModuleDict(Module, MutableMapping):
@@ -94,10 +94,10 @@ class ModuleDict(Module, MutableMapping):
         return len(self._modules)
 
     def _named_members(self) -> Mapping[str, Any]:
-        return _members(self, "_modules")
+        return _with_items(self, "_modules")
 
 
-def _members(container: Module, attribute: str) -> dict[str, Any]:
+def _with_items(container: Module, attribute: str) -> dict[str, Any]:
     """Its attributes. As in PyTorch, the items of `attribute` go by their own numbers or keys."""
     attributes = dict(vars(container))
     return {str(key): item for key, item in children(attributes.pop(attribute))} | attributes
