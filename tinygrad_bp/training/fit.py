@@ -10,12 +10,12 @@ from ..optim.second_order import LevenbergMarquardt, SecondOrder
 from ..staging.loop import Report
 from .batch_step import kept_stages
 from .diagnosis import TrainingWarning, diagnose
+from .epochs import Plan
 from .evaluation import compiled_caller
 from .history import History
 from .metrics import named_metrics
 from .objectives import AnyLoss, SumOfSquares
 from .pacing import Pacer
-from .plan import Plan
 from .rows import Rows, checked_rows
 from .trainer import Trainer
 

@@ -16,10 +16,10 @@ from ..staging.loop import Report
 from ..transforms.batching import Batched, apply_batched
 from ..transforms.bodies import trace_body
 from .batch_step import batch_stages
+from .epochs import Plan
 from .fit import Diverged, check_options, conclude, diverged, run_plan, warn_of
 from .history import History
 from .metrics import named_metrics
-from .plan import Plan
 from .rows import checked_rows
 from .stacking import Stacked
 from .trainer import Trainer
