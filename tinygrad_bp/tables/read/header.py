@@ -1,5 +1,6 @@
 """Finding the header in a grid's first rows, each judged against what its columns mostly hold."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -7,6 +8,12 @@ import pandas as pd
 
 from ..text import as_text, key, quoted
 from .values import kind_of, read_number
+
+_SYMBOL = (
+    r"(?:[nµμumcdhkMG]?(?:[mgslLtNJWVAKΩ]|Pa|Hz|Wh|mol|bar)|°[CF]?|[%‰℃℉$€£¥]|h|hr|min|sec|d|yr"
+    r"|lbs?|oz|ft|in|psi|rpm|pp[mb]|dB|万?[元吨人]|千?[克米]|小时|分钟|[秒天年])[23²³]?"
+)
+_UNIT = re.compile(rf"[(\[（].+[)\]）]|{_SYMBOL}(?:[/·]\w+)*")
 
 
 class Top:
@@ -48,6 +55,8 @@ class Top:
         best = max(range(first), key=lambda row: (counts[row], self.sizes[row]), default=None)
         if best is None or not self._names_most(best, first):
             return None, next(filter(self._is_sparse_data, range(first)), first)
+        if best and self._spells_units(best) and self.sizes[best - 1] > self.width / 2:
+            return best - 1, self._after_units(best)
         # Of two full rows of names the first is the header, even if it has a blank or two.
         if best and self.sizes[best - 1] >= self.width and counts[best - 1] >= 0.8 * counts[best]:
             best -= 1
@@ -65,7 +74,8 @@ class Top:
         named = self.keys[head] != ""
         # A name with a blank after it spans several columns, which the next row names.
         spans = named[:-1] & ~named[1:]
-        if head + 1 < start and (spans & (self.keys[head + 1, 1:] != "")).any():
+        has_second_row = head + 1 < start and not self._spells_units(head + 1)
+        if has_second_row and (spans & (self.keys[head + 1, 1:] != "")).any():
             head += 1
         names = [as_text(cell) for cell in self.cells[head]]
         for row in (head - 1, head + 1):
@@ -118,6 +128,12 @@ class Top:
         if self.numeric.sum() == 1 and self.labels[row].any():
             return False  # as likely a data row with one bad cell, which is reported later
         return self.words[row].sum() > 2 * self.values[row].sum() and not self._recurs(row)
+
+    def _spells_units(self, row: int) -> bool:
+        """Whether most of a row's cells are known units. Letters alone, as l, w, h, are names."""
+        units = list(filter(_UNIT.fullmatch, map(as_text, self.cells[row])))
+        only_letters = all(re.fullmatch("[A-Za-z]", unit) for unit in units)
+        return len(units) > self.sizes[row] / 2 and not only_letters
 
     def _recurs(self, row: int) -> bool:
         """Whether most of a row's labels come again below, in rows that are not copies of it."""
