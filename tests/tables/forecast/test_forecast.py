@@ -81,6 +81,7 @@ def written(form, freq="MS"):
         (written("%d/%m/%Y"), "2020-01-01"),
         (written("%m/%d/%Y"), "2020-01-01"),
         (written("%b-%y"), "2020-01-01"),
+        (written("%m.%Y"), "2020-01-01"),
         (written("%Y%m"), "2020-01-01"),
         (written("%Y-%m-15"), "2020-01-15"),
         (written("%Y-%m-%d", "ME"), "2020-01-31"),

@@ -17,6 +17,7 @@ from .values import GAPS, NUMBER_GAPS, is_money, read_number
 EPOCH = np.datetime64("1970-01-01", "us")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]")
 _SHORT_DATE = re.compile(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)")
+_DOTTED_MONTH = re.compile(r"(\d\d?)\.((?:19|20)\d\d?)")  # as a number, 01.2020 is 1.202
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,15 @@ def holds_dates(cells: np.ndarray) -> bool:
     return sum(dates) > 0.8 * len(dates)
 
 
+def are_months(numbers: np.ndarray) -> bool:
+    """Whether numbers are months such as 01.2015. In one month only, they may be amounts."""
+    if not 1 < np.fmin.reduce(numbers) < np.fmax.reduce(numbers) < 13:
+        return False
+    months, years = np.divmod((numbers[~np.isnan(numbers)] * 10_000).round(6), 10_000)
+    is_dated = np.isin(years, range(1900, 2100)).all() and np.any(years % 100)
+    return bool(is_dated and np.ptp(months))
+
+
 def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Format]:
     """Datetime64 in UTC, with NaT for gaps. A time with no date falls on the first day of 1970."""
     cells = saved.column(name)
@@ -192,6 +202,9 @@ def is_sorted(column: pd.Series) -> bool:
 
 
 def _dated(text: str) -> str:
+    """Spellings that only their column shows to be dates, and times with no date."""
+    if month := _DOTTED_MONTH.fullmatch(text):
+        return f"{month[2]:0<4}-{month[1]:0>2}"
     return f"1970-01-01 {text}" if ":" in text[:3] else text
 
 

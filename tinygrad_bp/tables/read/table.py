@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..text import key
 from .amounts import Parsed, judge, parse
-from .columns import Format, holds_dates, read_dates, read_labels, read_numbers
+from .columns import Format, are_months, holds_dates, read_dates, read_labels, read_numbers
 from .saved import Heading, Saved, open_table, refuse
 from .values import NUMBER_GAPS, read_number
 
@@ -104,5 +104,7 @@ def _survey(cells: np.ndarray, form: Format) -> tuple[Format, Parsed | None]:
     if not form.kind and holds_dates(cells):
         return replace(form, kind="date"), None
     parsed = parse(cells, NUMBER_GAPS | {key(gap) for gap in form.gaps if not read_number(gap)})
+    if not form.kind and are_months(parsed.point):
+        return replace(form, kind="date"), None
     kind = form.kind or judge(parsed, cells)
     return replace(form, kind=kind), parsed if kind == "number" else None
