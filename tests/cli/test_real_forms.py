@@ -140,6 +140,26 @@ def test_a_new_table_is_read_by_the_training_sizes_and_order_of_dates():
     assert predict("a,b\n01/02/2024,5.200\n")["prediction"][0] == plain
 
 
+@pytest.mark.parametrize(
+    ("trained", "same", "others"),
+    [
+        ("{} kg", ["12 KG", "12"], ["12 lb", "12%", "$12"]),
+        ("${}", ["12 $", "12"], ["12 €"]),
+        ("{}%", ["12 %", "0.12"], ["12", "12 kg"]),
+        ("{}", ["12", "12 kg"], ["12%"]),
+        ("{}e-2", ["12%", "0.12"], []),
+    ],
+)
+def test_new_cells_must_be_in_the_training_unit(trained, same, others):
+    amounts = np.arange(40) * 7 % 23 + 5.5
+    train(linear(40).assign(a=list(map(trained.format, amounts)), y=amounts + linear(40)["b"]))
+    for cell in same:
+        assert predict(f"a,b\n{cell},0\n")["prediction"][0] == pytest.approx(12, abs=0.5)
+    for cell in others:
+        Path("new.csv").write_text(f"a,b\n{cell},0\n", "utf-8")
+        assert f"row 2, column 'a': '{cell}' is " in run("predict model new.csv", 2).stderr
+
+
 @pytest.mark.parametrize("options", ["--target y --bands 10", "--target kind"])
 def test_a_row_with_no_inputs_gets_no_prediction(options):
     frame = linear(40).assign(kind=lambda frame: (frame["y"] > 10) * 1)

@@ -81,6 +81,8 @@ def test_an_ensemble_is_written_as_its_sample_was(tmp_path):
     files = [tmp_path / "m", ENSEMBLE]
     np.testing.assert_equal(*map(safetensors.numpy.load_file, files))
     new, old = (read_metadata(file) | {"probe": "rounded by the CPU"} for file in files)
+    for column in old["inputs"][:2]:
+        column["unit"] = ""  # a key that came after the sample
     assert new == old
 
 

@@ -227,7 +227,7 @@ def _column(kind: str, **fields: Any) -> Column:
         numbers = [column.mean, column.scale, column.fill, column.low, column.high]
         sound = np.isfinite(numbers).all() and column.scale > 0
         sound &= column.decimal in ("", "point", "comma")
-        sound &= column.day_first in (None, True, False)
+        sound &= column.day_first in (None, True, False) and isinstance(column.unit, str)
     else:
         # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))

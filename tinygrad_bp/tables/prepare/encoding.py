@@ -25,9 +25,10 @@ class Numeric:
     low: float
     high: float
     date: bool = False  # the value is then days since 1970
-    # How the training table wrote it, for new cells such as 1.234 or 01/02/2024 that leave a doubt.
+    # How the training table wrote it, to judge new cells such as 1.234, 01/02/2024 or 12 lb.
     decimal: str = ""
     day_first: bool | None = None
+    unit: str = ""
 
     @property
     def units(self) -> list[str]:
@@ -37,7 +38,7 @@ class Numeric:
     @property
     def format(self) -> Format:
         kind, size = "date" if self.date else "number", max(abs(self.mean), self.scale)
-        return Format(kind, self.decimal, self.day_first, size=size)
+        return Format(kind, self.decimal, self.day_first, self.unit, size=size)
 
     def encode(self, column: pd.Series) -> np.ndarray:
         return (column.to_numpy(float, na_value=self.fill)[:, None] - self.mean) / self.scale
@@ -95,8 +96,8 @@ def fit_column(column: pd.Series, form: Format) -> Column:
     spread = float(values.std()) if low < high else 0.0
     scale = spread or 1.0
     mean, median = float(values.mean()), float(np.median(values))
-    is_date = form.kind == "date"
-    return Numeric(name, mean, scale, median, low, high, is_date, form.decimal, form.day_first)
+    written = form.kind == "date", form.decimal, form.day_first, form.unit
+    return Numeric(name, mean, scale, median, low, high, *written)
 
 
 def units(columns: Sequence[Column]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,11 @@ class Parsed:
     @property
     def likely(self) -> np.ndarray:
         return np.where(np.isnan(self.point), self.comma, self.point)
+
+    @cached_property
+    def doubtful(self) -> np.ndarray:
+        """The cells such as 1,234, which one mark makes a thousand times what the other does."""
+        return (self.point < self.comma) | (self.point > self.comma)  # NaN is neither
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""

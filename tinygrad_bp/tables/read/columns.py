@@ -27,6 +27,7 @@ class Format:
     kind: str = ""  # "number", "date" or "text"
     decimal: str = ""  # "point" or "comma"
     day_first: bool | None = None
+    unit: str = ""  # such as "kg" or "%"
     gaps: tuple[str, ...] = ()  # values that mark gaps, besides the usual ones
     known: tuple[str, ...] = ()  # values that are data, whatever they look like
     size: float = 0  # of its usual number, which tells 1.234 from 1234 if no mark is known
@@ -42,43 +43,65 @@ def read_numbers(
     saved.refuse(name, parsed.text, f"is not a number{unit}; {advice}")
     if parsed.unit not in ("", "%"):
         saved.notes.append(f"Read {quoted(name)} as numbers{unit}.")
-    values, own = parsed.likely, parsed.marks()
-    # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
-    doubtful = (parsed.point < parsed.comma) | (parsed.point > parsed.comma)  # NaN is neither
-    mark = min(own) if len(own) == 1 else form.decimal
-    if doubtful.any() and not mark:
-        if form.size:
-            mark = _mark_by_size(parsed, doubtful, form.size)
-        else:
-            mark = _likely_mark(parsed, doubtful, own or marks, saved.separator)
-        if not mark:
-            reason = "may hold decimals or thousands; give --decimal point or comma"
-            saved.refuse(name, doubtful, reason)
-        if "comma" in {mark} | marks or np.any(np.abs(parsed.point) > np.abs(parsed.comma)):
-            example = quoted(saved.column(name)[doubtful.argmax()])
-            saved.notes.append(
-                f"In {quoted(name)}, {example} is read with a decimal {mark}; "
-                "--decimal changes that."
-            )
+    mark, values = _decimal_mark(saved, name, parsed, form, marks), parsed.likely
     if mark == "comma":
-        values[doubtful] = parsed.comma[doubtful]
+        values[parsed.doubtful] = parsed.comma[parsed.doubtful]
     for gap in filter(None, map(read_number, form.gaps)):
         values[values == gap.likely] = np.nan
     saved.refuse(name, np.isinf(values), "is not a finite number")
-    return values, replace(form, decimal=mark)
+    if fault := _unit_fault(values, parsed.unit, form):
+        saved.refuse(name, ~np.isnan(values), fault)
+    return values, replace(form, decimal=mark, unit=parsed.unit)
 
 
-def _mark_by_size(parsed: Parsed, doubtful: np.ndarray, size: float) -> str:
+def _unit_fault(values: np.ndarray, unit: str, trained: Format) -> str | None:
+    """Why numbers in this unit are not of the kind that a model was trained on."""
+    if key(unit) == key(trained.unit):
+        return None
+    if unit and trained.unit:
+        return f"is not in {quoted(trained.unit)}, as in training; convert the column"
+    # A bare number for 12% may be 0.12 or 12, and only its size tells which.
+    sizes = np.abs(values[np.abs(values) > 0])
+    if "%" not in (unit, trained.unit) or not (trained.size and len(sizes)):
+        return None
+    ratio = np.median(sizes) / trained.size
+    if unit and ratio < 0.1 and trained.size > 1:
+        return "is a percentage, far below the bare numbers of training; write it as those were"
+    if trained.unit and ratio > 10:
+        return "is far above the percentages of training; write 12% or 0.12, and not 12"
+    return None
+
+
+def _decimal_mark(saved: Saved, name: str, parsed: Parsed, form: Format, marks: set[str]) -> str:
+    """The mark that the cells show, or else one that is known, or else the likeliest."""
+    own = parsed.marks()
+    mark = min(own) if len(own) == 1 else form.decimal
+    if mark or not parsed.doubtful.any():
+        return mark
+    if form.size:
+        mark = _mark_by_size(parsed, form.size)
+    else:
+        mark = _likely_mark(parsed, own or marks, saved.separator)
+    if not mark:
+        reason = "may hold decimals or thousands; give --decimal point or comma"
+        saved.refuse(name, parsed.doubtful, reason)
+    if "comma" in {mark} | marks or np.any(np.abs(parsed.point) > np.abs(parsed.comma)):
+        example = quoted(saved.column(name)[parsed.doubtful.argmax()])
+        saved.notes.append(
+            f"In {quoted(name)}, {example} is read with a decimal {mark}; --decimal changes that."
+        )
+    return mark
+
+
+def _mark_by_size(parsed: Parsed, size: float) -> str:
     """The decimal mark that brings a column nearest to its usual size."""
-    readings = {"point": parsed.point[doubtful], "comma": parsed.comma[doubtful]}
+    readings = {"point": parsed.point[parsed.doubtful], "comma": parsed.comma[parsed.doubtful]}
     return min(readings, key=lambda mark: abs(np.log(np.median(abs(readings[mark])) / size)))
 
 
-def _likely_mark(
-    parsed: Parsed, doubtful: np.ndarray, marks: set[str], separator: str | None
-) -> str:
+def _likely_mark(parsed: Parsed, marks: set[str], separator: str | None) -> str:
     """The decimal mark of a column that does not show it, or "" if the table does not either."""
-    sizes = np.abs(parsed.point)
+    sizes, doubtful = np.abs(parsed.point), parsed.doubtful
     if not parsed.marks() and np.all(sizes[doubtful] < np.abs(parsed.comma[doubtful])):
         # Like 1.234, which is thousands only if the table gives a reason to think so.
         if is_money(parsed.unit) and separator == "semicolon":
