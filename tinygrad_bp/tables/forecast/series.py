@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..prepare.dataset import Dataset, prepare
+from ..prepare.dataset import Dataset, notes_on_left_out, screened
 from ..prepare.encoding import MAX_ENCODED, Column, fit_columns
 from ..prepare.groups import find_subject
 from ..prepare.new_rows import read_rows
-from ..prepare.screening import is_id, is_text
+from ..prepare.screening import TIME_NAME, is_id
+from ..prepare.targets import choose_targets
 from ..read.saved import Saved
-from ..read.table import load_table
+from ..read.table import Table, load_table
 from ..text import counted, key, listed, quoted
 from . import timeline
 from .lags import Lags
@@ -50,46 +51,48 @@ def choose_columns(
     table = load_table(saved)
     known, ignored = table.find_all(known), table.find_all(ignore)
     named = [*table.find_all(features), *known]
+    targets = choose_targets(table, target, ignored)
+    if task == "classification" or any(table.kind(name) == "text" for name in targets):
+        raise ValueError(f"--lags forecasts amounts, and {listed(targets)} holds classes")
     # The target's own past is always an input, so it may be named as one.
-    targets = table.find_all(target) or table.names[-1:]
-    wanted = [name for name in named if features and name not in targets]
-    data = prepare(table, target, wanted, ignore, task, "none", needs_inputs=False)
-    if task == "classification" or any(table.kind(name) == "text" for name in data.targets):
-        raise ValueError(f"--lags forecasts amounts, and {listed(data.targets)} holds classes")
-    if data.task != "regression":  # such as small counts
-        data = prepare(table, target, wanted, ignore, "regression", "none", needs_inputs=False)
-    free = [name for name in table.names if name not in [*data.targets, *ignored]]
+    wanted = [name for name in dict.fromkeys(named) if features and name not in targets]
+    left_out = dict.fromkeys(ignored, "as asked")
+    data, left_out = screened(table, targets, wanted, left_out, "regression")
+    data.notes += notes_on_left_out(left_out)
+
+    free = [name for name in table.names if name not in [*targets, *ignored]]
     time = timeline.time_columns(table, free)
-    others = [
-        name
-        for name, column in data.frame[data.features].items()
-        if name not in time
-        and (name in named or not (features or (not is_text(column) and is_id(name, column))))
-    ]
+    others = [name for name in data.features if name not in time]
+    others = [n for n in others if n in named or not (features or is_id(n, data.frame[n]))]
     if unused := [name for name in known if name not in others]:
         raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
-    is_timeless = all(timeline.is_row_number(table.frame[name]) for name in time)
-    texts = [name for name in free if table.kind(name) == "text"]
-    labels = data.dates if data.dates is not None and data.dates.name in texts else None
-    if is_timeless and labels is not None and labels.is_monotonic_decreasing:
-        raise ValueError(
-            f"{quoted(labels.name)} has the newest row first, and cannot be read as dates; write "
-            "it as 2024-01-31, or put the oldest row first"
-        )
-    if is_timeless and group is None:  # with times, several series would repeat them
-        group = _stacked(table.frame[[name for name in free if name not in table.faults]])
+    if all(timeline.is_row_number(table.frame[name]) for name in time):
+        _refuse_newest_first(table, data.dates, free)
+        if group is None:  # with times, several series would repeat them
+            group = _stacked(table.frame[[name for name in free if name not in table.faults]])
     if group is not None and key(group) != "none":
         raise ValueError(
             f"--lags follows one series, and {quoted(group)} parts the rows into several. Give "
             "each a table or a column of its own, or give --group none if they are one"
         )
-    return data, Lags(int(count), [*data.targets, *others], known, time)
+    return data, Lags(int(count), [*targets, *others], known, time)
+
+
+def _refuse_newest_first(table: Table, years: pd.Series | None, free: list[str]) -> None:
+    """Labels such as 2024-W05 give no times, but their years show which way the table runs."""
+    if years is None or years.name not in free or table.kind(str(years.name)) != "text":
+        return
+    if years.is_monotonic_decreasing:
+        raise ValueError(
+            f"{quoted(years.name)} has the newest row first, and cannot be read as dates; write "
+            "it as 2024-01-31, or put the oldest row first"
+        )
 
 
 def _stacked(frame: pd.DataFrame) -> str | None:
     """A column that names subjects, or whose labels each have one long block of rows."""
     # Numbers in blocks may be settings, unless a count of time starts again beside them.
-    has_clock = any(timeline.TIME_NAME.fullmatch(key(name)) for name in frame)
+    has_clock = any(TIME_NAME.fullmatch(key(name)) for name in frame)
     for name, column in (frame if has_clock else frame.select_dtypes("category")).items():
         blocks = np.count_nonzero(np.diff(pd.factorize(column.dropna())[0])) + 1
         if 1 < blocks == column.nunique() <= column.count() / _FEWEST_ROWS:

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..prepare.screening import are_dates, are_years, counts_rows, find_dates
+from ..prepare.screening import (
+    PARTS_OF_A_YEAR,
+    TIME_NAME,
+    are_dates,
+    are_years,
+    counts_rows,
+    find_dates,
+)
 from ..read.columns import EPOCH, Format, is_sorted
 from ..read.saved import Saved, refuse
 from ..read.table import Table, type_columns
 from ..text import as_text, key, listed
 
-_PARTS = {
-    "quarter": "quarter|qtr|季度",
-    "month": "month|mon|mnth|月份?",
-    "day": "day|日",
-    "hour": "hour|hr|小?时",
-}
-TIME_NAME = re.compile("|".join(["year|yr|年[份度]?|time|t|period|week|时间", *_PARTS.values()]))
 _RECENT = 20  # rows, whose spacing the next ones keep
 
 
@@ -40,7 +40,7 @@ def time_columns(table: Table, free: list[str]) -> list[str]:
     is_year = found[0] in numbers and are_years(frame[found[0]])
     if not (is_year or found[0] in written):
         return found
-    finer = [name for name in free if _part(name) in (_PARTS if is_year else ["hour"])]
+    finer = [name for name in free if _part(name) in (PARTS_OF_A_YEAR if is_year else ["hour"])]
     clocks = [name for name, c in frame.select_dtypes("datetime").items() if c.max().year == 1970]
     return list(dict.fromkeys([*found, *finer, *clocks]))
 
@@ -52,7 +52,8 @@ def is_row_number(column: pd.Series) -> bool:
 
 
 def _part(name: str) -> str | None:
-    return next((part for part, words in _PARTS.items() if re.fullmatch(words, key(name))), None)
+    parts = (part for part, words in PARTS_OF_A_YEAR.items() if re.fullmatch(words, key(name)))
+    return next(parts, None)
 
 
 def read_times(saved: Saved, names: Sequence[str]) -> pd.Series:

@@ -14,7 +14,7 @@ from . import screening
 from .gap_codes import blank_gap_codes
 from .groups import find_subject, group_rows
 from .screening import MAX_CATEGORIES, is_nearly_empty, is_text
-from .targets import as_classes, check_target, choose_task, with_targets
+from .targets import as_classes, check_target, choose_targets, choose_task, with_targets
 
 
 @dataclass
@@ -39,6 +39,15 @@ class Dataset:
     def missing(self) -> dict[str, list[str]]:
         return {name: list(form.gaps) for name, form in self.formats.items() if form.gaps}
 
+    @property
+    def inputs(self) -> pd.DataFrame:
+        return self.frame[self.features]
+
+    def without(self, column: str) -> "Dataset":
+        features = [name for name in self.features if name != column]
+        formats = {name: form for name, form in self.formats.items() if name != column}
+        return replace(self, frame=self.frame[list(formats)], features=features, formats=formats)
+
     def take(self, rows: np.ndarray) -> "Dataset":
         dates = None if self.dates is None else self.dates.iloc[rows]
         return replace(self, frame=self.frame.iloc[rows], groups=self.groups[rows], dates=dates)
@@ -61,25 +70,52 @@ def prepare(
     ignore: Sequence[str] = (),
     task: str | None = None,
     group: str | None = None,
-    needs_inputs: bool = True,  # a forecast makes its own
 ) -> Dataset:
     """Choose the columns and the task. `group` is the subjects' column, or "none"."""
-    notes = list(table.notes)
     named, ignored = table.find_all(features), table.find_all(ignore)
     subject = None if group is None or key(group) == "none" else table.find(group)
-    targets = _targets(table, target, [*ignored, subject])
-    roles = Counter([*targets, *named, *ignored])
-    if twice := [name for name in table.names if roles[name] > 1]:
-        raise ValueError(f"{listed(twice)} can be only one of a target, a feature and ignored")
-    candidates = named or [name for name in table.names if not roles[name] and name != subject]
-    if needs_inputs and not candidates:
-        raise ValueError(f"{table.source} needs an input column beside {listed(targets)}")
-
+    targets = choose_targets(table, target, [*ignored, subject])
     left_out = dict.fromkeys(ignored, "as asked")
+    if subject and not named and subject not in targets:
+        left_out[subject] = "subjects"
+    data, left_out = screened(table, targets, named, left_out, task)
+    whole = table.frame if len(data) == len(table.frame) else table.frame.loc[data.frame.index]
+    if group is None:
+        others = whole.drop(columns=[*targets, *table.faults])
+        subject = find_subject(others, data.inputs, data.frame[targets[0]], data.notes)
+        if subject and not named:
+            left_out[subject] = "subjects"
+            data = data.without(subject)
+    if not data.features:
+        reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
+        raise ValueError(
+            f"{table.source} needs an input column beside {listed(targets)}"
+            + (f" (left out {reasons})" if reasons else "")
+            + "; name some with --features, or forecast with --lags N"
+        )
+    data.notes += notes_on_left_out(left_out)
+    _review_inputs(data.inputs, data.frame[targets], data.notes)
+    subjects = None if subject is None else whole[subject]
+    return replace(data, groups=group_rows(data.frame, data.features, subjects, data.notes))
+
+
+def screened(
+    table: Table, targets: list[str], named: list[str], left_out: dict[str, str], task: str | None
+) -> tuple[Dataset, dict[str, str]]:
+    """The targets with the `named` inputs, or else all that are fit; and why others are left out.
+
+    There may be no inputs, and each row stands alone.
+    """
+    notes, left_out = list(table.notes), dict(left_out)
+    roles = Counter([*targets, *named, *left_out])
+    if twice := [name for name in table.names if roles[name] > 1]:
+        raise ValueError(f"{listed(twice)} can be only one of a target, a feature and left out")
+    candidates = named or [name for name in table.names if not roles[name]]
     if not named:
         left_out |= {name: "dates" for name in candidates if table.kind(name) == "date"}
         unread = [name for name in candidates if name in table.faults and name not in left_out]
         left_out |= {n: "nearly empty" for n in unread if is_nearly_empty(table.frame[n])}
+
     columns = {name: _input(table, name) for name in candidates if name not in left_out}
     for name in targets:
         columns[name] = table.numbers(name) if task == "regression" else table.column(name)
@@ -96,64 +132,24 @@ def prepare(
     inputs = {name: column for name, column in frame.items() if name not in targets}
     if not named:
         left_out |= screening.unfit_inputs(inputs, frame[targets], None if table.has("2") else "1")
-    if group is None:
-        measured = frame[[name for name in inputs if name not in left_out]]
-        others = whole.drop(columns=[*targets, *table.faults])
-        subject = find_subject(others, measured, frame[targets[0]], notes)
-    if subject and not named:
-        left_out[subject] = "subjects"
-    for reason in dict.fromkeys(left_out.values()):
-        notes.append(
-            f"Left out ({reason}): {listed(n for n in left_out if left_out[n] == reason)}."
-        )
-    used = [name for name in inputs if name not in left_out]
-    if needs_inputs and not used:
-        reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:8])
-        raise ValueError(
-            f"{table.source}: no input column is left ({reasons}); name some with --features, or "
-            "forecast with --lags N"
-        )
-    frame = frame[[*used, *targets]]
-    groups = np.arange(len(frame))
-    if needs_inputs:
-        _review_inputs(frame[used], frame[targets], notes)
-        groups = group_rows(frame, used, None if subject is None else whole[subject], notes)
-    beside_targets = whole.drop(columns=targets)
-    dates = screening.find_dates(beside_targets)
+    features = [name for name in inputs if name not in left_out]
+    frame, groups = frame[[*features, *targets]], np.arange(len(frame))
+    dates = screening.find_dates(whole.drop(columns=targets))
     if dates is None:
-        dates = screening.find_written_years(beside_targets)
+        dates = screening.find_written_years(whole.drop(columns=targets))
     formats = {name: formats[name] for name in frame}
-    return Dataset(
-        frame, used, targets, task, groups, dates, formats, table.source, table.names, notes
+    data = Dataset(
+        frame, features, targets, task, groups, dates, formats, table.source, table.names, notes
     )
+    return data, left_out
 
 
-def _targets(table: Table, asked: str | Sequence[str], taken: list[str | None]) -> list[str]:
-    """Those asked for, or else the last column that is free."""
-    _refuse_transposed(table, [asked] if isinstance(asked, str) else asked)
-    free = [name for name in table.names if name not in taken]
-    if not table.named:  # stray cells beside a table with no header
-        free = [name for name in free if not is_nearly_empty(table.frame[name])]
-    targets = table.find_all(asked) or free[-1:]
-    for name in targets:
-        if not asked and is_nearly_empty(table.frame[name]):
-            raise ValueError(f"the last column, {quoted(name)}, is nearly empty; name the --target")
-        if table.kind(name) == "date":
-            raise ValueError(f"the target {quoted(name)} holds dates; choose another with --target")
-    return targets
-
-
-def _refuse_transposed(table: Table, asked: Sequence[str]) -> None:
-    """A target that names a column shows that the user has the table the right way round."""
-    names = screening.row_names(table.frame)
-    if names is None or not screening.has_samples_in_columns(table.frame, names):
-        return
-    rows = set(map(key, names))
-    if not asked or any(key(word) in rows and not table.has(word) for word in asked):
-        raise ValueError(
-            f"{table.source} seems to have a sample in each column, and rows for {listed(names, 4)}"
-            "; give --transpose if so, or else name a --target column"
-        )
+def notes_on_left_out(left_out: dict[str, str]) -> list[str]:
+    """A note for each reason, with its columns."""
+    return [
+        f"Left out ({reason}): {listed(name for name in left_out if left_out[name] == reason)}."
+        for reason in dict.fromkeys(left_out.values())
+    ]
 
 
 def _input(table: Table, name: str) -> pd.Series:

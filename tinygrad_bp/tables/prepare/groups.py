@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..text import counted, key, quoted
-from .screening import ID_NAME, PERIOD_NAME, are_years, as_numbers, is_text, is_whole, value_counts
+from .screening import ID_NAME, TIME_NAME, are_years, as_numbers, is_text, is_whole, value_counts
 
 _MOST_ROWS, _MOST_INPUTS = 20_000, 20  # that are compared between subjects
 _SUBJECT_NAME = re.compile(
@@ -58,7 +58,7 @@ def find_subject(
 
 def _recurs(column: pd.Series) -> bool:
     """Whether a column parts the rows into several groups, by labels or whole numbers."""
-    if not (is_text(column) or is_whole(column)) or PERIOD_NAME.fullmatch(str(column.name)):
+    if not (is_text(column) or is_whole(column)) or TIME_NAME.fullmatch(str(column.name)):
         return False
     sizes, filled = value_counts(column), column.count()
     several = 4 <= len(sizes) <= 0.75 * filled and sizes.iloc[0] <= len(column) / 3

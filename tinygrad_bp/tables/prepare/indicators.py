@@ -6,7 +6,7 @@ import pandas as pd
 
 from ..read.saved import refuse
 from ..read.table import Table
-from ..text import listed
+from .dataset import notes_on_left_out
 from .screening import are_dates, counts_rows, is_id
 
 
@@ -16,12 +16,12 @@ def read_indicators(
     """The named columns, or else every column of amounts. Decisions go into `table.notes`."""
     named, ignored = table.find_all(features), table.find_all(ignore)
     columns: dict[str, pd.Series] = {}
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[str, str] = {}
     for name in named or table.names:
         if name in ignored:
-            left_out.setdefault("as asked", []).append(name)
+            left_out[name] = "as asked"
         elif not named and (reason := _unfit(table, name)):
-            left_out.setdefault(reason, []).append(name)
+            left_out[name] = reason
         else:
             columns[name] = table.numbers(name)
             gaps = pd.Series("", table.frame.index, name=name)[columns[name].isna()]
@@ -29,10 +29,9 @@ def read_indicators(
     if not columns:
         raise ValueError(f"{table.source} has no column of amounts; name some with --features")
     if not named and (earlier := _earlier_result(columns)):
-        left_out["an earlier score and its grade"] = earlier
+        left_out |= dict.fromkeys(earlier, "an earlier score and its grade")
         columns = {name: values for name, values in columns.items() if name not in earlier}
-    for reason, names in left_out.items():
-        table.notes.append(f"Left out ({reason}): {listed(names)}.")
+    table.notes += notes_on_left_out(left_out)
     return pd.DataFrame(columns)
 
 

@@ -15,10 +15,18 @@ _SERIAL_NAME = re.compile(
     r"(?i:(?:\b|_)(?:no|nr|number|index|code|row|phone)\.?$|^#$|^unnamed: 0)"
     r"|[a-z](?:No|Number|Code)$|(?:号|号码|代码|编码)$"
 )
-_TIME_NAME = re.compile("(?i)time|date|时间")
+_STAMP_NAME = re.compile("(?i)time|date|时间")
 _DATE_NAME = re.compile("(?i)(?<![a-z])date(?![a-z])|日期")
 _YEAR_NAME = re.compile("(?i)year|yr|jahr|año|ano|année|год|年[份度]?")
-PERIOD_NAME = re.compile(f"{_YEAR_NAME.pattern}|quarter|month|week|day|period|time|t|月份?|天数?")
+PARTS_OF_A_YEAR = {
+    "quarter": "quarter|qtr|quartal|季度",
+    "month": "month|mon|mnth|monat|月份?",
+    "day": "day|日",
+    "hour": "hour|hr|stunde|小?时",
+}
+TIME_NAME = re.compile(
+    "|".join([_YEAR_NAME.pattern, *PARTS_OF_A_YEAR.values(), "week|period|time|t|时间|天数?"])
+)
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _DATE_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
@@ -98,7 +106,7 @@ def are_dates(column: pd.Series) -> bool:
     name, low, high = str(column.name), column.min(), column.max()
     if 15_000 < low <= high < 70_000:
         return _DATE_NAME.search(name) is not None
-    if (1e9 <= low <= high <= 3e9 or 1e12 <= low <= high <= 3e12) and _TIME_NAME.search(name):
+    if (1e9 <= low <= high <= 3e9 or 1e12 <= low <= high <= 3e12) and _STAMP_NAME.search(name):
         return True
     for digits, pattern in _DATE_DIGITS.items():
         if 19 * 10 ** (digits - 2) <= low <= high < 21 * 10 ** (digits - 2):
@@ -141,7 +149,7 @@ def _years_in(column: pd.Series) -> pd.Series:
 
 def _counts_time(name: str, column: pd.Series) -> bool:
     """Whether whole numbers that could pass for IDs carry a trend, as under day or yearID."""
-    return bool(PERIOD_NAME.fullmatch(name) or (_YEAR_NAME.match(name) and are_years(column)))
+    return bool(TIME_NAME.fullmatch(name) or (_YEAR_NAME.match(name) and are_years(column)))
 
 
 def is_id(name: str, column: pd.Series) -> bool:
