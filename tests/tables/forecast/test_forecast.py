@@ -89,10 +89,12 @@ def written(form, freq="MS"):
         ({"when": [f"{2000 + t // 4}Q{t % 4 + 1}" for t in T]}, "2015-01-01"),
         ({"month": (MONTHS - pd.Timestamp("1899-12-30")).days}, "2020-01-01"),
         ({"year": 1950 + T}, "2010"),
-        ({"time": 1950 + T / 4}, "1965.0"),
+        ({"time": 1950 + T / 4}, "1965"),
         ({"year": MONTHS.year, "month": MONTHS.strftime("%b")}, "2020-01-01"),
         ({"year": 2000 + T // 4, "quarter": T % 4 + 1}, "2015-01-01"),
         (written("%Y-%m-%d", "h") | {"hour": T % 24}, "2015-01-03 12:00:00"),
+        (written("%Y-%m-%d", "h") | {"hour": [f"{t % 24:02}" for t in T]}, "2015-01-03 12:00:00"),
+        ({"Jahr": MONTHS.year, "Monat": MONTHS.month}, "2020-01-01"),
         ({"when": pd.Timestamp("2015") + pd.to_timedelta(T**2, unit="D")}, ""),
     ],
 )
@@ -136,6 +138,65 @@ def test_several_targets_feed_each_other_and_keep_what_is_known():
 def test_a_gap_keeps_its_place_and_takes_the_value_before():
     rows = plan_run(pd.DataFrame({"y": np.where(T == 10, np.nan, T)}), lags=2).data.frame
     assert rows.loc[10:13].to_numpy().tolist() == [[8, 7, 9], [9, 9, 11], [11, 9, 12]]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        *(pd.date_range("2015", periods=62, freq=f) for f in ("MS", "QE", "W", "D", "B", "10min")),
+        pd.date_range("2015", periods=62, freq="MS").strftime("%d/%m/%Y"),
+        pd.bdate_range("2015", periods=62, freq="C", weekmask="1111110"),
+        np.arange(1950, 2012),
+    ],
+)
+def test_a_time_with_no_row_is_a_gap(times):
+    whole = pd.DataFrame({"time": times[:60], "y": np.sin(2.0 * T)})
+    absent = np.isin(T, [10, 30, 31, 57])
+    tables = whole[~absent], whole.assign(y=whole["y"].mask(absent))
+    short, blank = (tb.train_table(table, lags=3, **LINEAR) for table in tables)
+    np.testing.assert_array_equal(short.data.frame, blank.data.frame)
+    assert "Took 4 times with no row for gaps." in short.notes
+
+    rows = [short.predictor.predict(table) for table in tables]
+    pd.testing.assert_frame_equal(rows[0], rows[1][~absent])
+    ahead = [short.predictor.predict(table, steps=2) for table in tables]
+    pd.testing.assert_frame_equal(*ahead)
+    assert list(ahead[0]["warning"]) == ["y: taken as before", ""]
+    coming = pd.to_datetime(times[60:], dayfirst=True) if times.dtype.kind == "O" else times[60:]
+    assert list(ahead[0]["time"]) == list(coming)
+
+
+def test_times_that_are_skipped_before_a_row_to_come_are_forecast(sales):
+    table = pd.concat([SALES[-3:], pd.DataFrame({"month": [pd.Timestamp("2020-04-01")]})])
+    ahead = sales.predictor.predict(SALES, steps=5)
+    assert sales.predictor.predict(table)["prediction"].iloc[-1] == ahead["prediction"][3]
+    pd.testing.assert_frame_equal(sales.predictor.predict(table, steps=5), ahead)
+
+
+def test_a_gap_before_a_test_table_keeps_its_place():
+    plan = plan_run(SALES[:56], lags=3, test=SALES[57:])
+    assert list(plan.test.iloc[0]) == list(SALES["sales"][[55, 55, 54, 57]])
+
+
+def test_a_table_with_another_spacing_is_refused(sales):
+    daily = SALES.assign(month=pd.date_range("2015", periods=60))
+    with pytest.raises(ValueError, match=r"row 2, .*'2015-01-02' does not keep .* 30\.4 days"):
+        sales.predictor.predict(daily, steps=1)
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y"])
+def test_the_spacing_of_training_tells_day_from_month(sales, form):
+    year = SALES.assign(month=MONTHS.strftime(form))[-12:]
+    assert sales.predictor.predict(year, steps=1)["month"][0] == pd.Timestamp("2020-01-01")
+    with pytest.raises(ValueError, match="day first or month first"):
+        plan_run(year, lags=1)  # twelve months, or twelve days
+
+
+def test_pauses_such_as_nights_are_no_gaps():
+    hours = pd.date_range("2015", periods=60, freq="bh")
+    plan = plan_run(SALES.assign(month=hours), lags=1)
+    assert list(plan.data.frame["sales_lag1"]) == list(SALES["sales"][:-1])
+    assert any("a lag counts rows" in note for note in plan.notes)
 
 
 def test_folds_and_a_test_table_come_after_their_training_rows():
@@ -187,6 +248,7 @@ def test_going_on_needs_enough_rows_and_a_forecast(sales):
 def test_the_file_means_what_the_docs_say_and_exports(sales):
     tb.save_predictor(sales.predictor, "m")
     saved, state = read_metadata("m"), safetensors.numpy.load_file("m")
+    assert saved["lags"].pop("spacing") == {"step": pytest.approx(30.4, 0.01), "weekdays": "1" * 7}
     assert saved["lags"] == {"count": 3, "columns": ["sales"], "known": [], "time": ["month"]}
     last = SALES["sales"].to_numpy()[:-4:-1]
     x = np.array([(v - c["mean"]) / c["scale"] for v, c in zip(last, saved["inputs"], strict=True)])

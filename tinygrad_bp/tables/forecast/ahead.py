@@ -16,7 +16,7 @@ MAX_STEPS = 10_000
 
 @dataclass
 class Forecaster:
-    """A model at work on one table, whose `series` are its columns in time order."""
+    """A model at work on one table. A `series` has a row for each time in turn, from 0."""
 
     lags: Lags
     targets: list[str]
@@ -25,13 +25,13 @@ class Forecaster:
     table: Heading
 
     def steps(self, series: pd.DataFrame, times: pd.Series, count: int) -> pd.DataFrame:
-        """The answers for the rows after the last known targets, with their numbers and times."""
+        """The answers for the rows after the last known targets. `times` are by place."""
         if not 1 <= count <= MAX_STEPS:
             raise ValueError(f"--steps must be from 1 to {MAX_STEPS:,}, not {count}")
         size = self._known_rows(series) + count
-        result = self.rows(series.reset_index(drop=True).reindex(range(size))).tail(count)
+        result = self.rows(series.reindex(range(size))).tail(count)
         if self.lags.time:
-            times = timeline.following(times, size - len(times)).convert_dtypes()
+            times = timeline.times_at(result.index, times, self.lags.spacing).convert_dtypes()
             result.insert(0, str(times.name), times, allow_duplicates=True)
             if times.isna().any():
                 self.table.notes.append("Gave no further times: the last show no even spacing.")
@@ -74,14 +74,14 @@ class Forecaster:
         for row in range(start, len(series)):
             inputs = self.lags.of(filled.iloc[row - self.lags.count : row + 1])
             for name, estimate in zip(self.targets, self.estimates(inputs), strict=True):
-                if np.isnan(series[name].iloc[row]):
-                    filled.loc[filled.index[row], name] = estimate.iloc[0, 0]
+                if np.isnan(series.loc[row, name]):
+                    filled.loc[row, name] = estimate.iloc[0, 0]
         return filled
 
     def _assumptions(self, series: pd.DataFrame, start: int) -> pd.Series:
         """For each row, a warning about the gaps among its inputs that took the last value."""
         gaps = series.isna()
-        gaps.loc[gaps.index[start:], self.targets] = False
+        gaps.loc[start:, self.targets] = False
         earlier = gaps.shift(fill_value=False).rolling(self.lags.count, min_periods=1)
         used = earlier.max().astype(bool)
         used[self.lags.known] |= gaps[self.lags.known]

@@ -14,9 +14,10 @@ from ..prepare.screening import TIME_NAME, is_id
 from ..prepare.targets import choose_targets
 from ..read.saved import Saved
 from ..read.table import Table, load_table
-from ..text import counted, key, listed, quoted
+from ..text import as_text, counted, key, listed, quoted
 from . import timeline
 from .lags import Lags
+from .spacing import find_spacing, spread
 
 MAX_LAGS = 1_000
 _FEWEST_ROWS = 5
@@ -25,12 +26,13 @@ _FEWEST_ROWS = 5
 def read_series(
     saved: Saved,
     columns: Sequence[Column],
-    time: Sequence[str],
+    lags: Lags,
     order: list[str],
     gaps: Mapping[str, list[str]],
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Some columns in time order, by row number in the file, and the rows' times."""
-    frame, times = read_rows(saved, columns, [order], gaps), timeline.read_times(saved, time)
+    frame = read_rows(saved, columns, [order], gaps)
+    times = timeline.read_times(saved, lags.time, lags.spacing)
     frame = timeline.in_time_order(frame, times, saved.source)
     return frame, times[frame.index]
 
@@ -75,7 +77,8 @@ def choose_columns(
             f"--lags follows one series, and {quoted(group)} parts the rows into several. Give "
             "each a table or a column of its own, or give --group none if they are one"
         )
-    return data, Lags(int(count), [*targets, *others], known, time)
+    spacing = find_spacing(timeline.read_times(saved, time, None)) if time else None
+    return data, Lags(int(count), [*targets, *others], known, time, spacing)
 
 
 def _refuse_newest_first(table: Table, years: pd.Series | None, free: list[str]) -> None:
@@ -101,22 +104,10 @@ def _stacked(frame: pd.DataFrame) -> str | None:
 
 
 def lagged(data: Dataset, lags: Lags, tables: Sequence[Saved]) -> list[Dataset]:
-    """For each table, which goes on from the one before, the rows that have targets and a past."""
-    inputs, targets = fit_columns(data, np.arange(len(data)))
-    columns = [column for column in [*targets, *inputs] if column.name in lags.columns]
-    frames, times = zip(
-        *(read_series(saved, columns, lags.time, data.columns, data.missing) for saved in tables),
-        strict=True,
-    )
-    ends = [
-        own[frame[data.targets].notna().any(axis=1)]
-        for frame, own in zip(frames, times, strict=True)
-    ]
-    if lags.time and len(tables) > 1 and not ends[1].min() > ends[0].max():
-        raise ValueError(f"with --lags, {tables[1].source} must begin after {data.source} ends")
-    # Blank rows at a table's end are yet to come, and no part of the next table's past.
-    frames = tuple(f[own <= end.max()] for f, own, end in zip(frames, times, ends, strict=True))
-    series = pd.concat(frames, keys=range(len(tables)))
+    """For each table, the rows that have targets and a past, with their lags as inputs."""
+    frames, times = _in_sequence(data, lags, tables)
+    places = lags.places(pd.concat(times), tables[-1].source)
+    series = spread(pd.concat(frames), places)
     series = series.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
     names = lags.inputs
     if len(series) * len(names) > MAX_ENCODED:
@@ -124,19 +115,19 @@ def lagged(data: Dataset, lags: Lags, tables: Sequence[Saved]) -> list[Dataset]:
     if taken := [name for name in lags.columns if names.get(name, (name,))[0] != name]:
         raise ValueError(f"{listed(taken)} is also the name of a lag; --ignore it, or rename it")
     begun = series[series[data.targets].ffill().notna().all(axis=1)]
-    rows = lags.of(begun).join(begun[data.targets]).dropna(subset=data.targets)
-    parts = [rows[rows.index.get_level_values(0) == k].droplevel(0) for k in range(len(tables))]
+    rows = lags.of(begun).join(begun[data.targets])
+    parts = [
+        rows.reindex(own).set_axis(frame.index).dropna(subset=data.targets)
+        for frame, own in zip(frames, np.split(places, [len(frames[0])]), strict=False)
+    ]
     if len(parts[0]) < _FEWEST_ROWS or parts[-1].empty:
         raise ValueError(
             f"--lags {lags.count} leaves {counted(len(parts[0]), 'row')} of {data.source} to learn "
             f"from, and it takes {_FEWEST_ROWS}; give fewer lags, or more rows"
         )
     formats = data.formats | {name: data.formats[column] for name, (column, _) in names.items()}
-    notes = [
-        *data.notes,
-        timeline.describe(times[0][frames[0].index], lags.time),
-        *_notes(lags, frames[0]),
-    ]
+    notes = [*data.notes, _order_note(lags, times[0]), *notes_on_skipped(places)]
+    notes += _input_notes(lags, series)
     data = replace(data, features=list(names), formats=formats, notes=notes)
     return [
         replace(data, frame=part, groups=np.arange(len(part)), dates=own[part.index])
@@ -144,7 +135,42 @@ def lagged(data: Dataset, lags: Lags, tables: Sequence[Saved]) -> list[Dataset]:
     ]
 
 
-def _notes(lags: Lags, series: pd.DataFrame) -> list[str]:
+def _in_sequence(
+    data: Dataset, lags: Lags, tables: Sequence[Saved]
+) -> tuple[list[pd.DataFrame], list[pd.Series]]:
+    """Each table's rows and their times. A second table must go on from the first."""
+    inputs, targets = fit_columns(data, np.arange(len(data)))
+    columns = [column for column in [*targets, *inputs] if column.name in lags.columns]
+    frames: list[pd.DataFrame] = []
+    times: list[pd.Series] = []
+    for saved in tables:
+        frame, own = read_series(saved, columns, lags, data.columns, data.missing)
+        answered = own[frame[data.targets].notna().any(axis=1)]
+        # Blank rows at a table's end are yet to come, and no part of the next table's past.
+        is_past = own <= answered.max()
+        if lags.time and times:
+            if not answered.min() > times[-1].max():
+                raise ValueError(f"with --lags, {saved.source} must begin after {data.source} ends")
+            is_past &= own > times[-1].max()
+        frames.append(frame[is_past])
+        times.append(own[is_past])
+    return frames, times
+
+
+def _order_note(lags: Lags, times: pd.Series) -> str:
+    if not lags.time:
+        return "Found no dates, so took the file's first row to be the earliest."
+    first, last = map(as_text, times.iloc[[0, -1]])
+    note = f"In order of {listed(lags.time)}, from {first} to {last}."
+    return note if lags.spacing else f"{note} The rows are unevenly spaced, and a lag counts rows."
+
+
+def notes_on_skipped(places: np.ndarray) -> list[str]:
+    skipped = (np.diff(places) - 1).sum()
+    return [f"Took {counted(skipped, 'time')} with no row for gaps."] if skipped else []
+
+
+def _input_notes(lags: Lags, series: pd.DataFrame) -> list[str]:
     own = f", and the row's own {listed(lags.known)}" if lags.known else ""
     notes = [f"Inputs: {listed(lags.columns, 12)} in the {counted(lags.count, 'row')} before{own}."]
     if (gaps := series.isna().sum()).any():

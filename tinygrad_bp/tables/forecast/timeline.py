@@ -1,7 +1,7 @@
 """When each row was: the columns that say so, their values, and the times that come next."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from ..prepare.screening import (
 from ..read.columns import EPOCH, Format, is_sorted
 from ..read.saved import Saved, refuse
 from ..read.table import Table, type_columns
-from ..text import as_text, key, listed
+from ..text import as_text, key
+from .spacing import EVERY_DAY, Spacing, find_spacing
 
 _RECENT = 20  # rows, whose spacing the next ones keep
 
@@ -56,11 +57,12 @@ def _part(name: str) -> str | None:
     return next(parts, None)
 
 
-def read_times(saved: Saved, names: Sequence[str]) -> pd.Series:
+def read_times(saved: Saved, names: Sequence[str], spacing: Spacing | None) -> pd.Series:
     """Each row's date or number. With no `names`, that is its number in the file."""
     if not names:
         return pd.Series(saved.rows, saved.rows)
-    first, *finer = (_read(saved, saved.find(name)) for name in names)
+    # Beside an hour, a date is not spaced as the rows are.
+    first, *finer = (_read(saved, saved.find(n), None if names[1:] else spacing) for n in names)
     if not finer:
         return first
     parts: dict[str | None, Any] = {"month": 1, "day": 1, "hour": 0}
@@ -77,31 +79,41 @@ def read_times(saved: Saved, names: Sequence[str]) -> pd.Series:
     return (first + hours).rename("date")
 
 
-def _read(saved: Saved, name: str) -> pd.Series:
+def _read(saved: Saved, name: str, spacing: Spacing | None) -> pd.Series:
     table = type_columns(saved, {name: Format()})
-    column = table.frame[name]
-    if table.kind(name) == "date":
-        # 01/02/2024 can be read in two ways, and only one spaces a column evenly.
-        for dates in _both_day_orders(saved, name) if name in table.faults else ():
-            if spacing(dates.dropna().sort_values()) is not None:
-                return dates
-    elif table.kind(name) == "text" or 190_001 <= column.min() <= column.max() < 21e6:
-        texts = column.dropna().astype(object).map(as_text)
-        form = "%Y%m" if texts.str.len().max() == len("202401") else "%Y%m%d"
-        if (dates := pd.to_datetime(texts, format=form, errors="coerce")).notna().all():
-            return dates.reindex(column.index)
-    elif 15_000 < column.min() <= column.max() < 70_000 and (
-        are_dates(column) or _part(name) == "month"
-    ):
-        return pd.to_datetime(column, unit="D", origin="1899-12-30").dt.round("s")  # as in Excel
-    return table.column(name)
+    if table.kind(name) == "date" and name in table.faults:
+        readings = _even_readings(saved, name, spacing)
+        if len(readings) == 1:
+            return readings[0]
+    if table.kind(name) == "text" and _part(name) == "hour":  # padded, as 09
+        return table.numbers(name)
+    column = table.column(name)
+    return _as_dates(column) if column.dtype == float else column
 
 
-def _both_day_orders(saved: Saved, name: str) -> Iterator[pd.Series]:
+def _even_readings(saved: Saved, name: str, spacing: Spacing | None) -> list[pd.Series]:
+    """Of the two ways to read dates such as 01/02/2024, those that space them evenly."""
+    readings = []
     for day_first in True, False:
         table = type_columns(saved, {name: Format("date", day_first=day_first)})
         if not table.faults:
-            yield table.frame[name]
+            readings.append(table.frame[name])
+    return list(filter(spacing.fits if spacing else find_spacing, readings))
+
+
+def _as_dates(numbers: pd.Series) -> pd.Series:
+    """Numbers such as 202401 and 20240131, or Excel's days, as dates. Others stay as they are."""
+    low, high = numbers.min(), numbers.max()
+    if 15_000 < low <= high < 70_000 and (
+        are_dates(numbers) or _part(str(numbers.name)) == "month"
+    ):
+        return pd.to_datetime(numbers, unit="D", origin="1899-12-30").dt.round("s")
+    if 190_001 <= low <= high < 21e6:
+        form = "%Y%m" if high < 1e6 else "%Y%m%d"
+        dates = pd.to_datetime(numbers.dropna().map(as_text), format=form, errors="coerce")
+        if dates.notna().all():
+            return dates.reindex(numbers.index)
+    return numbers
 
 
 def in_time_order(frame: pd.DataFrame, times: pd.Series, source: str) -> pd.DataFrame:
@@ -118,7 +130,7 @@ def in_time_order(frame: pd.DataFrame, times: pd.Series, source: str) -> pd.Data
     return frame.loc[times.index]
 
 
-def spacing(times: pd.Series) -> pd.DateOffset | float | None:
+def _calendar_step(times: pd.Series) -> pd.DateOffset | float | None:
     """The step between the latest of some sorted times, if it is regular."""
     recent = times.iloc[-_RECENT:]
     if len(recent) < 3:
@@ -134,24 +146,15 @@ def spacing(times: pd.Series) -> pd.DateOffset | float | None:
     return pd.DatetimeIndex(recent, freq="infer").freq
 
 
-def following(times: pd.Series, count: int) -> pd.Series:
-    """Some sorted times, and `count` more. Those are gaps unless the spacing is regular."""
-    step, last = spacing(times), times.iloc[-1]
-    more = pd.Series([None if step is None else last + k * step for k in range(1, count + 1)])
-    more = more.astype(times.dtype)
-    more = more.round(9) if more.dtype == float else more
-    return pd.concat([times, more], ignore_index=True).rename(times.name)
-
-
-def describe(times: pd.Series, names: Sequence[str]) -> str:
-    """A note on some sorted times."""
-    if not names:
-        return "Found no dates, so took the file's first row to be the earliest."
-    note = (
-        f"In order of {listed(names)}, from {as_text(times.iloc[0])} to {as_text(times.iloc[-1])}."
-    )
-    steps = times.diff().dropna()
-    is_even = steps.max() <= 1.5 * steps.min()
-    if times.dtype.kind == "M":  # such as weekdays
-        is_even |= pd.DatetimeIndex(times, freq="infer").freq is not None
-    return note if is_even else f"{note} The rows are unevenly spaced, and a lag counts rows."
+def times_at(places: pd.Index, times: pd.Series, spacing: Spacing | None) -> pd.Series:
+    """From sorted `times` by place, those at other places. They are gaps unless a step shows."""
+    if spacing and spacing.weekdays != EVERY_DAY and round(spacing.step, 1) == 1:
+        step = pd.offsets.CustomBusinessDay(weekmask=spacing.weekdays)
+    else:
+        unbroken = times.index - np.arange(len(times))  # the same until a place is skipped
+        step = _calendar_step(times[unbroken == pd.Series(unbroken).mode().max()])
+    found = times.reindex(places)
+    for place in found.index[found.isna()] if step is not None else ():
+        before = times.index.asof(place)
+        found[place] = times[before] + int(place - before) * step
+    return found.round(9) if found.dtype == float else found

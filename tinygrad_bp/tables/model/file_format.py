@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import safetensors.numpy
 from ... import nn
 from ...files import replacing
 from ..forecast.lags import Lags
+from ..forecast.spacing import Spacing
 from ..forecast.trend import Change, Detrended
 from ..prepare.encoding import Categorical, Column, Numeric, units
 from ..select.ensemble import Encoder, Ensemble, Features
@@ -239,7 +241,10 @@ def _column(kind: str, **fields: Any) -> Column:
 
 
 def _lags(fields: dict[str, Any], inputs: list[Column], targets: list[Column]) -> Lags:
-    lags = Lags(**fields)
+    spacing = Spacing(**fields["spacing"]) if fields.get("spacing") else None
+    if spacing and not (spacing.step > 0 and re.fullmatch("(?=.*1)[01]{7}", spacing.weekdays)):
+        raise ValueError("the spacing is impossible")
+    lags = Lags(**fields | {"spacing": spacing})
     sound = 1 <= lags.count <= len(inputs) and list(lags.inputs) == [c.name for c in inputs]
     if not (sound and {target.name for target in targets} <= set(lags.columns)):
         raise ValueError("the lags do not fit the columns")

@@ -29,8 +29,8 @@ class Plan:
     notes: list[str]
     test_size: float
     seed: int
-    shuffled: bool  # the held-out rows were drawn at random
-    in_order: bool
+    shuffled: bool = False  # the held-out rows were drawn at random
+    in_order: bool = True  # they are the latest
     lags: Lags | None = None  # then `data` is in time order
     test_dates: pd.Series | None = None  # of a forecast's held-out rows
 
@@ -94,7 +94,8 @@ def plan_run(
         held, which = data.frame.iloc[rows], "at random"
     rest = "none" if held is None else f"{len(held):,} {which}"
     notes.append(f"Trained on {counted(len(train), 'row')}, and held out {rest}.")
-    return Plan(data, train, held, notes, test_size, seed, test is None and not in_order, in_order)
+    shuffled = test is None and not in_order
+    return Plan(data, train, held, notes, test_size, seed, shuffled, in_order)
 
 
 def _plan_forecast(tables: list[Dataset], lags: Lags, test_size: float, seed: int) -> Plan:
@@ -106,7 +107,7 @@ def _plan_forecast(tables: list[Dataset], lags: Lags, test_size: float, seed: in
     held, dates = (tests[0].frame, tests[0].dates) if tests else (None, None)
     rest = "none" if held is None else f"the {len(held):,} after them"
     notes = [*data.notes, f"Trained on {counted(len(train), 'row')}, and held out {rest}."]
-    return Plan(data, train, held, notes, test_size, seed, False, True, lags, dates)
+    return Plan(data, train, held, notes, test_size, seed, lags=lags, test_dates=dates)
 
 
 def _test_table(

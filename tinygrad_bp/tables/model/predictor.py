@@ -14,7 +14,8 @@ from ...core import Tensor
 from ...training.metrics import accuracy, band_accuracy, grade
 from ..forecast.ahead import Forecaster
 from ..forecast.lags import Lags, lag_name
-from ..forecast.series import read_series
+from ..forecast.series import notes_on_skipped, read_series
+from ..forecast.spacing import spread
 from ..forecast.trend import Detrended, fit_changes, trending
 from ..prepare.dataset import Dataset
 from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
@@ -82,12 +83,16 @@ class Predictor:
     def _forecast(self, saved: Saved, lags: Lags, steps: int | None) -> pd.DataFrame:
         inputs = {column.name: column for column in self.inputs}
         columns = [replace(inputs[lag_name(name, 1)], name=name) for name in lags.columns]
-        series, times = read_series(saved, columns, lags.time, self.columns, self.missing)
+        frame, times = read_series(saved, columns, lags, self.columns, self.missing)
+        places = lags.places(times, saved.source)
+        series = spread(frame, places)
+        saved.notes += notes_on_skipped(places)
         targets = [target.name for target in self.targets]
         forecaster = Forecaster(lags, targets, self.estimates, self._answers_to, saved)
         if steps is not None:
-            return forecaster.steps(series, times, steps)
-        result = _with_room_for_gaps(forecaster.rows(series)).reindex(saved.rows)
+            return forecaster.steps(series, times.set_axis(places), steps)
+        by_place = _with_room_for_gaps(forecaster.rows(series))
+        result = by_place.reindex(places).set_axis(frame.index).reindex(saved.rows)
         return result.fillna({"warning": "too few earlier rows"}).reset_index(drop=True)
 
     def _answers_to(self, frame: pd.DataFrame) -> pd.DataFrame:
