@@ -41,6 +41,8 @@ ROWS = pd.DataFrame(
             [2000 + 99 * k, label, "2022-02-02", "small", -3.3e-7]
             for k, label in enumerate(AWKWARD[1:])
         ),
+        [None, "none", None, None, None],  # among text, an unknown label and no gap
+        [-999, "N/A", None, "Unknown", None],  # all gaps
     ],
     columns=[column.name for column in INPUTS],
 )
@@ -125,18 +127,15 @@ def case(name):
     return predictor_of(*CASES[name])
 
 
-def answered(predictor):
-    """The rows that have an input. `predict` leaves the others blank, which an export does not."""
-    return ROWS[predictor.predict(ROWS)["warning"] != "no inputs"]
-
-
 def days(column):
     return (pd.to_datetime(column) - pd.Timestamp(0)).dt.days.to_numpy(float)
 
 
 def assert_same(actual, expected):
-    """Within 1e-6, in the target's own units however large they are."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    """Within 1e-6, in the target's own units however large they are. Blanks must be in both."""
+    actual, expected = pd.Series(np.ravel(actual)), pd.Series(np.ravel(expected))
+    assert actual.isna().tolist() == expected.isna().tolist()
+    actual, expected = (np.array(values.dropna().tolist()) for values in (actual, expected))
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(actual.astype(float), expected, rtol=0, atol=1e-6)
     else:

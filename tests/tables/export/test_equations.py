@@ -12,7 +12,7 @@ from tests.tables.export.cases import (
     CASES,
     INPUTS,
     PRICE,
-    answered,
+    ROWS,
     assert_same,
     case,
     days,
@@ -57,8 +57,9 @@ def worked_out(tokens, row):
 @pytest.mark.parametrize("name", CASES)
 def test_the_equations_reproduce_predict(name, tmp_path):
     predictor = case(name)
-    rows = answered(predictor)
+    rows = ROWS[predictor.predict(ROWS)["warning"] != "no inputs"]
     tokens, expected = parsed(predictor, tmp_path), predictor.predict(rows).drop(columns="warning")
+    assert any("gap in every column has no prediction" in token.content for token in tokens)
     if predictor.task == "classification":
         expected = expected.filter(like="probability")
     rows = rows.assign(day=days(rows["day"])).to_dict("records")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.tables.export.cases import CASES, ROWS, answered, assert_same, case, days
+from tests.tables.export.cases import CASES, ROWS, assert_same, case, days
 from tinygrad_bp.tables.export import export_predictor
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -29,12 +29,13 @@ def run(path, rows):
 def test_onnxruntime_reproduces_predict(name, tmp_path):
     predictor, path = case(name), tmp_path / "model.onnx"
     export_predictor(predictor, path)
-    for rows in (answered(predictor), ROWS[:1]):
+    for rows in (ROWS, ROWS[:1]):
         expected, outputs = predictor.predict(rows), run(path, rows)
         assert_same(outputs.pop("warning"), expected.pop("warning") != "")
         columns = [column for out in outputs.values() for column in out.reshape(len(rows), -1).T]
         for column, (_, wanted) in zip(columns, expected.items(), strict=True):
-            assert_same(column, wanted)
+            is_blank = np.array([value in ("", -(2**63)) for value in column.tolist()])
+            assert_same(np.where(is_blank, None, column), wanted)
 
 
 def test_outputs_are_named_as_in_predict_and_take_any_number_of_rows(tmp_path):

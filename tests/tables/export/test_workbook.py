@@ -15,6 +15,7 @@ SOFFICE = shutil.which("soffice")
 # A plain row for each network, one that saturates each activation, and every row for one network.
 TRIED = {name: [2, 4] if name in ACTIVATIONS else [2] for name in CASES}
 TRIED["bands"] = list(range(len(ROWS)))
+TRIED["two classes"] += [len(ROWS) - 1]
 TYPED = {"stray word": "heavy", "gap word": " N/A ", "digits as text": "3000"}
 
 
@@ -50,6 +51,8 @@ def shown(path):
     """The form's answers, and its warnings as `predict` words them."""
     rows = list(openpyxl.load_workbook(path, data_only=True)["Predict"].values)[1:]
     warnings = "; ".join(f"{row[0]}: {row[3]}" for row in rows if row[3])
+    if all(row[3] == "missing" for row in rows if row[0]):
+        warnings = "no inputs"
     return [row[6] for row in rows if row[5]], warnings
 
 

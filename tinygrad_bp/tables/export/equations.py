@@ -57,6 +57,7 @@ def _inputs(predictor: Predictor) -> Iterator[str]:
         numbers.append([f"`u_{place}`", name, training_range(column), number(column.fill) + marks])
         shift = _signed(-column.mean)
         scaling.append(f"x_{place} = (u_{place} {shift}) / {number(column.scale)}")
+    yield "A row with a gap in every column has no prediction."
     if labels:
         yield (
             "Each of these is 1 if its column holds its label, in any letter case, and otherwise "

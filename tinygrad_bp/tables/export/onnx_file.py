@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,14 +11,26 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ..model.predictor import Predictor
 from ..prepare.encoding import Categorical, Numeric
+from ..read.values import GAPS
 from ..text import key
 from .formulas import SPELLINGS, Call, Dense, Pick, Reduce, Step, Term
-from .schema import answer_name, class_values, outputs_by_target
+from .schema import outputs_by_target
 
 _PRODUCER = "tinygrad-bp"
 # Newer opsets lose float64 kernels in onnxruntime, or are refused by it.
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
 _DOUBLE, _INT, _BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+_UNKNOWN, _GAP = -1, -2  # the codes of text that is no label
+# What a row with no inputs gets, by the kind of the output's dtype.
+_BLANKS = {"f": np.nan, "i": np.iinfo(np.int64).min, "O": ""}
+
+
+class _Encoded(NamedTuple):
+    """The names of what some columns give."""
+
+    inputs: str  # of the network
+    is_gap: str
+    is_doubtful: str  # a gap, an unknown label, or a number outside the training range
 
 
 class _OnnxGraph:
@@ -48,9 +60,10 @@ class _OnnxGraph:
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *width]))
 
-    def count(self, tests: str) -> str:
+    def count(self, *tests: str) -> str:
         """How many of each row's tests hold."""
-        return self("ReduceSum", self("Cast", tests, to=_DOUBLE), [1], keepdims=0)
+        joined = self("Concat", *tests, axis=1)
+        return self("ReduceSum", self("Cast", joined, to=_DOUBLE), [1], keepdims=0)
 
 
 def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
@@ -60,20 +73,31 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     parts = [_scaled(graph, numeric, predictor)] if numeric else []
     if text:
         cells = graph.input("text", TensorProto.STRING, len(text))
-        parts += [
-            _one_hot(graph, graph("Gather", cells, [k], axis=1), c) for k, c in enumerate(text)
-        ]
-    encoded, doubts = zip(*parts, strict=True)
-    x = graph("Concat", *encoded, axis=1)
+        for k, column in enumerate(text):
+            marks = predictor.missing.get(column.name, [])
+            parts.append(_one_hot(graph, graph("Gather", cells, [k], axis=1), column, marks))
+    x = graph("Concat", *(part.inputs for part in parts), axis=1)
     if numeric and text:  # back into the network's order
         places = {column.name: place for place, column in enumerate(predictor.inputs)}
         owners = [places[column.name] for column in numeric]
         owners += [places[column.name] for column in text for _ in column.labels]
         x = graph("Gather", x, np.argsort(owners, kind="stable"), axis=1)
-    _answers(graph, _network(graph, steps, x), predictor)
-    flagged = graph("Greater", graph.count(graph("Concat", *doubts, axis=1)), 0.0)
-    graph.output("warning", flagged, _BOOL)
+    gaps = graph.count(*(part.is_gap for part in parts))
+    is_blank = graph("Equal", gaps, float(len(predictor.inputs)))
+    _answers(graph, _network(graph, steps, x), is_blank, predictor)
+    doubts = graph.count(*(part.is_doubtful for part in parts))
+    graph.output("warning", graph("Greater", doubts, 0.0), _BOOL)
+    facts = {
+        "numbers": [column.name for column in numeric],
+        "text": [column.name for column in text],
+        "dates": [column.name for column in numeric if column.date],
+        "targets": [target.name for target in predictor.targets],
+        "classes": {t.name: t.labels for t in predictor.targets if isinstance(t, Categorical)},
+    }
+    return _serialised(graph, facts)
 
+
+def _serialised(graph: _OnnxGraph, facts: dict[str, Any]) -> bytes:
     model = helper.make_model(
         helper.make_graph(graph.nodes, "predictor", graph.inputs, graph.outputs, graph.constants),
         opset_imports=[
@@ -84,13 +108,6 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
         ir_version=_IR_VERSION,
         producer_name=_PRODUCER,
     )
-    facts = {
-        "numbers": [column.name for column in numeric],
-        "text": [column.name for column in text],
-        "dates": [column.name for column in numeric if column.date],
-        "targets": [target.name for target in predictor.targets],
-        "classes": {t.name: t.labels for t in predictor.targets if isinstance(t, Categorical)},
-    }
     helper.set_model_props(model, {name: json.dumps(fact) for name, fact in facts.items()})
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
@@ -101,8 +118,7 @@ def wrote(path: Path) -> bool:
         return _PRODUCER.encode() in file.read(32)  # the producer's name follows the version
 
 
-def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor) -> tuple[str, str]:
-    """The scaled numbers, and which of them are gaps or outside the training range."""
+def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor) -> _Encoded:
     mean, scale, fill, low, high = np.array(
         [(c.mean, c.scale, c.fill, c.low, c.high) for c in columns], float
     ).T
@@ -114,22 +130,25 @@ def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor)
         gap = graph("Or", gap, graph("Equal", values, row))
     outside = graph("Or", graph("Less", values, low), graph("Greater", values, high))
     filled = graph("Where", gap, fill, values)
-    return graph("Div", graph("Sub", filled, mean), scale), graph("Or", gap, outside)
+    return _Encoded(graph("Div", graph("Sub", filled, mean), scale), gap, graph("Or", gap, outside))
 
 
-def _one_hot(graph: _OnnxGraph, cells: str, column: Categorical) -> tuple[str, str]:
-    """A text column's ones and zeros, and whether its label is unknown."""
+def _one_hot(graph: _OnnxGraph, cells: str, column: Categorical, marks: list[str]) -> _Encoded:
+    """`marks` are the column's own spellings of a gap."""
+    labels = dict.fromkeys([*sorted(GAPS), *marks], _GAP)
+    labels |= {label: code for code, label in enumerate(column.labels)}
     # ONNX cannot fold case without a system locale, so each label's usual spellings are listed.
     codes = {
         spelling: code
-        for code, label in enumerate(column.labels)
+        for label, code in labels.items()
         for spelling in (label, key(label), label.lower(), label.upper(), label.title())
         if key(spelling) == key(label)
     }
     table = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
-    code = graph("LabelEncoder", cells, domain="ai.onnx.ml", default_int64=-1, **table)
+    code = graph("LabelEncoder", cells, domain="ai.onnx.ml", default_int64=_UNKNOWN, **table)
     hot = graph("Equal", code, np.arange(len(column.labels), dtype=np.int64))
-    return graph("Cast", hot, to=_DOUBLE), graph("Less", code, 0)
+    is_gap = graph("Equal", code, _GAP)
+    return _Encoded(graph("Cast", hot, to=_DOUBLE), is_gap, graph("Less", code, 0))
 
 
 def _network(graph: _OnnxGraph, steps: Sequence[Step], x: str) -> str:
@@ -168,21 +187,27 @@ def _network(graph: _OnnxGraph, steps: Sequence[Step], x: str) -> str:
     return values[steps[-1]]
 
 
-def _answers(graph: _OnnxGraph, outputs: str, predictor: Predictor) -> None:
+def _answers(graph: _OnnxGraph, outputs: str, is_blank: str, predictor: Predictor) -> None:
+    def answer(name: str, value: str, dtype: np.dtype) -> None:
+        value = graph("Where", is_blank, np.array(_BLANKS[dtype.kind], dtype), value)
+        graph.output(name, value, helper.np_dtype_to_tensor_dtype(dtype))
+
     for target, places in outputs_by_target(predictor):
-        prediction = answer_name(predictor, "prediction", target)
+        prediction = predictor.answer_name("prediction", target)
         if isinstance(target, Categorical):
             logits = graph("Gather", outputs, list(places), axis=1)
-            labels = class_values(target)
+            labels = target.values
             label = graph("Gather", labels, graph("ArgMax", logits, axis=1, keepdims=0))
-            graph.output(prediction, label, helper.np_dtype_to_tensor_dtype(labels.dtype))
-            name = answer_name(predictor, "probabilities", target)
-            graph.output(name, graph("Softmax", logits, axis=1), _DOUBLE, len(places))
+            answer(prediction, label, labels.dtype)
+            shares = graph("Softmax", logits, axis=1)
+            shares = graph("Where", graph("Unsqueeze", is_blank, [1]), np.nan, shares)
+            name = predictor.answer_name("probabilities", target)
+            graph.output(name, shares, _DOUBLE, len(places))
             continue
         scaled = graph("Gather", outputs, places[0], axis=1)
         amount = graph("Add", graph("Mul", scaled, float(target.scale)), float(target.mean))
-        graph.output(prediction, amount, _DOUBLE)
+        answer(prediction, amount, np.dtype(float))
         if predictor.bands:
             passed = graph("GreaterOrEqual", graph("Unsqueeze", amount, [1]), predictor.bands)
             grade = graph("Cast", graph("Add", graph.count(passed), 1.0), to=_INT)
-            graph.output(answer_name(predictor, "grade", target), grade, _INT)
+            answer(predictor.answer_name("grade", target), grade, np.dtype(np.int64))

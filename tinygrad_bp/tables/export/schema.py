@@ -2,11 +2,8 @@
 
 import datetime
 
-import numpy as np
-import pandas as pd
-
 from ..model.predictor import Predictor
-from ..prepare.encoding import Categorical, Column, Numeric
+from ..prepare.encoding import Column, Numeric
 from ..select.ensemble import class_blocks
 
 
@@ -14,15 +11,6 @@ def outputs_by_target(predictor: Predictor) -> list[tuple[Column, range]]:
     """Each target, with the places of its network outputs."""
     blocks = class_blocks([len(target.units) for target in predictor.targets])
     return [(t, range(b.start, b.stop)) for t, b in zip(predictor.targets, blocks, strict=True)]
-
-
-def answer_name(predictor: Predictor, word: str, target: Column) -> str:
-    return f"{word}_{target.name}" if len(predictor.targets) > 1 else word
-
-
-def class_values(target: Categorical) -> np.ndarray:
-    """The classes as `predict` gives them: numbers if the table had numbers, else text."""
-    return pd.to_numeric(target.labels) if target.numeric else np.array(target.labels, object)
 
 
 def as_typed(column: Numeric, value: float) -> float | datetime.datetime:

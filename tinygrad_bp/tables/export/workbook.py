@@ -15,12 +15,12 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from rich.cells import cell_len
 
 from ..model.predictor import Predictor
-from ..prepare.encoding import Categorical, Numeric
-from ..read.values import NUMBER_GAPS
+from ..prepare.encoding import Categorical, Column, Numeric
+from ..read.values import GAPS, NUMBER_GAPS
 from ..report.write import sheet_cell
 from ..text import key
 from .formulas import Call, Dense, Pick, Reduce, Step, check_size, spell
-from .schema import as_typed, class_values, outputs_by_target, training_range
+from .schema import as_typed, outputs_by_target, training_range
 
 _MOST_INPUTS = 2**14 - 3  # a unit's weights lie in one row, after three other cells
 _BOLD = Font("Calibri", 11, b=True)
@@ -42,6 +42,27 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
             f"this network has a layer of {widest:,} units, and a sheet's row has room for "
             f"{_MOST_INPUTS:,}; export to .onnx"
         )
+    book = _with_headings(predictor.task)
+    form, encoding, network, decoding, gaps = book.worksheets
+    first = 2
+    for row, column in enumerate(predictor.inputs, start=2):
+        _put(form, row, [column.name])
+        _style(form.cell(row, 2), _TYPED)
+        form.cell(row, 3).font, form.cell(row, 4).font = _GREY, _RED
+        is_gap = _gap_test(gaps, row, column, predictor)
+        if isinstance(column, Numeric):
+            _number_input(form, row, encoding, first, column, is_gap)
+        else:
+            _text_input(form, row, encoding, first, column, is_gap)
+        first += len(column.units)
+    _answers(form, decoding, predictor, _network(network, steps))
+    _lay_out(form, predictor)
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def _with_headings(task: str) -> openpyxl.Workbook:
     book = openpyxl.Workbook()
     book.remove(book.active)
     names = ["Predict", "Encoding", "Network", "Decoding", "Gaps"]
@@ -52,41 +73,14 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
     titles = ["Network input", "Encoded", "Read as", "Label", "Also spelled", "Mean", "Scale"]
     _heading(encoding, [*titles, "For a gap", "Lowest", "Highest"], [30] + [14] * 9)
     _heading(network, ["Unit", "Value", "Bias", "Weights"], [12, 14, 14, 14])
-    if predictor.task == "classification":
+    if task == "classification":
         _heading(decoding, ["Class", "Probability", "Odds"], [30, 14, 14])
     else:
         _heading(decoding, ["Target", "Prediction", "Mean", "Scale", "Cuts"], [30] + [14] * 4)
     _heading(gaps, ["Gaps in", "What marks one"], [24, 16])
-    _put(gaps, 2, ["any column", *sorted(NUMBER_GAPS - {""})])
-
-    first = 2
-    for row, column in enumerate(predictor.inputs, start=2):
-        _put(form, row, [column.name])
-        _style(form.cell(row, 2), _TYPED)
-        form.cell(row, 3).font, form.cell(row, 4).font = _GREY, _RED
-        marks: list = [key(mark) for mark in predictor.missing.get(column.name, [])]
-        if isinstance(column, Numeric):
-            numbers = predictor.gap_numbers(column)
-            marks += [_Formula(f"DATE(1970,1,1)+{n}") for n in numbers] if column.date else numbers
-        is_gap = _gap_test(gaps, row, column.name, marks)
-        if isinstance(column, Numeric):
-            _number_input(form, row, encoding, first, column, is_gap)
-        else:
-            _text_input(form, row, encoding, first, column, is_gap)
-        first += len(column.units)
-    _answers(form, decoding, predictor, _network(network, steps))
-    _fit_columns(form, predictor)
-    for (cell,) in form.iter_rows(min_col=3, max_col=3):
-        cell.alignment = Alignment("left", indent=1)
-    form.sheet_view.showGridLines = False
-    selection = form.sheet_view.selection[0]
-    selection.activeCell = "B2"
-    selection.sqref = "B2"
-    form.sheet_properties.pageSetUpPr.fitToPage = True
-    form.page_setup.fitToHeight = 0
-    content = io.BytesIO()
-    book.save(content)
-    return content.getvalue()
+    _put(gaps, 2, ["any numbers", *sorted(NUMBER_GAPS - {""})])
+    _put(gaps, 3, ["any text", *sorted(GAPS - {""})])
+    return book
 
 
 def _put(sheet: Any, row: int, values: Sequence[Any], column: int = 1) -> None:
@@ -110,12 +104,20 @@ def _heading(sheet: Any, titles: list[str], widths: list[int], column: int = 1) 
     sheet.freeze_panes = "A2"
 
 
-def _fit_columns(form: Any, predictor: Predictor) -> None:
+def _lay_out(form: Any, predictor: Predictor) -> None:
     texts = {letter: [str(cell.value or "") for cell in form[letter]] for letter in "ACF"}
     for letter, columns in ("B", predictor.inputs), ("G", predictor.targets):
         texts[letter] = [text for c in columns if isinstance(c, Categorical) for text in c.labels]
     for letter, column in texts.items():
         form.column_dimensions[letter].width = min(max([13, *map(cell_len, column)]) + 3, 55)
+    for (cell,) in form.iter_rows(min_col=3, max_col=3):
+        cell.alignment = Alignment("left", indent=1)
+    form.sheet_view.showGridLines = False
+    selection = form.sheet_view.selection[0]
+    selection.activeCell = "B2"
+    selection.sqref = "B2"
+    form.sheet_properties.pageSetUpPr.fitToPage = True
+    form.page_setup.fitToHeight = 0
 
 
 def _style(cell: Any, fill: PatternFill) -> None:
@@ -127,12 +129,18 @@ def _tidied(row: int) -> str:
     return f"LOWER(TRIM(Predict!B{row}))"
 
 
-def _gap_test(gaps: Any, row: int, name: str, marks: Sequence[Any]) -> str:
+def _gap_test(gaps: Any, row: int, column: Column, predictor: Predictor) -> str:
     """A formula for whether a row of the form holds a gap. The column's own marks go on `gaps`."""
-    lists = [f"Gaps!B2:{get_column_letter(len(NUMBER_GAPS))}2"]
+    marks: list = [key(mark) for mark in predictor.missing.get(column.name, [])]
+    if isinstance(column, Numeric):
+        numbers = predictor.gap_numbers(column)
+        marks += [_Formula(f"DATE(1970,1,1)+{n}") for n in numbers] if column.date else numbers
+        lists = [f"Gaps!B2:{get_column_letter(len(NUMBER_GAPS))}2"]
+    else:
+        lists = [f"Gaps!B3:{get_column_letter(len(GAPS))}3"]
     if marks:
         place = gaps.max_row + 1
-        _put(gaps, place, [name, *marks])
+        _put(gaps, place, [column.name, *marks])
         lists.append(f"Gaps!B{place}:{get_column_letter(len(marks) + 1)}{place}")
     # EXACT, since = and MATCH may take * and ? for wildcards.
     found = (f"SUMPRODUCT(--EXACT({_tidied(row)},LOWER({cells})))>0" for cells in lists)
@@ -208,7 +216,8 @@ def _network(sheet: Any, steps: Sequence[Step]) -> int:
 
 def _answers(form: Any, sheet: Any, predictor: Predictor, start: int) -> None:
     """Show the outputs, which begin at row `start` of Network, in the table's own terms."""
-    row = 2
+    row, count = 2, len(predictor.inputs)
+    is_blank = f'COUNTIF($D$2:$D${count + 1},"missing")={count}'
     for target, places in outputs_by_target(predictor):
         outputs = [f"Network!B{start + place}" for place in places]
         if isinstance(target, Numeric):
@@ -224,12 +233,12 @@ def _answers(form: Any, sheet: Any, predictor: Predictor, start: int) -> None:
             logits = f"{outputs[0]}:B{start + places[-1]}"
             best = f"MATCH(MAX({logits}),{logits},0)"
             lines = [(target.name, f"INDEX(Decoding!A{first}:A{last},{best})")]
-            for k, value in enumerate(class_values(target)):
+            for k, value in enumerate(target.values):
                 share = _Formula(f"C{first + k}/SUM(C{first}:C{last})")
                 _put(sheet, first + k, [value, share, _Formula(f"EXP({outputs[k]}-MAX({logits}))")])
                 lines.append((f"probability of {target.labels[k]}", f"Decoding!B{first + k}"))
         for place, (title, formula) in enumerate(lines):
-            _put(form, row, [title, _Formula(formula)], 6)
+            _put(form, row, [title, _Formula(f'IF({is_blank},"",{formula})')], 6)
             _style(form.cell(row, 7), _ANSWER)
             if place == 0:
                 form.cell(row, 6).font = _BOLD

@@ -98,22 +98,24 @@ class Predictor:
     def _answers_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         parts = {}
         for target, estimate in zip(self.targets, self.estimates(frame), strict=True):
-            suffix = f"_{target.name}" if len(self.targets) > 1 else ""
+            prediction = self.answer_name("prediction", target)
             if isinstance(target, Numeric):
-                parts[f"prediction{suffix}"] = estimate[target.name].to_numpy()
+                parts[prediction] = estimate[target.name].to_numpy()
                 if self.bands:
-                    parts[f"grade{suffix}"] = grade(parts[f"prediction{suffix}"], self.bands)
+                    parts[self.answer_name("grade", target)] = grade(parts[prediction], self.bands)
                 continue
-            labels = pd.Index(pd.to_numeric(target.labels) if target.numeric else target.labels)
-            parts[f"prediction{suffix}"] = np.asarray(labels)[estimate.to_numpy().argmax(axis=1)]
+            parts[prediction] = target.values[estimate.to_numpy().argmax(axis=1)]
             for label, share in estimate.items():
-                parts[f"probability{suffix}_{label}"] = share.to_numpy()
+                parts[f"{self.answer_name('probability', target)}_{label}"] = share.to_numpy()
         result, warnings = pd.DataFrame(parts), self._warnings(frame)
         if (blank := frame.isna().all(axis=1).to_numpy()).any():
             result = _with_room_for_gaps(result)
             result.loc[blank], warnings[blank] = None, "no inputs"
         result["warning"] = warnings
         return result
+
+    def answer_name(self, word: str, target: Column) -> str:
+        return f"{word}_{target.name}" if len(self.targets) > 1 else word
 
     def estimates(self, frame: pd.DataFrame) -> list[pd.DataFrame]:
         """For each target, a column of amounts, or each label's column of probabilities."""

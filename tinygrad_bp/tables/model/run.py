@@ -91,14 +91,13 @@ class Run:
     def held_out(self) -> pd.DataFrame:
         """Each scored row's number in its file, and its actual and predicted values."""
         columns = {}
-        for outcome in self.outcomes:
-            suffix = f"_{outcome.actual.name}" if len(self.outcomes) > 1 else ""
-            columns[f"actual{suffix}"] = outcome.actual
-            columns[f"prediction{suffix}"] = outcome.predicted
+        for target, outcome in zip(self.predictor.targets, self.outcomes, strict=True):
+            own = {"actual": outcome.actual, "prediction": outcome.predicted}
             if self.data.task == "regression":
-                columns[f"residual{suffix}"] = outcome.actual - outcome.predicted
+                own["residual"] = outcome.actual - outcome.predicted
             else:
-                columns[f"probability{suffix}"] = outcome.network.max(axis=1)
+                own["probability"] = outcome.network.max(axis=1)
+            columns |= {self.predictor.answer_name(word, target): own[word] for word in own}
         table = pd.DataFrame(columns)
         if self.dates is not None:
             table.insert(

@@ -63,6 +63,11 @@ class Categorical:
     def format(self) -> Format:
         return Format("number") if self.numeric else Format("text", known=tuple(self.labels))
 
+    @property
+    def values(self) -> np.ndarray:
+        """The labels as the table had them: numbers, or else text."""
+        return pd.to_numeric(self.labels) if self.numeric else np.array(self.labels, object)
+
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's place in `labels`, or -1."""
         return column.cat.set_categories(self.labels).cat.codes.to_numpy(np.int64)
