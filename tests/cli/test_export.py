@@ -52,7 +52,7 @@ def test_bad_requests_get_one_message(saved, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "tinygrad_bp.tables.export.onnx_file", raising=False)
     for model, name, message in [
-        (saved, "iris.pdf", "use .onnx, .xlsx or .md"),
+        (saved, "iris.pdf", "end it in .onnx, .xlsx, .md"),
         (saved, "iris.onnx", "pip install onnx"),
         (saved, "nowhere/iris.md", "cannot write"),
         (IRIS, "iris.md", "not a saved model"),

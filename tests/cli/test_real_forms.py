@@ -126,10 +126,12 @@ def test_the_order_of_columns_changes_nothing():
 def test_the_model_remembers_a_decimal_mark(options, flow):
     rows = (f"{k % 7},5;{k + 2}.{k * 37 + 101};{k},25" for k in range(24))
     Path("t.csv").write_text("\n".join(["heat;flow;cod", *rows]))
-    train(None, f"{QUICK} {options}")
+    train(None, f"{QUICK} --features heat,flow {options}")
     expected = predict(f"heat,flow\n3,{flow:.4f}\n")["prediction"][0]
     for text in ("heat;flow\n3,0;11.035\n3,0;950\n", "heat;flow\n3;11.035\n"):
         assert predict(text)["prediction"][0] == pytest.approx(expected)
+    run("predict model new.csv --out new.xlsx")
+    assert pd.read_excel("new.xlsx", engine="openpyxl")["flow"][0] == flow
 
 
 def test_a_new_table_is_read_by_the_training_sizes_and_order_of_dates():

@@ -38,16 +38,17 @@ def predict(
     from ..tables.read.table import load_table
     from ..tables.report.write import (
         beside,
-        check_table_path,
+        check_output,
         csv_texts,
-        refuse_overwrite,
+        is_workbook,
         write_csv,
         write_workbook,
     )
     from ..tables.text import counted, printable
 
-    workbook = out is not None and check_table_path(out) == ".xlsx"
-    refuse_overwrite(out, table)
+    if out:
+        check_output(out, table)
+    workbook = out is not None and is_workbook(out)
     predictor = load_predictor(saved, model)
     rows = open_table(table, **reading)
     answers = predictor.predict(rows, steps)

@@ -45,9 +45,9 @@ def score(
     from ..tables.read.table import load_table
     from ..tables.report.write import (
         beside,
-        check_table_path,
-        refuse_overwrite,
-        write_table,
+        check_output,
+        is_workbook,
+        write_csv,
         write_workbook,
     )
     from ..tables.text import listed
@@ -58,8 +58,7 @@ def score(
         out = Path(f"{table.stem}-scored.xlsx")
         if out.exists():
             raise ValueError(f"{out} exists already; name it in --out to replace it")
-    workbook = check_table_path(out) == ".xlsx"
-    refuse_overwrite(out, table)
+    check_output(out, table)
     saved = open_table(table, **reading)
     rows = load_table(saved)
     indicators = read_indicators(rows, features, ignore)
@@ -81,11 +80,10 @@ def score(
             "weight": result.weights,
         }
     )
-    scored = pd.concat(beside(saved, added, rows if workbook else None))
-    if workbook:
-        write_workbook({"scores": scored, "weights": weights}, out)
+    if is_workbook(out):
+        write_workbook({"scores": pd.concat(beside(saved, added, rows)), "weights": weights}, out)
     else:
-        write_table(scored, out)
+        write_csv(beside(saved, added), out)
 
     for note in rows.notes:
         say(note, err=True)

@@ -75,7 +75,7 @@ def search(
 
     from ..tables.model.file_format import MODEL
     from ..tables.report.run_folder import choose_folder, fingerprint, write_run
-    from ..tables.report.write import write_table
+    from ..tables.report.write import write_csv
     from ..tables.search import Grid, search_table
 
     identity = fingerprint(options, [table, options["test"]])
@@ -119,7 +119,7 @@ def search(
     # Again, since another run may have finished there in the meantime.
     folder = choose_folder(out, named, identity, force)
     write_run(found.run, folder, command_line(), identity)
-    write_table(found.frame(), folder / _RANKING)
+    write_csv([found.frame()], folder / _RANKING)
     if not as_json:
         say()
         say_table(found.table()[: 1 + _SHOWN])

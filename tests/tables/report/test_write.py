@@ -3,7 +3,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from tinygrad_bp.tables.report.write import csv_texts, write_table
+from tinygrad_bp.tables.report.write import csv_texts, write_csv, write_workbook
 
 TEXTS = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", " =A1", "#N/A", "好瓜"]
 
@@ -22,7 +22,8 @@ def test_csv_guards_formulas_and_leaves_numbers():
 
 
 def test_xlsx_keeps_text_as_text(tmp_path):
-    write_table(pd.DataFrame({"=name": [*TEXTS, "a\x00b"], "x": range(8)}), tmp_path / "t.xlsx")
+    frame = pd.DataFrame({"=name": [*TEXTS, "a\x00b"], "x": range(8)})
+    write_workbook({"names": frame}, tmp_path / "t.xlsx")
     names, numbers = openpyxl.load_workbook(tmp_path / "t.xlsx").active.columns
     assert [cell.value for cell in names] == ["=name", *TEXTS, "a b"]
     assert {cell.data_type for cell in names} == {"s"}
@@ -30,11 +31,11 @@ def test_xlsx_keeps_text_as_text(tmp_path):
 
 
 def test_csv_beyond_ascii_is_marked_for_excel(tmp_path):
-    write_table(pd.DataFrame({"好瓜": ["是"]}), tmp_path / "t.csv")
+    write_csv([pd.DataFrame({"好瓜": ["是"]})], tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_bytes() == "好瓜\n是\n".encode("utf-8-sig")
 
 
 def test_an_unknown_suffix_writes_nothing(tmp_path):
-    with pytest.raises(ValueError, match=r"use \.csv"):
-        write_table(pd.DataFrame({"x": [1]}), tmp_path / "t.doc")
+    with pytest.raises(ValueError, match=r"end it in \.csv"):
+        write_csv([pd.DataFrame({"x": [1]})], tmp_path / "t.doc")
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ import importlib
 import os
 from pathlib import Path
 
-from ...files import replacing
+from ...files import replacing, suffix_of
 from ..model.predictor import Predictor
 from .translation import network_steps
 
@@ -21,9 +21,7 @@ def export_predictor(
     and equations may have been edited.
     """
     path = Path(path)
-    name = _WRITERS.get(path.suffix.lower())
-    if name is None:
-        raise ValueError(f"cannot export to {path}: use .onnx, .xlsx or .md")
+    name = _WRITERS[suffix_of(path, list(_WRITERS))]
     try:
         writer = importlib.import_module(f".{name}", __name__)
     except ModuleNotFoundError as error:

@@ -77,8 +77,8 @@ class Saved(Heading):
     cells: Callable[[str, slice], np.ndarray]  # of one column, in some rows
     separator: str | None = None
     holes: bool = False  # empty columns were skipped, so the others' places are in doubt
-    # What the user said of its cells.
-    decimal: str | None = None
+    # What the user said of each column's cells. A decimal mark is also settled by being read.
+    decimal: dict[str, str] = field(default_factory=dict)
     missing: dict[str, list[str]] = field(default_factory=dict)
     keep: dict[str, list[str]] = field(default_factory=dict)
 
@@ -114,8 +114,9 @@ def open_table(
         raise ValueError(f"decimal must be 'point' or 'comma', not {decimal!r}")
     is_file = isinstance(source, str | os.PathLike)
     saved = _of_file(Path(source), **finding) if is_file else _of_frame(pd.DataFrame(source))
+    marks = dict.fromkeys(saved.names, decimal or "")
     missing, keep = _by_column(saved, missing), _by_column(saved, keep)
-    return replace(saved, decimal=decimal, missing=missing, keep=keep)
+    return replace(saved, decimal=marks, missing=missing, keep=keep)
 
 
 def _by_column(saved: Saved, given: Any) -> dict[str, list[str]]:

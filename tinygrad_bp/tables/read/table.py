@@ -83,10 +83,10 @@ def type_columns(saved: Saved, formats: Mapping[str, Format]) -> Table:
     for name, form in forms.items():
         try:
             if form.kind == "number":
-                form = replace(form, decimal=saved.decimal or ("" if moved else form.decimal))
-                columns[name], forms[name] = read_numbers(
-                    saved, name, parsed.pop(name), form, marks
-                )
+                mark = saved.decimal[name] or ("" if moved else form.decimal)
+                form, amounts = replace(form, decimal=mark), parsed.pop(name)
+                columns[name], forms[name] = read_numbers(saved, name, amounts, form, marks)
+                saved.decimal[name] = forms[name].decimal
             elif form.kind == "date":
                 columns[name], forms[name] = read_dates(saved, name, form)
         except ValueError as error:

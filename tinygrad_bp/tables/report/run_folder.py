@@ -11,7 +11,7 @@ from ...files import replacing
 from ..model.file_format import MODEL, read_metadata, save_predictor
 from ..model.run import Run
 from .page import FIGURES, HELD_OUT, REPORT, report
-from .write import write_table
+from .write import write_csv
 
 
 def fingerprint(options: dict[str, Any], files: Iterable[Path | None]) -> str:
@@ -56,7 +56,7 @@ def write_run(run: Run, folder: Path, commands: Mapping[str, str], identity: str
     with replacing(folder / REPORT) as scratch:
         scratch.write_text(page, "utf-8", errors="replace")
         save_predictor(run.predictor, folder / MODEL, {"fingerprint": identity})
-    write_table(run.held_out(), folder / HELD_OUT)
+    write_csv([run.held_out()], folder / HELD_OUT)
     for stale in (folder / FIGURES).glob("*.svg"):
         stale.unlink()
     for figure in figures:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...files import replacing
+from ...files import replacing, suffix_of
 from ..read.cells import BLOCK
 from ..read.locate import distinct_names
 from ..read.saved import Saved
@@ -20,20 +20,19 @@ from ..read.table import Table
 from ..read.values import read_number
 from ..text import printable
 
+_SUFFIXES = [".csv", ".tsv", ".xlsx"]
 _FORMULA_START = re.compile(r"\n[^\S\n]*(?:[=@]|[+-](?![\d.]+(?:[eE][+-]?\d+)?(?:\n|$)))")
 
 
-def check_table_path(path: str | os.PathLike[str]) -> str:
-    """The suffix of a path that a table can be written to."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".tsv", ".xlsx"):
-        raise ValueError(f"cannot write a table to {path}: use .csv, .tsv or .xlsx")
-    return suffix
-
-
-def refuse_overwrite(out: Path | None, table: Path) -> None:
-    if out and out.exists() and table.exists() and out.samefile(table):
+def check_output(out: Path, table: Path) -> None:
+    """Before any work is done, refuse a path that the results for `table` cannot go to."""
+    suffix_of(out, _SUFFIXES)
+    if out.exists() and table.exists() and out.samefile(table):
         raise ValueError(f"--out would overwrite the table {table}; choose another name")
+
+
+def is_workbook(path: str | os.PathLike[str]) -> bool:
+    return suffix_of(path, _SUFFIXES) == ".xlsx"
 
 
 def beside(saved: Saved, added: pd.DataFrame, table: Table | None = None) -> Iterator[pd.DataFrame]:
@@ -57,17 +56,9 @@ def beside(saved: Saved, added: pd.DataFrame, table: Table | None = None) -> Ite
     return (block(slice(start, start + size)) for start in range(0, len(added), size))
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a DataFrame, without its index, in the format that the suffix names."""
-    if check_table_path(path) == ".xlsx":
-        write_workbook({"Sheet1": frame}, path)
-    else:
-        write_csv([frame], path)
-
-
 def write_csv(blocks: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
     """Write the rows of several DataFrames under one header."""
-    texts = list(csv_texts(blocks, "\t" if check_table_path(path) == ".tsv" else ","))
+    texts = list(csv_texts(blocks, "\t" if suffix_of(path, _SUFFIXES) == ".tsv" else ","))
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8" if all(map(str.isascii, texts)) else "utf-8-sig"
     with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
