@@ -26,6 +26,8 @@ QUICK = {"hidden_layer_sizes": (8,), "max_iter": 40, "random_state": 0}
 
 CHECKED = [BPClassifier(**QUICK, solver="lbfgs"), BPRegressor(**QUICK, solver="lm")]
 CHECKED += [BPClassifier(**QUICK, solver="adam"), BPRegressor(**QUICK, solver="adam")]
+# The default solver, with validation, so that candidates compete.
+CHECKED += [kind(**QUICK, early_stopping=True) for kind in (BPClassifier, BPRegressor)]
 # The whole choice for each check takes minutes: CONFORMANCE=all pytest tests/test_estimators.py
 if os.environ.get("CONFORMANCE") == "all":
     CHECKED += [kind(solver=s) for kind in (BPClassifier, BPRegressor) for s in ("auto", "adam")]
