@@ -49,7 +49,7 @@ def _detect_encoding(data: bytes) -> str:
     ranked = [match.encoding for match in matches]
     if not ranked:
         raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
-    # The ranking is made for prose, and can put the GBK "掳C" above the UTF-8 "°C".
+    # The ranking is made for prose, and puts GBK above UTF-8 for short labels such as "да" or "✓".
     return "utf_8" if "utf_8" in ranked else ranked[0]
 
 
