@@ -44,6 +44,18 @@ class _Estimator(BaseEstimator):
         self.verbose = verbose
 
     def _train(self, x: np.ndarray, y: np.ndarray, classes: list[int], groups: Any) -> None:
+        recipe, scaler = self._recipe(len(x), bool(classes)), _scaler(x)
+        if groups is not None:
+            check_consistent_length(x, groups)
+            groups = np.unique(column_or_1d(groups), return_inverse=True)[1]
+        trained = train_network(
+            scaler.transform(x), y, classes, recipe, progress=self.verbose, groups=groups
+        )
+        self.scaler_, self.model_, self.description_ = scaler, trained.model, trained.description
+        self.loss_curve_, self.n_iter_ = trained.history.loss, len(trained.history.loss)
+
+    def _recipe(self, rows: int, has_classes: bool) -> Recipe:
+        """The parameters in the selector's terms."""
         hidden: Any = self.hidden_layer_sizes
         batch_size: Any = None if self.batch_size == "auto" else self.batch_size
         if self.early_stopping not in ("auto", True, False):
@@ -65,20 +77,11 @@ class _Estimator(BaseEstimator):
             validate=validate,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
-        if recipe.weight_decay:
-            # scikit-learn divides alpha by a batch's rows, and halves its squared error.
-            rows = min(recipe.batch_size or len(x), len(x))
-            factor = 1 if classes else 2
-            recipe = replace(recipe, weight_decay=recipe.weight_decay / rows * factor)
-        scaler = _scaler(x)
-        if groups is not None:
-            check_consistent_length(x, groups)
-            groups = np.unique(column_or_1d(groups), return_inverse=True)[1]
-        trained = train_network(
-            scaler.transform(x), y, classes, recipe, progress=self.verbose, groups=groups
-        )
-        self.scaler_, self.model_, self.description_ = scaler, trained.model, trained.description
-        self.loss_curve_, self.n_iter_ = trained.history.loss, len(trained.history.loss)
+        if not recipe.weight_decay:
+            return recipe
+        # scikit-learn divides alpha by a batch's rows, and halves its squared error.
+        decay = recipe.weight_decay / min(recipe.batch_size or rows, rows)
+        return replace(recipe, weight_decay=decay if has_classes else 2 * decay)
 
     def _outputs(self, x: Any) -> np.ndarray:
         check_is_fitted(self, "model_")

@@ -100,7 +100,7 @@ def _stacked(frame: pd.DataFrame) -> str | None:
         blocks = np.count_nonzero(np.diff(pd.factorize(column.dropna())[0])) + 1
         if 1 < blocks == column.nunique() <= column.count() / _FEWEST_ROWS:
             return str(name)
-    return find_subject(frame, frame)
+    return find_subject(frame, frame, answer=pd.Series(np.nan, frame.index), notes=[])
 
 
 def lagged(data: Dataset, lags: Lags, tables: Sequence[Saved]) -> list[Dataset]:

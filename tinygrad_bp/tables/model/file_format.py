@@ -126,16 +126,11 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} has format {quoted(version)}, and this release reads formats 1 and {FORMAT}; "
             "use a newer release"
         )
-    if version == 1:
-        return _from_format_1(metadata)
+    if version == 1:  # which format 2 only adds to, and whose unknown keys mean nothing
+        return {key: value for key, value in metadata.items() if key in _KEYS} | {"format": FORMAT}
     if unknown := sorted(metadata.keys() - _KEYS):
         raise ValueError(f"{path} has {listed(unknown)}, which only a newer release reads")
     return metadata
-
-
-def _from_format_1(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 only adds to it, and the defaults of a column's new keys mean what it meant."""
-    return {key: value for key, value in metadata.items() if key in _KEYS} | {"format": 2}
 
 
 def _architecture(network: nn.Module) -> dict[str, Any]:
@@ -244,7 +239,7 @@ def _lags(fields: dict[str, Any], inputs: list[Column], targets: list[Column]) -
     spacing = Spacing(**fields["spacing"]) if fields.get("spacing") else None
     if spacing and not (spacing.step > 0 and re.fullmatch("(?=.*1)[01]{7}", spacing.weekdays)):
         raise ValueError("the spacing is impossible")
-    lags = Lags(**fields | {"spacing": spacing})
+    lags = dataclasses.replace(Lags(**fields), spacing=spacing)
     sound = 1 <= lags.count <= len(inputs) and list(lags.inputs) == [c.name for c in inputs]
     if not (sound and {target.name for target in targets} <= set(lags.columns)):
         raise ValueError("the lags do not fit the columns")

@@ -32,13 +32,20 @@ class Plan:
     shuffled: bool = False  # the held-out rows were drawn at random
     in_order: bool = True  # they are the latest
     lags: Lags | None = None  # then `data` is in time order
-    test_dates: pd.Series | None = None  # of a forecast's held-out rows
+    dates: pd.Series | None = None  # of a forecast's scored rows, if a column gives them
 
-    def folds(self, count: int) -> list[splits.Split]:
-        """A forecast's are blocks of the later half, each after its training rows."""
+    def folds(self, count: int | None) -> list[splits.Split]:
+        """With no `count`, there are folds only if no rows are held out.
+
+        A forecast's are blocks of the later half, each after its training rows.
+        """
+        if count is None and self.test is not None:
+            return []
+        later = len(self.data) // 2
+        if count is None:
+            count = min(5, later if self.lags else len(np.unique(self.data.groups)))
         if self.lags is None:
             return splits.folds(self.data, count, self.seed)
-        later = len(self.data) // 2
         if not 2 <= count <= later:
             raise ValueError(f"--cv must be from 2 to {later:,}, half of the rows, not {count}")
         splitter = TimeSeriesSplit(count, test_size=later // count)
@@ -104,10 +111,11 @@ def _plan_forecast(tables: list[Dataset], lags: Lags, test_size: float, seed: in
     if not tests and test_size != 0:
         train, rows = splits.last_rows(data, test_size)
         tests = [data.take(rows)]
-    held, dates = (tests[0].frame, tests[0].dates) if tests else (None, None)
+    held, dates = (tests[0].frame, tests[0].dates) if tests else (None, data.dates)
+    dates = dates if lags.time else None  # and not the rows' numbers
     rest = "none" if held is None else f"the {len(held):,} after them"
     notes = [*data.notes, f"Trained on {counted(len(train), 'row')}, and held out {rest}."]
-    return Plan(data, train, held, notes, test_size, seed, lags=lags, test_dates=dates)
+    return Plan(data, train, held, notes, test_size, seed, lags=lags, dates=dates)
 
 
 def _test_table(

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -205,9 +206,9 @@ def fit_predictor(
     data: Dataset,
     rows: np.ndarray,
     recipe: Recipe,
-    bands: Sequence[float] = (),
-    progress: bool | None = False,
-    lags: Lags | None = None,
+    bands: Sequence[float],
+    progress: bool | None,
+    lags: Lags | None,
 ) -> tuple[Predictor, Trained]:
     """Fit the encoding, then a network, on the rows at these places and no others."""
     inputs, targets = fit_columns(data, rows)
@@ -218,16 +219,17 @@ def fit_predictor(
         )
     check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
     x, y = encode(inputs, data.frame.iloc[rows]), encode_targets(targets, data.frame.iloc[rows])
-    curves, changes = _curves(targets, bands), None
+    train = partial(train_network, progress=progress, groups=data.groups[rows])
+    network: nn.Module
     if lags and (growth := trending(lags, data.targets, data.frame.iloc[rows])):
-        changes = fit_changes(lags, growth, inputs, targets, x, y)
-        x, y, curves = changes[0].of(x, x), changes[1].of(y, x), {}
-    trained = train_network(x, y, classes, recipe, curves, progress, groups=data.groups[rows])
-    network = trained.model
-    if changes:
-        network = Detrended(network, *changes)
+        of_inputs, of_targets = fit_changes(lags, growth, inputs, targets, x, y)
+        trained = train(of_inputs.of(x, x), of_targets.of(y, x), classes, recipe)
+        network = Detrended(trained.model, of_inputs, of_targets)
         trend = f"To follow the trend, it learns from the changes in {listed(growth)}."
         trained.description = f"{trend} {trained.description}"
+    else:
+        trained = train(x, y, classes, recipe, _curves(targets, bands))
+        network = trained.model
     predictor = Predictor(network, inputs, targets, data.columns, data.missing, list(bands), lags)
     return predictor, trained
 

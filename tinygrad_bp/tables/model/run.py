@@ -1,7 +1,7 @@
 """One training run on a table, from its plan to its scores."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,19 @@ from .plan import Plan, plan_run
 from .predictor import Predictor, fit_predictor
 from .scoring import Outcome, Result
 
-_ROW_NAMES = {"test": "held out", "cv": "cross-validation", "last_rows": "last rows"}
-_ROW_NAMES |= {"train": "training"}
-_SCORE_NAMES = {"r2": "R²", "f1": "macro F1"} | {
-    n: n.upper() for n in ("rmse", "mae", "mape", "auc")
+_ROW_NAMES = {
+    "test": "held out",
+    "cv": "cross-validation",
+    "last_rows": "last rows",
+    "train": "training",
+}
+_SCORE_NAMES = {
+    "r2": "R²",
+    "f1": "macro F1",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "mape": "MAPE",
+    "auc": "AUC",
 }
 _SCORE_FORMATS = {"rmse": ".5g", "mae": ".5g", "mape": ".1%"}
 _MOST_SCORED = 50_000  # training rows
@@ -90,7 +99,7 @@ class Run:
 
     def held_out(self) -> pd.DataFrame:
         """Each scored row's number in its file, and its actual and predicted values."""
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         for target, outcome in zip(self.predictor.targets, self.outcomes, strict=True):
             own = {"actual": outcome.actual, "prediction": outcome.predicted}
             if self.data.task == "regression":
@@ -110,19 +119,19 @@ class Run:
         """For each target that has classes, its classification report."""
         tables = []
         for outcome in self.outcomes if self.data.task == "classification" else []:
+            classes = _by_class(outcome)
             rows = [
-                [label, *(f"{share:.3f}" for share in shares), f"{int(count):,}"]
-                for label, *shares, count in _by_class(outcome)
+                [label, *(f"{share:.3f}" for share in shares), f"{count:,.0f}"]
+                for label, *shares, count in classes.itertuples()
             ]
-            tables.append([[outcome.actual.name, "precision", "recall", "F1", "support"], *rows])
+            tables.append([[outcome.actual.name, *classes.columns], *rows])
         return tables
 
 
-def _by_class(outcome: Outcome) -> Iterator[tuple[Any, ...]]:
-    """Each class's label, precision, recall, F1 and number of rows."""
+def _by_class(outcome: Outcome) -> pd.DataFrame:
     labels, *codes = outcome.class_codes()
     figures = precision_recall_fscore_support(*codes, labels=range(len(labels)), zero_division=0)
-    return zip(labels, *figures, strict=True)
+    return pd.DataFrame(np.transpose(figures), labels, ["precision", "recall", "F1", "support"])
 
 
 def _shown(scores: scoring.Scores, name: str) -> str:
@@ -173,9 +182,7 @@ def execute(
     if bands and (data.task != "regression" or len(data.targets) > 1):
         raise ValueError("--bands grades the prediction of one numeric target")
     check_balance(recipe.balance, data)
-    if cv is None and plan.test is None:
-        cv = min(5, len(data) // 2 if plan.lags else len(np.unique(data.groups)))
-    folds = [] if cv is None else plan.folds(cv)
+    folds = plan.folds(cv)
 
     def note(text: str) -> None:
         notes.append(text)
@@ -216,16 +223,15 @@ def execute(
     results = {name: Result.of(each, bands) for name, each in outcomes.items()}
     if folds:
         _add_spread(results["cv"], [Result.of(fold, bands) for fold in by_fold])
-    main = next(iter(outcomes.values()))
-    for outcome in main if data.task == "classification" and not recipe.balance else []:
-        if missed := _missed_class(outcome):
-            note(missed)
-    dates = None
+    main = "cv" if plan.test is None else "test"
+    if data.task == "classification" and not recipe.balance:
+        for warning in filter(None, map(_missed_class, outcomes[main])):
+            note(warning)
     if plan.lags:
-        note(_verdict(next(iter(results.values()))))
-        if plan.lags.time:
-            dates = data.dates if plan.test is None else plan.test_dates
-    return Run(predictor, trained, data, plan.test, main, results, notes, recipe.seed, dates)
+        note(_verdict(results[main]))
+    return Run(
+        predictor, trained, data, plan.test, outcomes[main], results, notes, recipe.seed, plan.dates
+    )
 
 
 def check_balance(balance: bool, data: Dataset) -> None:
@@ -244,19 +250,19 @@ def _verdict(result: Result) -> str:
 def _add_spread(result: Result, folds: list[Result]) -> None:
     """The standard deviation of the first score, where each fold has enough rows to give one."""
     name, enough = next(iter(result.network)), min(fold.rows for fold in folds) >= 5
-    for model in ("network", "baseline"):
-        values = [getattr(fold, model)[name] for fold in folds]
-        getattr(result, model)[f"{name}_std"] = float(np.std(values, ddof=1)) if enough else np.nan
+    by_fold = [(fold.network[name], fold.baseline[name]) for fold in folds]
+    spreads = np.std(by_fold, axis=0, ddof=1).tolist() if enough else [np.nan, np.nan]
+    result.network[f"{name}_std"], result.baseline[f"{name}_std"] = spreads
 
 
 def _missed_class(outcome: Outcome) -> str | None:
     """A warning about a small class that is mostly missed, which accuracy hides."""
-    classes = [(recall, count, label) for label, _, recall, _, count in _by_class(outcome)]
-    largest = max(count for _, count, _ in classes)
-    small = [each for each in classes if 2 <= each[1] <= largest / 3]
-    if not small or min(small)[0] >= 0.5:
+    classes = _by_class(outcome)
+    is_small = classes["support"].between(2, classes["support"].max() / 3)
+    missed = classes[is_small & (classes["recall"] < 0.5)].sort_values(["recall", "support"])
+    if missed.empty:
         return None
-    recall, count, label = min(small)
+    label, (recall, count) = missed.index[0], missed.iloc[0][["recall", "support"]]
     return (
         f"Accuracy hides the rare class {quoted(label)}: the network finds "
         f"{round(recall * count) or 'none'} of its {int(count):,} scored rows. Judge by balanced "

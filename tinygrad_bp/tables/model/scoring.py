@@ -76,16 +76,11 @@ def pooled(folds: Sequence[list[Outcome]]) -> list[Outcome]:
     return outcomes
 
 
-def network_scores(predictor: Predictor, frame: pd.DataFrame) -> Scores:
-    pairs = zip(predictor.targets, predictor.estimates(frame), strict=True)
-    return _mean([score(frame[t.name], estimate, predictor.bands) for t, estimate in pairs])
-
-
 def _mean(by_target: list[Scores]) -> Scores:
     return pd.DataFrame(by_target).mean(skipna=False).to_dict()
 
 
-def score(actual: pd.Series, estimate: pd.DataFrame, bands: Sequence[float] = ()) -> Scores:
+def score(actual: pd.Series, estimate: pd.DataFrame, bands: Sequence[float]) -> Scores:
     """One target's scores. One that these rows leave undefined is NaN."""
     if is_text(actual):
         return _class_scores(estimate.columns.get_indexer(actual), estimate.to_numpy())
@@ -115,7 +110,7 @@ def _class_scores(true: np.ndarray, shares: np.ndarray) -> Scores:
     }
 
 
-def fit_baseline(predictor: Predictor, train: pd.DataFrame, balance: bool = False) -> Estimator:
+def fit_baseline(predictor: Predictor, train: pd.DataFrame, balance: bool) -> Estimator:
     """Ridge or logistic regression, on the network's rows and encoding."""
     x, y = encode(predictor.inputs, train), encode_targets(predictor.targets, train)
     if predictor.task == "regression":

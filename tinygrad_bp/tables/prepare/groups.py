@@ -31,10 +31,7 @@ class _Evidence(IntEnum):
 
 
 def find_subject(
-    candidates: pd.DataFrame,
-    inputs: pd.DataFrame,
-    answer: pd.Series | None = None,
-    notes: list[str] | None = None,
+    candidates: pd.DataFrame, inputs: pd.DataFrame, answer: pd.Series, notes: list[str]
 ) -> str | None:
     """The column, if any, that tells which of many subjects each row was measured on."""
     columns = candidates.select_dtypes(["category", float]).items()
@@ -43,12 +40,10 @@ def find_subject(
         return None
     numbers = inputs.iloc[:_MOST_ROWS].select_dtypes(float)
     ranks = numbers.loc[:, numbers.nunique() > 2].iloc[:, :_MOST_INPUTS].rank()
-    if answer is None:
-        answer = pd.Series(np.nan, candidates.index)
     answers = pd.Series(as_numbers(answer.iloc[:_MOST_ROWS])).rank()
     evidence = {name: _weigh(column, ranks, answers) for name, column in recurring.items()}
     best = max(evidence, key=lambda name: (evidence[name], recurring[name].nunique(), name))
-    if evidence[best] == _Evidence.SAME_ANSWER and notes is not None:
+    if evidence[best] == _Evidence.SAME_ANSWER:
         notes.append(
             f"Rows with the same {quoted(best)} have nearly the same {quoted(answer.name)}. "
             "If they are one subject's, the score flatters; give that column as --group."

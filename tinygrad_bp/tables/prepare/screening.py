@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..read.columns import as_days, is_sorted
-from ..read.values import is_date
+from ..read.dates import is_date
 
 MAX_CATEGORIES = 1_000
 ID_NAME = re.compile(r"(?:\b|_)(?:id|ID|Id)$|[a-z]I[dD]$|(?:编|序|学|工)号$")
