@@ -155,7 +155,7 @@ def test_a_time_with_no_row_is_a_gap(times):
     tables = whole[~absent], whole.assign(y=whole["y"].mask(absent))
     short, blank = (tb.train_table(table, lags=3, **LINEAR) for table in tables)
     np.testing.assert_array_equal(short.data.frame, blank.data.frame)
-    assert "Took 4 times with no row for gaps." in short.notes
+    assert "The times skip 4 steps, read as gaps." in short.notes
 
     rows = [short.predictor.predict(table) for table in tables]
     pd.testing.assert_frame_equal(rows[0], rows[1][~absent])

@@ -56,7 +56,7 @@ def choose_columns(
     targets = choose_targets(table, target, ignored)
     if task == "classification" or any(table.kind(name) == "text" for name in targets):
         raise ValueError(f"--lags forecasts amounts, and {listed(targets)} holds classes")
-    # The target's own past is always an input, so it may be named as one.
+    # The target's own past is always an input, so it may be named as one, and even as the only one.
     wanted = [name for name in dict.fromkeys(named) if features and name not in targets]
     left_out = dict.fromkeys(ignored, "as asked")
     data, left_out = screened(table, targets, wanted, left_out, "regression")
@@ -64,8 +64,9 @@ def choose_columns(
 
     free = [name for name in table.names if name not in [*targets, *ignored]]
     time = timeline.time_columns(table, free)
-    others = [name for name in data.features if name not in time]
-    others = [n for n in others if n in named or not (features or is_id(n, data.frame[n]))]
+    # Screening keeps a lone ID, which a forecast can do without.
+    ids = [name for name in data.features if name not in named and is_id(name, data.frame[name])]
+    others = [] if features and not wanted else [n for n in data.features if n not in time + ids]
     if unused := [name for name in known if name not in others]:
         raise ValueError(f"--known names {listed(unused)}, but the inputs are {listed(others)}")
     if all(timeline.is_row_number(table.frame[name]) for name in time):
@@ -167,7 +168,7 @@ def _order_note(lags: Lags, times: pd.Series) -> str:
 
 def notes_on_skipped(places: np.ndarray) -> list[str]:
     skipped = (np.diff(places) - 1).sum()
-    return [f"Took {counted(skipped, 'time')} with no row for gaps."] if skipped else []
+    return [f"The times skip {counted(skipped, 'step')}, read as gaps."] if skipped else []
 
 
 def _input_notes(lags: Lags, series: pd.DataFrame) -> list[str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -65,18 +64,21 @@ def read_times(saved: Saved, names: Sequence[str], spacing: Spacing | None) -> p
     first, *finer = (_read(saved, saved.find(n), None if names[1:] else spacing) for n in names)
     if not finer:
         return first
-    parts: dict[str | None, Any] = {"month": 1, "day": 1, "hour": 0}
-    parts |= {_part(str(column.name)): column for column in finer}
-    if first.dtype.kind != "M":
-        if "quarter" in parts and np.isscalar(parts["month"]):
-            quarters = parts["quarter"].astype(str).str.extract(r"(\d)", expand=False)
-            parts["month"] = 3 * quarters.astype(float) - 2
-        days = pd.DataFrame({"year": first, "month": parts["month"], "day": parts["day"]})
-        texts = days.astype(object).map(as_text).agg("-".join, axis=1)[days.notna().all(axis=1)]
-        first = pd.to_datetime(texts, format="mixed", errors="coerce").reindex(days.index)
+    parts = {_part(str(column.name)): column for column in finer}
+    days = first if first.dtype.kind == "M" else _days_in(first, parts)
     clocks = [column - EPOCH for column in finer if column.dtype.kind == "M"]
-    hours = clocks[0] if clocks else pd.to_timedelta(parts["hour"], unit="h")
-    return (first + hours).rename("date")
+    hours = clocks[0] if clocks else pd.to_timedelta(parts.get("hour", 0), unit="h")
+    return (days + hours).rename("date")
+
+
+def _days_in(years: pd.Series, parts: dict[str | None, pd.Series]) -> pd.Series:
+    """The dates that years make with a quarter, month or day beside them."""
+    month = parts.get("month", 1)
+    if "quarter" in parts and "month" not in parts:
+        month = 3 * parts["quarter"].astype(str).str.extract(r"(\d)")[0].astype(float) - 2
+    cells = pd.DataFrame({"year": years, "month": month, "day": parts.get("day", 1)})
+    texts = cells.astype(object).map(as_text).agg("-".join, axis=1)[cells.notna().all(axis=1)]
+    return pd.to_datetime(texts, format="mixed", errors="coerce").reindex(years.index)
 
 
 def _read(saved: Saved, name: str, spacing: Spacing | None) -> pd.Series:
@@ -104,9 +106,8 @@ def _even_readings(saved: Saved, name: str, spacing: Spacing | None) -> list[pd.
 def _as_dates(numbers: pd.Series) -> pd.Series:
     """Numbers such as 202401 and 20240131, or Excel's days, as dates. Others stay as they are."""
     low, high = numbers.min(), numbers.max()
-    if 15_000 < low <= high < 70_000 and (
-        are_dates(numbers) or _part(str(numbers.name)) == "month"
-    ):
+    is_named = are_dates(numbers) or _part(str(numbers.name)) == "month"
+    if 15_000 < low <= high < 70_000 and is_named:
         return pd.to_datetime(numbers, unit="D", origin="1899-12-30").dt.round("s")
     if 190_001 <= low <= high < 21e6:
         form = "%Y%m" if high < 1e6 else "%Y%m%d"
