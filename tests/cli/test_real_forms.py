@@ -126,10 +126,12 @@ def test_the_order_of_columns_changes_nothing():
 def test_the_model_remembers_a_decimal_mark(options, flow):
     rows = (f"{k % 7},5;{k + 2}.{k * 37 + 101};{k},25" for k in range(24))
     Path("t.csv").write_text("\n".join(["heat;flow;cod", *rows]))
-    train(None, f"{QUICK} {options}")
+    train(None, f"{QUICK} --features heat,flow {options}")
     expected = predict(f"heat,flow\n3,{flow:.4f}\n")["prediction"][0]
     for text in ("heat;flow\n3,0;11.035\n3,0;950\n", "heat;flow\n3;11.035\n"):
         assert predict(text)["prediction"][0] == pytest.approx(expected)
+    run("predict model new.csv --out new.xlsx")
+    assert pd.read_excel("new.xlsx", engine="openpyxl")["flow"][0] == flow
 
 
 def test_a_new_table_is_read_by_the_training_sizes_and_order_of_dates():
@@ -138,6 +140,26 @@ def test_a_new_table_is_read_by_the_training_sizes_and_order_of_dates():
     train(frame, f"{QUICK} --features a,b")
     plain = predict("a,b\n2024-02-01,5200\n")["prediction"][0]
     assert predict("a,b\n01/02/2024,5.200\n")["prediction"][0] == plain
+
+
+@pytest.mark.parametrize(
+    ("trained", "same", "others"),
+    [
+        ("{} kg", ["12 KG", "12"], ["12 lb", "12%", "$12"]),
+        ("${}", ["12 $", "12"], ["12 €"]),
+        ("{}%", ["12 %", "0.12"], ["12", "12 kg"]),
+        ("{}", ["12", "12 kg"], ["12%"]),
+        ("{}e-2", ["12%", "0.12"], []),
+    ],
+)
+def test_new_cells_must_be_in_the_training_unit(trained, same, others):
+    amounts = np.arange(40) * 7 % 23 + 5.5
+    train(linear(40).assign(a=list(map(trained.format, amounts)), y=amounts + linear(40)["b"]))
+    for cell in same:
+        assert predict(f"a,b\n{cell},0\n")["prediction"][0] == pytest.approx(12, abs=0.5)
+    for cell in others:
+        Path("new.csv").write_text(f"a,b\n{cell},0\n", "utf-8")
+        assert f"row 2, column 'a': '{cell}' is " in run("predict model new.csv", 2).stderr
 
 
 @pytest.mark.parametrize("options", ["--target y --bands 10", "--target kind"])

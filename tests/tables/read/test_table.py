@@ -212,6 +212,11 @@ def test_no_header(read, lines):
         ("n,x,,y,,z\n,a,b,a,b,\n1,2,3,4,5,6\n7,8,8,1,2,3", "n x_a x_b y_a y_b z", 2),
         ("x,x,y,y\nmin,max,min,max\n1,2,3,4\n5,6,7,8", "x_min x_max y_min y_max", 2),
         ("x,,y,\n2019,2020,2019,2020\n1,2,3,4\n5,6,7,8", "x_2019 x_2020 y_2019 y_2020", 2),
+        ("t,T,T,Q\ns,°C,°F,l/s\n1,2,3,4\n5,6,7,8", "t T_°C T_°F Q", 2),
+        ("F,d,F,d\n[kN],[mm],[lbf],[in]\n1,2,3,4\n5,6,7,8", "F_[kN] d_[mm] F_[lbf] d_[in]", 2),
+        ("time,,heat,flow\ns,m,°C,l/s\n1,2,3,4\n5,6,7,8", "time m heat flow", 2),
+        ("x,,y,\na,b,a,b\nmg/L,g/L,kg/d,t/d\n1,2,3,4\n5,6,7,8", "x_a x_b y_a y_b", 2),
+        ("box,box,box,box\nl,h,m,cost\n1,2,3,4\n5,6,7,8", "l h m cost", 2),
         ("w,h,k\n2000,2000,1900\n1,2,3\n4,5,6\n7,8,8", "w h k", 4),
         ("day,9:00,10:00,y\n2024-01-01,1,2,3\n2024-01-02,3,1,2", "day 9:00 10:00 y", 2),
         ("what,2000,2001,2002\npop,5,9000,3\ngdp,4000,2,2500\npop,7,8,9", "what 2000 2001 2002", 3),
@@ -235,6 +240,8 @@ def test_the_header_can_be_given(read):
         ("12%|7.5 %|-1%", [0.12, 0.075, -0.01]),
         ("$1,200.50|-$3|(4.00)|5 $", [1200.5, -3, -4, 5]),
         ("−1|+2|1e3|1,5E-1|.5|3504.", [-1, 2, 1000, 0.15, 0.5, 3504]),
+        ("1.1987|1.2015|1.2043", [1.1987, 1.2015, 1.2043]),
+        ("1.2|2.2|3.19", [1.2, 2.2, 3.19]),
         ("1,234|1,234,567|12", [1234, 1234567, 12]),
         ("1.234|1.234.567|12", [1234, 1234567, 12]),
         ("1,234|0,5|12", [1.234, 0.5, 12]),
@@ -416,6 +423,7 @@ def test_dates_as_days(tmp_path):
     with pytest.raises(ValueError, match=r"row 2.*day first or month first"):
         days("02/01/1970", "03/01/1970")
     assert days("Feb-75", "Mar-75") == days("1975年2月", "1975/3") == [1857, 1885]
+    assert days("12.1979", "01.1980") == days("12.1979", "1.198") == [3621, 3652]
     with pytest.raises(ValueError, match="could be year first"):
         days(*pd.date_range("2023-12-20", periods=20).strftime("%y/%m/%d"))
 

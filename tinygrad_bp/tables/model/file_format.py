@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import safetensors.numpy
 from ... import nn
 from ...files import replacing
 from ..forecast.lags import Lags
+from ..forecast.spacing import Spacing
 from ..forecast.trend import Change, Detrended
 from ..prepare.encoding import Categorical, Column, Numeric, units
 from ..select.ensemble import Encoder, Ensemble, Features
@@ -124,16 +126,11 @@ def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} has format {quoted(version)}, and this release reads formats 1 and {FORMAT}; "
             "use a newer release"
         )
-    if version == 1:
-        return _from_format_1(metadata)
+    if version == 1:  # which format 2 only adds to, and whose unknown keys mean nothing
+        return {key: value for key, value in metadata.items() if key in _KEYS} | {"format": FORMAT}
     if unknown := sorted(metadata.keys() - _KEYS):
         raise ValueError(f"{path} has {listed(unknown)}, which only a newer release reads")
     return metadata
-
-
-def _from_format_1(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 only adds to it, and the defaults of a column's new keys mean what it meant."""
-    return {key: value for key, value in metadata.items() if key in _KEYS} | {"format": 2}
 
 
 def _architecture(network: nn.Module) -> dict[str, Any]:
@@ -227,7 +224,7 @@ def _column(kind: str, **fields: Any) -> Column:
         numbers = [column.mean, column.scale, column.fill, column.low, column.high]
         sound = np.isfinite(numbers).all() and column.scale > 0
         sound &= column.decimal in ("", "point", "comma")
-        sound &= column.day_first in (None, True, False)
+        sound &= column.day_first in (None, True, False) and isinstance(column.unit, str)
     else:
         # The labels must be strings, with no repeats.
         sound = sorted(column.labels) == sorted(set(map(str, column.labels)))
@@ -239,7 +236,10 @@ def _column(kind: str, **fields: Any) -> Column:
 
 
 def _lags(fields: dict[str, Any], inputs: list[Column], targets: list[Column]) -> Lags:
-    lags = Lags(**fields)
+    spacing = Spacing(**fields["spacing"]) if fields.get("spacing") else None
+    if spacing and not (spacing.step > 0 and re.fullmatch("(?=.*1)[01]{7}", spacing.weekdays)):
+        raise ValueError("the spacing is impossible")
+    lags = dataclasses.replace(Lags(**fields), spacing=spacing)
     sound = 1 <= lags.count <= len(inputs) and list(lags.inputs) == [c.name for c in inputs]
     if not (sound and {target.name for target in targets} <= set(lags.columns)):
         raise ValueError("the lags do not fit the columns")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from ...core import Tensor
 from ...training.metrics import accuracy, band_accuracy, grade
 from ..forecast.ahead import Forecaster
 from ..forecast.lags import Lags, lag_name
-from ..forecast.series import read_series
+from ..forecast.series import notes_on_skipped, read_series
+from ..forecast.spacing import spread
 from ..forecast.trend import Detrended, fit_changes, trending
 from ..prepare.dataset import Dataset
 from ..prepare.encoding import Categorical, Column, Numeric, encode, fit_columns, units
@@ -82,33 +84,39 @@ class Predictor:
     def _forecast(self, saved: Saved, lags: Lags, steps: int | None) -> pd.DataFrame:
         inputs = {column.name: column for column in self.inputs}
         columns = [replace(inputs[lag_name(name, 1)], name=name) for name in lags.columns]
-        series, times = read_series(saved, columns, lags.time, self.columns, self.missing)
+        frame, times = read_series(saved, columns, lags, self.columns, self.missing)
+        places = lags.places(times, saved.source)
+        series = spread(frame, places)
+        saved.notes += notes_on_skipped(places)
         targets = [target.name for target in self.targets]
         forecaster = Forecaster(lags, targets, self.estimates, self._answers_to, saved)
         if steps is not None:
-            return forecaster.steps(series, times, steps)
-        result = _with_room_for_gaps(forecaster.rows(series)).reindex(saved.rows)
+            return forecaster.steps(series, times.set_axis(places), steps)
+        by_place = _with_room_for_gaps(forecaster.rows(series))
+        result = by_place.reindex(places).set_axis(frame.index).reindex(saved.rows)
         return result.fillna({"warning": "too few earlier rows"}).reset_index(drop=True)
 
     def _answers_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         parts = {}
         for target, estimate in zip(self.targets, self.estimates(frame), strict=True):
-            suffix = f"_{target.name}" if len(self.targets) > 1 else ""
+            prediction = self.answer_name("prediction", target)
             if isinstance(target, Numeric):
-                parts[f"prediction{suffix}"] = estimate[target.name].to_numpy()
+                parts[prediction] = estimate[target.name].to_numpy()
                 if self.bands:
-                    parts[f"grade{suffix}"] = grade(parts[f"prediction{suffix}"], self.bands)
+                    parts[self.answer_name("grade", target)] = grade(parts[prediction], self.bands)
                 continue
-            labels = pd.Index(pd.to_numeric(target.labels) if target.numeric else target.labels)
-            parts[f"prediction{suffix}"] = np.asarray(labels)[estimate.to_numpy().argmax(axis=1)]
+            parts[prediction] = target.values[estimate.to_numpy().argmax(axis=1)]
             for label, share in estimate.items():
-                parts[f"probability{suffix}_{label}"] = share.to_numpy()
+                parts[f"{self.answer_name('probability', target)}_{label}"] = share.to_numpy()
         result, warnings = pd.DataFrame(parts), self._warnings(frame)
         if (blank := frame.isna().all(axis=1).to_numpy()).any():
             result = _with_room_for_gaps(result)
             result.loc[blank], warnings[blank] = None, "no inputs"
         result["warning"] = warnings
         return result
+
+    def answer_name(self, word: str, target: Column) -> str:
+        return f"{word}_{target.name}" if len(self.targets) > 1 else word
 
     def estimates(self, frame: pd.DataFrame) -> list[pd.DataFrame]:
         """For each target, a column of amounts, or each label's column of probabilities."""
@@ -198,9 +206,9 @@ def fit_predictor(
     data: Dataset,
     rows: np.ndarray,
     recipe: Recipe,
-    bands: Sequence[float] = (),
-    progress: bool | None = False,
-    lags: Lags | None = None,
+    bands: Sequence[float],
+    progress: bool | None,
+    lags: Lags | None,
 ) -> tuple[Predictor, Trained]:
     """Fit the encoding, then a network, on the rows at these places and no others."""
     inputs, targets = fit_columns(data, rows)
@@ -211,16 +219,17 @@ def fit_predictor(
         )
     check_size(len(units(inputs)), recipe.hidden or (), len(units(targets)))
     x, y = encode(inputs, data.frame.iloc[rows]), encode_targets(targets, data.frame.iloc[rows])
-    curves, changes = _curves(targets, bands), None
+    train = partial(train_network, progress=progress, groups=data.groups[rows])
+    network: nn.Module
     if lags and (growth := trending(lags, data.targets, data.frame.iloc[rows])):
-        changes = fit_changes(lags, growth, inputs, targets, x, y)
-        x, y, curves = changes[0].of(x, x), changes[1].of(y, x), {}
-    trained = train_network(x, y, classes, recipe, curves, progress, groups=data.groups[rows])
-    network = trained.model
-    if changes:
-        network = Detrended(network, *changes)
+        of_inputs, of_targets = fit_changes(lags, growth, inputs, targets, x, y)
+        trained = train(of_inputs.of(x, x), of_targets.of(y, x), classes, recipe)
+        network = Detrended(trained.model, of_inputs, of_targets)
         trend = f"To follow the trend, it learns from the changes in {listed(growth)}."
         trained.description = f"{trend} {trained.description}"
+    else:
+        trained = train(x, y, classes, recipe, _curves(targets, bands))
+        network = trained.model
     predictor = Predictor(network, inputs, targets, data.columns, data.missing, list(bands), lags)
     return predictor, trained
 

@@ -17,6 +17,7 @@ from .values import GAPS, NUMBER_GAPS, is_money, read_number
 EPOCH = np.datetime64("1970-01-01", "us")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]")
 _SHORT_DATE = re.compile(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)")
+_DOTTED_MONTH = re.compile(r"(\d\d?)\.((?:19|20)\d\d?)")  # as a number, 01.2020 is 1.202
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Format:
     kind: str = ""  # "number", "date" or "text"
     decimal: str = ""  # "point" or "comma"
     day_first: bool | None = None
+    unit: str = ""  # such as "kg" or "%"
     gaps: tuple[str, ...] = ()  # values that mark gaps, besides the usual ones
     known: tuple[str, ...] = ()  # values that are data, whatever they look like
     size: float = 0  # of its usual number, which tells 1.234 from 1234 if no mark is known
@@ -41,43 +43,65 @@ def read_numbers(
     saved.refuse(name, parsed.text, f"is not a number{unit}; {advice}")
     if parsed.unit not in ("", "%"):
         saved.notes.append(f"Read {quoted(name)} as numbers{unit}.")
-    values, own = parsed.likely, parsed.marks()
-    # Such as 1,234 and 1.234, which one mark makes a thousand times what the other does.
-    doubtful = (parsed.point < parsed.comma) | (parsed.point > parsed.comma)  # NaN is neither
-    mark = min(own) if len(own) == 1 else form.decimal
-    if doubtful.any() and not mark:
-        if form.size:
-            mark = _mark_by_size(parsed, doubtful, form.size)
-        else:
-            mark = _likely_mark(parsed, doubtful, own or marks, saved.separator)
-        if not mark:
-            reason = "may hold decimals or thousands; give --decimal point or comma"
-            saved.refuse(name, doubtful, reason)
-        if "comma" in {mark} | marks or np.any(np.abs(parsed.point) > np.abs(parsed.comma)):
-            example = quoted(saved.column(name)[doubtful.argmax()])
-            saved.notes.append(
-                f"In {quoted(name)}, {example} is read with a decimal {mark}; "
-                "--decimal changes that."
-            )
+    mark, values = _decimal_mark(saved, name, parsed, form, marks), parsed.likely
     if mark == "comma":
-        values[doubtful] = parsed.comma[doubtful]
+        values[parsed.doubtful] = parsed.comma[parsed.doubtful]
     for gap in filter(None, map(read_number, form.gaps)):
         values[values == gap.likely] = np.nan
     saved.refuse(name, np.isinf(values), "is not a finite number")
-    return values, replace(form, decimal=mark)
+    if fault := _unit_fault(values, parsed.unit, form):
+        saved.refuse(name, ~np.isnan(values), fault)
+    return values, replace(form, decimal=mark, unit=parsed.unit)
 
 
-def _mark_by_size(parsed: Parsed, doubtful: np.ndarray, size: float) -> str:
+def _unit_fault(values: np.ndarray, unit: str, trained: Format) -> str | None:
+    """Why numbers in this unit are not of the kind that a model was trained on."""
+    if key(unit) == key(trained.unit):
+        return None
+    if unit and trained.unit:
+        return f"is not in {quoted(trained.unit)}, as in training; convert the column"
+    # A bare number for 12% may be 0.12 or 12, and only its size tells which.
+    sizes = np.abs(values[np.abs(values) > 0])
+    if "%" not in (unit, trained.unit) or not (trained.size and len(sizes)):
+        return None
+    ratio = np.median(sizes) / trained.size
+    if unit and ratio < 0.1 and trained.size > 1:
+        return "is a percentage, far below the bare numbers of training; write it as those were"
+    if trained.unit and ratio > 10:
+        return "is far above the percentages of training; write 12% or 0.12, and not 12"
+    return None
+
+
+def _decimal_mark(saved: Saved, name: str, parsed: Parsed, form: Format, marks: set[str]) -> str:
+    """The mark that the cells show, or else one that is known, or else the likeliest."""
+    own = parsed.marks()
+    mark = min(own) if len(own) == 1 else form.decimal
+    if mark or not parsed.doubtful.any():
+        return mark
+    if form.size:
+        mark = _mark_by_size(parsed, form.size)
+    else:
+        mark = _likely_mark(parsed, own or marks, saved.separator)
+    if not mark:
+        reason = "may hold decimals or thousands; give --decimal point or comma"
+        saved.refuse(name, parsed.doubtful, reason)
+    if "comma" in {mark} | marks or np.any(np.abs(parsed.point) > np.abs(parsed.comma)):
+        example = quoted(saved.column(name)[parsed.doubtful.argmax()])
+        saved.notes.append(
+            f"In {quoted(name)}, {example} is read with a decimal {mark}; --decimal changes that."
+        )
+    return mark
+
+
+def _mark_by_size(parsed: Parsed, size: float) -> str:
     """The decimal mark that brings a column nearest to its usual size."""
-    readings = {"point": parsed.point[doubtful], "comma": parsed.comma[doubtful]}
+    readings = {"point": parsed.point[parsed.doubtful], "comma": parsed.comma[parsed.doubtful]}
     return min(readings, key=lambda mark: abs(np.log(np.median(abs(readings[mark])) / size)))
 
 
-def _likely_mark(
-    parsed: Parsed, doubtful: np.ndarray, marks: set[str], separator: str | None
-) -> str:
+def _likely_mark(parsed: Parsed, marks: set[str], separator: str | None) -> str:
     """The decimal mark of a column that does not show it, or "" if the table does not either."""
-    sizes = np.abs(parsed.point)
+    sizes, doubtful = np.abs(parsed.point), parsed.doubtful
     if not parsed.marks() and np.all(sizes[doubtful] < np.abs(parsed.comma[doubtful])):
         # Like 1.234, which is thousands only if the table gives a reason to think so.
         if is_money(parsed.unit) and separator == "semicolon":
@@ -137,6 +161,15 @@ def holds_dates(cells: np.ndarray) -> bool:
     return sum(dates) > 0.8 * len(dates)
 
 
+def are_months(numbers: np.ndarray) -> bool:
+    """Whether numbers are months such as 01.2015. In one month only, they may be amounts."""
+    if not 1 < np.fmin.reduce(numbers) < np.fmax.reduce(numbers) < 13:
+        return False
+    months, years = np.divmod((numbers[~np.isnan(numbers)] * 10_000).round(6), 10_000)
+    is_dated = np.isin(years, range(1900, 2100)).all() and np.any(years % 100)
+    return bool(is_dated and np.ptp(months))
+
+
 def read_dates(saved: Saved, name: str, form: Format) -> tuple[np.ndarray, Format]:
     """Datetime64 in UTC, with NaT for gaps. A time with no date falls on the first day of 1970."""
     cells = saved.column(name)
@@ -192,6 +225,9 @@ def is_sorted(column: pd.Series) -> bool:
 
 
 def _dated(text: str) -> str:
+    """Spellings that only their column shows to be dates, and times with no date."""
+    if month := _DOTTED_MONTH.fullmatch(text):
+        return f"{month[2]:0<4}-{month[1]:0>2}"
     return f"1970-01-01 {text}" if ":" in text[:3] else text
 
 
