@@ -10,9 +10,9 @@ from tests.viz.random_networks import Tangle
 from tests.viz.svg import Picture
 from tinygrad_bp import nn, optim
 from tinygrad_bp.core import primitives as ops
-from tinygrad_bp.viz.outline import Outline, number
+from tinygrad_bp.viz.from_tape import TapeSteps
 from tinygrad_bp.viz.rerun import rerun
-from tinygrad_bp.viz.step_text import symbols_for, terms_for
+from tinygrad_bp.viz.step_text import number, symbols_for, terms_for
 
 rng = np.random.default_rng(0)
 
@@ -75,8 +75,8 @@ def test_a_step_with_several_results_has_the_general_rule():
 
 def test_results_are_counted_as_they_were_made_not_as_they_are_used():
     a, b, c = np.split(leaf([1.0, 2.0, 3.0], "x"), 3)
-    outline = Outline([(b.exp() * a + c).node])
-    terms = terms_for(symbols_for(outline.steps))
+    tape = TapeSteps([(b.exp() * a + c).node])
+    terms = terms_for(symbols_for(tape.steps))
     assert [terms[piece.node].text for piece in (a, b, c)] == ["v1[0]", "v1[1]", "v1[2]"]
 
 
@@ -133,11 +133,11 @@ def test_a_formula_computes_what_backward_does(function):
     low = 1.1 if function is ops.arccosh else 0.1
     given = [leaf(rng.uniform(low, low + 0.8, (3, 3)), name) for name in "xy"[:count]]
     result = function(*given)
-    outline = Outline([result.node])
-    terms = terms_for(symbols_for(outline.steps))
-    known = {term.text: outline.value(node) for node, term in terms.items()}
-    step, g = outline.steps[-1], rng.normal(size=result.shape)
-    _, contributions = rerun(outline, step, terms, g, "g")
+    tape = TapeSteps([result.node])
+    terms = terms_for(symbols_for(tape.steps))
+    known = {term.text: tape.value(node) for node, term in terms.items()}
+    step, g = tape.steps[-1], rng.normal(size=result.shape)
+    _, contributions = rerun(tape, step, terms, g, "g")
     assert len(contributions) == len(step.sources)
     wanted = {share.node for share in contributions}
     true = tb.core.tape.backpropagate(result.node, g, wanted=wanted)

@@ -4,9 +4,9 @@ import pytest
 import tinygrad_bp as tb
 from tests.viz.svg import Picture
 from tinygrad_bp import nn
+from tinygrad_bp.viz.dense_layers import dense_layers
 from tinygrad_bp.viz.diagram import BLUE, VERMILION
 from tinygrad_bp.viz.example import run_on_example
-from tinygrad_bp.viz.layers import dense_layers
 
 A = np.array([[1.0, -2.0, 3.0], [-4.0, 0.5, -6.0]])
 B = np.arange(9.0).reshape(3, 3)

@@ -10,8 +10,8 @@ from tests.viz.random_networks import random_loss
 from tests.viz.svg import Picture
 from tinygrad_bp import nn
 from tinygrad_bp.core.tape import Node
-from tinygrad_bp.viz.outline import Outline
-from tinygrad_bp.viz.repeats import roll_up, span
+from tinygrad_bp.viz.from_tape import TapeSteps
+from tinygrad_bp.viz.shrink.rolling import roll_up, span
 from tinygrad_bp.viz.step_text import seen_by, symbols_for, terms_for
 
 XS = np.random.default_rng(0).normal(size=(40, 5, 3))
@@ -312,7 +312,7 @@ def random_loop(rng, values, levels):
 def test_rolling_up_loses_no_step_or_arrow_and_invents_none(seed):
     start = [tb.Tensor(np.ones(9), requires_grad=seed % 2)]
     root = random_loop(np.random.default_rng(seed), start, 1) if seed % 6 else random_loss(seed)
-    steps = Outline([root.node]).steps
+    steps = TapeSteps([root.node]).steps
     rolled = roll_up(steps)
     nodes = [iteration.results[0] for step in rolled for iteration in step.originals]
     assert sorted(map(id, nodes)) == sorted(id(step.results[0]) for step in steps)

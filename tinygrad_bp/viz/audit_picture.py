@@ -9,9 +9,10 @@ from ..auditing.report import AuditReport
 from ..core import Tensor, as_tensor, composite, enable_grad
 from ..core.tape import Node
 from .diagram import GREY, VERMILION, WHITE, cell, table, text
+from .from_tape import TapeSteps
 from .graph_picture import Attributes, GraphPicture
-from .joining import join_chains
-from .outline import Outline, Step
+from .shrink.joining import join_chains
+from .step_graph import Step
 
 _MOST_REASONS = 4
 
@@ -25,21 +26,21 @@ def loss_of(report: AuditReport) -> Tensor:
         return composite(lambda *given: as_tensor(np.stack(given)).sum(), "loss")(*weights)
 
 
-def weights_faults_first(report: AuditReport, outline: Outline) -> list[Node]:
+def weights_faults_first(report: AuditReport, tape: TapeSteps) -> list[Node]:
     """The first fault, the other faults, then the rest."""
-    nodes = (step.results[0] for step in outline.steps if step.kind == "parameter")
+    nodes = (step.results[0] for step in tape.steps if step.kind == "parameter")
     by_name = {node.name: node for node in nodes}
     names = dict.fromkeys([*report.faults, *report.verdicts])
     return [by_name[name] for name in names if name in by_name]
 
 
-class VerdictPicture(GraphPicture):
-    def __init__(self, report: AuditReport, outline: Outline, steps: list[Step]) -> None:
+class AuditPicture(GraphPicture):
+    def __init__(self, report: AuditReport, tape: TapeSteps, steps: list[Step]) -> None:
         # Backprop by hand comes with activations by hand, whose steps would bury the weights.
         steps = join_chains(steps)
         if not steps[-1].name and steps[-1].title != "loss":
             steps[-1].name = "loss"
-        super().__init__(outline, steps)
+        super().__init__(tape, steps)
         self._report, self._faults = report, set(report.faults)
         names = {step: step.name for step in steps if step.kind == "parameter"}
         self._names = {step: name for step, name in names.items() if name in report.verdicts}

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..core.tape import Node
 from .diagram import GREY, INK, WHITE, cell, mix, table, text
+from .from_tape import TapeSteps
 from .graph_picture import Attributes, GraphPicture, parameters_in
 from .numbers import Gradients
-from .outline import Outline, Step
+from .step_graph import Step
 
 # From small to large. Lightness falls all the way, so the order survives any colour blindness.
 _SCALE = ("#fffff2", "#fff2b0", "#fed878", "#fdb04f", "#f58a3c")
@@ -20,13 +21,13 @@ _DEAD, _BROKEN, _IDLE = "#c3c9d0", "#c9a0e8", "#9aa3ad"
 class BackwardPicture(GraphPicture):
     def __init__(
         self,
-        outline: Outline,
+        tape: TapeSteps,
         steps: list[Step],
         values: bool,
         gradients: Gradients,
         derivatives: bool,
     ) -> None:
-        super().__init__(outline, steps, values, gradients, derivatives)
+        super().__init__(tape, steps, values, gradients, derivatives)
         self._flat = {step: self._magnitudes(step.originals) for step in steps}
         self._sizes = {step: float(flat.max()) for step, flat in self._flat.items() if flat.size}
         decades = [math.log10(size) for size in self._sizes.values() if 0 < size < math.inf]

@@ -6,15 +6,16 @@ import re
 import numpy as np
 
 from ..core.tape import Node
-from .outline import Outline, Step
+from .from_tape import TapeSteps
 from .rerun import rerun
+from .step_graph import Step
 from .step_text import PRODUCT, Terms, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
 
 
 class ChainRule:
-    def __init__(self, outline: Outline, steps: list[Step]) -> None:
+    def __init__(self, tape: TapeSteps, steps: list[Step]) -> None:
         symbols = symbols_for(steps)
         terms = terms_for(symbols)
         # For an arrow, by its step and its place among the sources: a formula, and any numbers.
@@ -25,7 +26,7 @@ class ChainRule:
                     if any(node.requires_grad for node in source.results):
                         rule = f"g · ∂{quoted(symbols[step])}/∂{quoted(symbols[source])}"
                         self.arrows[step, place] = rule, None
-                self._add_formulas(outline, step, terms)
+                self._add_formulas(tape, step, terms)
         formulas = " ".join(formula for formula, _ in self.arrows.values())
         self.symbols = {
             step: symbol
@@ -33,12 +34,12 @@ class ChainRule:
             if re.search(f"(?<![a-z]){re.escape(symbol)}(?![a-z0-9])", formulas)
         }
 
-    def _add_formulas(self, outline: Outline, step: Step, terms: Terms) -> None:
+    def _add_formulas(self, tape: TapeSteps, step: Step, terms: Terms) -> None:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
-        slopes = rerun(outline, step, terms, ones, "1")
-        rules = rerun(outline, step, terms, ones, "g")
+        slopes = rerun(tape, step, terms, ones, "1")
+        rules = rerun(tape, step, terms, ones, "g")
         if slopes is None or rules is None:
             return
         waiting = dict(enumerate(step.sources))

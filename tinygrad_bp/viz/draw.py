@@ -13,12 +13,12 @@ from ..files import suffix_of
 from ..graph import Graph
 from ..nn import Module
 from .audit_picture import loss_of
+from .dense_layers import dense_layers, name_neurons
 from .diagram import SUFFIXES, Diagram
 from .example import run_on_example, run_on_row
-from .layers import dense_layers, name_neurons
+from .graph_views import GraphViews, Options
 from .network_picture import NetworkPicture
 from .numbers import recomputed
-from .scene import Options, Scene
 from .walkthrough import write_page
 
 _MOST_LAYERS = 16  # a deeper network reads better as a graph
@@ -94,10 +94,10 @@ def draw(
 
     with recomputed(results):
         options = Options(depth, backward or target is not None, values, roll, direction, max_nodes)
-        scene = Scene(subject, results, model, options)
-        diagram = scene.diagram() if network is None else network.diagram()
+        views = GraphViews(subject, results, model, options)
+        diagram = views.best().diagram(direction) if network is None else network.diagram()
         if path is not None and suffix == ".html":
-            write_page(path, scene, network, note)
+            write_page(path, views, network, note)
         elif path is not None:
             diagram.write(path)
     return diagram

@@ -10,13 +10,14 @@ from ..core import Op
 from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node
-from .arrange import Arrangement
 from .chain_rule import ChainRule
 from .diagram import BLUE, GREEN, GREY, INK, WHITE, Diagram, cell, label, table, text
+from .from_tape import TapeSteps, called
+from .layout_hints import LayoutHints
 from .numbers import Gradients
-from .outline import Calls, Kind, Outline, Step, called, is_repeat, number
-from .repeats import span
-from .step_text import quoted
+from .shrink.rolling import span
+from .step_graph import Calls, Kind, Step, is_repeat
+from .step_text import number, quoted
 
 Attributes = dict[str, str]
 
@@ -42,15 +43,15 @@ class GraphPicture:
 
     def __init__(
         self,
-        outline: Outline,
+        tape: TapeSteps,
         steps: list[Step],
         values: bool = False,
         gradients: Gradients | None = None,
         derivatives: bool = False,
     ) -> None:
-        self.outline, self.steps, self.values = outline, steps, values
+        self.tape, self.steps, self.values = tape, steps, values
         self.gradients = gradients or {}
-        self._chain_rule = ChainRule(outline, steps if derivatives else [])
+        self._chain_rule = ChainRule(tape, steps if derivatives else [])
         self.symbols = self._chain_rule.symbols  # for steps that formulas mention
         self.ids = {step: f"n{i}" for i, step in enumerate(steps)}
         work = sorted(steps, key=lambda step: len(step.copies))  # a shared weight has one iteration
@@ -64,15 +65,15 @@ class GraphPicture:
         }
 
     def diagram(self, direction: str | None) -> Diagram:
-        arrangement = Arrangement(self.steps)
+        hints = LayoutHints(self.steps)
         longest = _LONGEST_ROW_WITH_FORMULAS if self._chain_rule.arrows else _LONGEST_ROW
-        across = direction == "right" if direction else arrangement.length <= longest
+        across = direction == "right" if direction else hints.length <= longest
         diagram = Diagram.blank(rankdir="LR" if across else "TB", ranksep="0.28", nodesep="0.3")
         diagram.node_attr.update(shape="box", style="filled", margin="0.1,0.04", height="0.3")
         diagram.edge_attr.update(color=GREY, arrowsize="0.65")
         self._fill(diagram, self.steps, 0)
         for step in self.steps:
-            self._add_arrows(diagram, step, arrangement)
+            self._add_arrows(diagram, step, hints)
         # Last, since frames would inherit it.
         notes = [self.caption(), *self._key()]
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
@@ -110,12 +111,12 @@ class GraphPicture:
         lines += [text(fact, 10, faint) for fact in _facts(step)]
         if self.shows_numbers(step):
             (node,) = step.results
-            arrays = {"value": self.outline.value(node), "grad": self.gradients.get(node)}
+            arrays = {"value": self.tape.value(node), "grad": self.gradients.get(node)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
                 lines.append(table(*rows, padding=3 if len(node.shape) == 2 else 1))
         return lines
 
-    def _add_arrows(self, diagram: Diagram, step: Step, arrangement: Arrangement) -> None:
+    def _add_arrows(self, diagram: Diagram, step: Step, hints: LayoutHints) -> None:
         def join(source: Step, attributes: Attributes, is_reversed: bool) -> None:
             """A reversed arrow is laid out from its head to its tail, and drawn as usual."""
             attributes = self.arrow(source, step) | _arrowhead(source, step) | attributes
@@ -126,11 +127,11 @@ class GraphPicture:
             diagram.edge(tail, head, **attributes)
 
         for place, source in enumerate(step.sources):
-            attributes = arrangement.hints(source, step) | self._derivative(step, place)
+            attributes = hints.for_arrow(source, step) | self._derivative(step, place)
             join(
                 source,
                 attributes | {"class": f"to-{self.ids[step]}"},
-                source in arrangement.opposite,
+                source in hints.opposite,
             )
         for source in step.carried:
             join(source, _LOOP, is_reversed=True)  # Graphviz routes forward arrows with more care
@@ -177,7 +178,7 @@ class GraphPicture:
                 title = _times(len(call.owner))
                 attributes |= {"color": GREEN, "fillcolor": "#f1faf6"}
             else:
-                name = span(map(self.outline.module_name, self.paths[calls]))
+                name = span(map(self.tape.module_name, self.paths[calls]))
                 title = _heading(name, called(call), 11, GREY)
             with frame.subgraph(name=self.frame_ids[calls]) as box:
                 box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **attributes)

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..core.tape import Node
 from .graph_picture import GraphPicture
+from .graph_views import GraphViews
 from .numbers import fresh_gradients
-from .outline import Step, number
 from .rerun import Contribution, Rerun, rerun
-from .scene import Scene
-from .step_text import Term, Terms, call, formula, quoted, seen_by, symbols_for, terms_for
+from .step_graph import Step
+from .step_text import Term, Terms, call, formula, number, quoted, seen_by, symbols_for, terms_for
 
 Line = tuple[str, str]  # a formula, and its numbers
 
@@ -31,14 +31,14 @@ class Moment(NamedTuple):
 
 
 class Narrator:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._gradients = fresh_gradients(scene.results)
-        self._uses = _uses_by(scene.outline.steps)
+    def __init__(self, views: GraphViews) -> None:
+        self._views = views
+        self._gradients = fresh_gradients(views.results)
+        self._uses = _uses_by(views.tape.steps)
 
     def note(self) -> str:
-        roots = self._scene.roots
-        if not self._scene.results:
+        roots = self._views.roots
+        if not self._views.results:
             return "A traced graph has no numbers. Draw a Tensor to see its backward pass."
         if not self._gradients and any(root.requires_grad for root in roots):
             return "backward() has freed this large graph. Draw it first to see its backward pass."
@@ -61,20 +61,18 @@ class Narrator:
         self, step: Step, terms: Terms, symbols: Mapping[Step, str]
     ) -> tuple[list[Line], list[Line]]:
         """Those of the forward pass, and those of the backward pass."""
-        outline, name = self._scene.outline, quoted(symbols[step])
+        tape, name = self._views.tape, quoted(symbols[step])
         seen = seen_by(step, terms)
         arguments = _arguments(step, seen, symbols)
         given = dict(list(arguments.items())[:_MOST_LINES])
         gradient = self._gradients.get(step.results[0])
         worked = None
         if gradient is not None:
-            worked = rerun(outline, step, terms, gradient, f"∂L/∂{name}")
+            worked = rerun(tape, step, terms, gradient, f"∂L/∂{name}")
 
         right = _right_side(step, terms, list(arguments), worked)
-        forward_lines = [(f"{name} = {right.text}", _numbers(step.results, outline.value))]
-        forward_lines += [
-            (symbol, _numbers(nodes, outline.value)) for symbol, nodes in given.items()
-        ]
+        forward_lines = [(f"{name} = {right.text}", _numbers(step.results, tape.value))]
+        forward_lines += [(symbol, _numbers(nodes, tape.value)) for symbol, nodes in given.items()]
         if gradient is None:
             return forward_lines, []
         if worked is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .dense_layers import Layer, share_weights
 from .diagram import (
     BLUE,
     GREY,
@@ -21,9 +22,8 @@ from .diagram import (
     width_of,
 )
 from .example import Example
-from .layers import Layer, share_weights
 from .numbers import fresh_gradients
-from .outline import number
+from .step_text import number
 
 _MOST_NEURONS = 12  # in a hidden layer; labelled layers may have twice as many
 _MOST_WRITTEN = 7  # lines into a neuron, or neurons in a layer, whose weights are written out

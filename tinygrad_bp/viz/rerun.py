@@ -15,7 +15,8 @@ from ..core.evaluator import EVALUATOR, Evaluator
 from ..core.modes import GRAD, setting
 from ..core.tape import Node, backpropagate
 from ..core.tensor import lift, wrap
-from .outline import Outline, Step
+from .from_tape import TapeSteps
+from .step_graph import Step
 from .step_text import ATOM, POWER, Term, Terms, call, constant, seen_by, written
 
 _LONGEST = 200  # characters, so that a formula cannot double with each op
@@ -79,7 +80,7 @@ class _Writer(Evaluator):
         return term._replace(is_broadcast=op.kind == "elementwise" and not any(whole))
 
 
-def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str) -> Rerun | None:
+def rerun(tape: TapeSteps, step: Step, terms: Terms, gradient: Array, name: str) -> Rerun | None:
     """Pass back a gradient of this name, unless the step cannot be run or has several results."""
     nodes = step.primitives()
     is_bundled = any(isinstance(node.op, Compound) or node.op is pick for node in nodes)
@@ -91,7 +92,7 @@ def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str
         writer = _Writer()
         try:
             with setting(EVALUATOR, writer), np.errstate(all="ignore"):
-                forward, result, given = _run_forward(outline, step, seen_by(step, terms), writer)
+                forward, result, given = _run_forward(tape, step, seen_by(step, terms), writer)
                 # So that ∂L/∂y is transposed in brackets.
                 seed = wrap(writer.named(gradient, Term(name, POWER if "/" in name else ATOM)))
                 with setting(GRAD, opens_rules):
@@ -106,7 +107,7 @@ def rerun(outline: Outline, step: Step, terms: Terms, gradient: Array, name: str
 
 
 def _run_forward(
-    outline: Outline, step: Step, terms: Terms, writer: _Writer
+    tape: TapeSteps, step: Step, terms: Terms, writer: _Writer
 ) -> tuple[Term, Tensor, dict[Node, Node]]:
     """The formula, the result, and the argument that each new leaf stands for."""
     made: dict[Node, Tensor] = {}
@@ -115,13 +116,13 @@ def _run_forward(
         assert node.op is not None and node.arrays is not None
         args: list[Any] = []
         for i, array in enumerate(node.arrays[1:]):
-            parent = step.operands[i] if step.op else outline.original(node.parents[i])
+            parent = step.operands[i] if step.op else tape.original(node.parents[i])
             if not isinstance(parent, Node):
                 args.append(array)
             elif parent in made:
                 args.append(made[parent])
             else:
-                term = terms.get(parent) or _untracked(array, outline, step, terms)
+                term = terms.get(parent) or _untracked(array, tape, step, terms)
                 leaf = wrap(writer.named(array, term))
                 args.append(leaf.requires_grad_(parent.requires_grad))
                 given[leaf.node] = parent
@@ -137,11 +138,11 @@ def _run_forward(
     return forward, result, given
 
 
-def _untracked(array: Array, outline: Outline, step: Step, terms: Terms) -> Term:
+def _untracked(array: Array, tape: TapeSteps, step: Step, terms: Terms) -> Term:
     """A function may copy an argument with no gradient, as a loss does its target, off the tape."""
     for operand in step.operands:
         if isinstance(operand, Node) and not operand.requires_grad:
-            value = outline.value(operand)
+            value = tape.value(operand)
             if value is not None and np.array_equal(value, array):
                 return terms[operand]
     return constant(array)

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import ChainMap, Counter
 from collections.abc import Container, Mapping, MutableMapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..core import Array, Op
 from ..core import primitives as ops
 from ..core.tape import Node
 from ..graph.printing import key_text
-from .outline import Step, is_repeat, number
+from .step_graph import Operand, Step, is_repeat
 
 # How tightly each form binds.
 _TEST, _SUM, _MATRIX, PRODUCT, POWER, ATOM = range(6)
@@ -139,6 +139,18 @@ def call(name: str, args: Sequence[Term]) -> Term:
     if len(texts) > 3 and len(set(texts)) < len(texts):  # such as a stack of every iteration
         texts = [*dict.fromkeys(texts), "…"]
     return Term(f"{name}({', '.join(texts)})")
+
+
+def title_of(op: Op | None, operands: Sequence[Operand]) -> str:
+    """Such as `power(·, 2)`, if the primitive takes constants."""
+    words = ["·" if isinstance(operand, Node) else number(operand) for operand in operands]
+    return str(op) if set(words) <= {"·"} else f"{op}({', '.join(words)})"
+
+
+def number(value: Any, digits: int = 4) -> str:
+    value = "const" if value is None else np.asarray(value).item()
+    # Adding 0.0 turns -0.0 into 0.0.
+    return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def constant(value: Array) -> Term:

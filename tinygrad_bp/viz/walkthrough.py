@@ -15,9 +15,9 @@ from ..core.modes import Scope, scopes_of
 from ..files import replacing
 from .diagram import Diagram
 from .graph_picture import GraphPicture
+from .graph_views import GraphViews
 from .narration import Moment, Narrator
 from .network_picture import NetworkPicture
-from .scene import Scene
 
 Opened = frozenset[Scope]
 
@@ -27,14 +27,14 @@ _MOST_STEPS = 100_000  # in all the views together, before they are rolled up
 
 
 def write_page(
-    path: str | os.PathLike[str], scene: Scene, network: NetworkPicture | None, note: str
+    path: str | os.PathLike[str], views: GraphViews, network: NetworkPicture | None, note: str
 ) -> None:
-    pictures, start = _pictures(scene)
+    pictures, start = _pictures(views)
     numbers = {opened: i for i, opened in enumerate(pictures)}
-    narrator = Narrator(scene)
+    narrator = Narrator(views)
     moments = {opened: narrator.moments(picture) for opened, picture in pictures.items()}
     texts: dict[str, int] = {}  # views share most of their numbers
-    began = min(step.results[0].time for step in scene.outline.steps)
+    began = min(step.results[0].time for step in views.tape.steps)
 
     def view(diagram: Diagram, moments: list[Moment], links: dict[str, int]) -> dict:
         told = [
@@ -46,21 +46,21 @@ def write_page(
         svg = re.sub(' font-family="[^"]*"|<!--.*?-->', "", diagram.inline_svg())
         return {"svg": svg, "moments": told, "links": links}
 
-    views = []
+    entries = []
     for opened, picture in pictures.items():
         links = {}
         for name, choices in _clicks(picture, opened):
             if targets := [numbers[choice] for choice in choices if choice in numbers]:
                 links[name] = targets[0]
-        diagram = picture.diagram(scene.options.direction or "right")
-        views.append(view(diagram, moments[opened], links))
+        diagram = picture.diagram(views.options.direction or "right")
+        entries.append(view(diagram, moments[opened], links))
     if network is not None:
         # Each step lights the column of neurons that it helps to compute.
         times = [layer.product.time for layer in network.layers]
         lit = [m._replace(box=f"column{bisect.bisect(times, m.end)}") for m in moments[start]]
-        views.append(view(network.diagram(), lit, {}))
+        entries.append(view(network.diagram(), lit, {}))
     story = {
-        "views": views,
+        "views": entries,
         "texts": list(texts),
         "start": numbers[start],
         "neurons": None if network is None else len(pictures),
@@ -73,17 +73,17 @@ def write_page(
         scratch.write_text(page, "utf-8")
 
 
-def _pictures(scene: Scene) -> tuple[dict[Opened, GraphPicture], Opened]:
+def _pictures(views: GraphViews) -> tuple[dict[Opened, GraphPicture], Opened]:
     """The views, and the one to start from. Past the limit, opening a Module closes the others."""
-    steps = scene.outline.steps
+    steps = views.tape.steps
     depths = {call: depth for step in steps for depth, call in enumerate(step.within)}
-    depth = scene.options.depth
+    depth = views.options.depth
     if depth is None:  # a lone model in one box would say nothing
         depth = int(Counter(depths.values())[0] == 1)
     start = frozenset(call for call, at in depths.items() if at < depth)
     # The page's buttons rely on the order of the first two.
     firsts = dict.fromkeys([frozenset(), frozenset(depths), start])
-    pictures = {opened: scene.view(opened) for opened in firsts}
+    pictures = {opened: views.with_open(opened) for opened in firsts}
     needed: list[Opened] = []
     spare: list[Opened] = []
 
@@ -98,7 +98,7 @@ def _pictures(scene: Scene) -> tuple[dict[Opened, GraphPicture], Opened]:
     while (needed or (spare and len(pictures) < _MOST_SPARE_VIEWS)) and len(pictures) < most:
         opened = (needed or spare).pop(0)
         if opened not in pictures:
-            pictures[opened] = scene.view(opened)
+            pictures[opened] = views.with_open(opened)
             offer_clicks(opened)
     return pictures, start
 

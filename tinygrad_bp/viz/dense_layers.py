@@ -12,7 +12,8 @@ from ..core import primitives as ops
 from ..core.modes import Scope, scopes_of
 from ..core.tape import Node, ancestors
 from .example import Example
-from .outline import is_repeat, op_name
+from .from_tape import op_name
+from .step_graph import is_repeat
 
 
 @dataclass

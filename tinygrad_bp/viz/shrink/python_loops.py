@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import Shape
-from ..core.tape import Node
+from ...core import Shape
+from ...core.tape import Node
+from ..step_graph import Step, shared
 from .iterations import Iterations, are_fed_alike, position_of, primitives_of, signature_of
-from .outline import Step, shared
 
 Users = dict[Step, list[Step]]
 

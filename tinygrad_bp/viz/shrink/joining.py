@@ -3,10 +3,9 @@
 from collections import ChainMap, Counter, defaultdict
 from dataclasses import replace
 
-from ..core.tape import Node
-from .outline import Step
-from .rewiring import substitute
-from .step_text import Term, Terms, formula, symbols_for, terms_for
+from ...core.tape import Node
+from ..step_graph import Step, substitute
+from ..step_text import Term, Terms, formula, symbols_for, terms_for
 
 _LONGEST_CHAIN, _LONGEST_TREE = 28, 60  # characters
 

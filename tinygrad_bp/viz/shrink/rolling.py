@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from ..core.modes import Scope
-from ..core.tape import Node
+from ...core.modes import Scope
+from ...core.tape import Node
+from ..step_graph import Calls, Step, rewired, shared
+from ..step_text import number, title_of
 from .iterations import Iterations, fullest_of, scans
-from .outline import Calls, Step, number, shared, title_of
-from .rewiring import rewired
-from .runs import Users, runs
+from .python_loops import Users, runs
 
 
 def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:

@@ -6,10 +6,10 @@ Without them each layer's frame is pushed aside by the next, and a network becom
 from collections import Counter
 from itertools import islice
 
-from .outline import Step, shared
+from .step_graph import Step, shared
 
 
-class Arrangement:
+class LayoutHints:
     def __init__(self, steps: list[Step]) -> None:
         self._uses = Counter(source for step in steps for source in step.sources)
         self._main: dict[Step, Step] = {}  # the source that a step is in line with
@@ -39,7 +39,7 @@ class Arrangement:
             self._rows[step] = rows
         self.length = max(rows[0] for rows in self._rows.values())
 
-    def hints(self, source: Step, step: Step) -> dict[str, str]:
+    def for_arrow(self, source: Step, step: Step) -> dict[str, str]:
         if source in self._beside:
             return {"minlen": "0"}
         if source is not self._main[step]:

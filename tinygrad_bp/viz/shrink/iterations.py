@@ -4,9 +4,9 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..core.modes import Scope
-from ..core.tape import Node
-from .outline import Step, is_repeat
+from ...core.modes import Scope
+from ...core.tape import Node
+from ..step_graph import Step, is_repeat
 
 # Each iteration's steps, by their places in the body. A scan's first and last iterations may lack
 # some, since the tape has only what leads from a weight to the result.

@@ -2,65 +2,22 @@
 
 import bisect
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import nn
-from ..core import Op, Shape
+from ..core import Shape
 from ..core import primitives as ops
 from ..core.modes import Scope, scopes_of
 from ..core.tape import Node, ancestors
 from ..graph.blocks import loop
 from ..nn import Linear, Module, Parameter, Sequential
 from ..nn.tape_names import TapeNames
-
-Kind = Literal["input", "parameter", "op", "module", "fold"]
-Calls = tuple[Scope, ...]
-Operand = Node | float | None  # None is a constant that is not known
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Step:
-    """One box in the picture."""
-
-    kind: Kind
-    title: str
-    results: list[Node]
-    sources: "list[Step]"  # one for each arrow into it
-    within: Calls = ()  # the Module calls and the rolled repeats round it, outermost first
-    name: str | None = None  # of the Tensor
-    module_name: str = ""  # of a closed Module, within the model
-    parts: "tuple[Step, ...]" = ()  # what a collapsed Module or a fold stands for
-    op: Op | None = None  # if it is one primitive; the title may be any name of the user's
-    nodes: Sequence[Node] = ()  # the primitives of an op
-    operands: Sequence[Operand] = ()  # and its arguments
-    call: Scope | None = None  # of a closed Module
-    iterations: Calls = ()  # those of the scans round it that have not been rolled up
-    copies: "Sequence[Step]" = ()  # once it is rolled up, what it stands for in every iteration
-    carried: "Sequence[Step]" = ()  # and its sources in the iteration before
-    lags: dict[Node, int] = field(
-        default_factory=dict
-    )  # for arguments from so many iterations back
-    hidden_iterations: int = 0  # of a scan that is drawn no further than this one box
-
-    @property
-    def is_leaf(self) -> bool:
-        return self.kind == "input" or self.kind == "parameter"
-
-    @property
-    def originals(self) -> "Sequence[Step]":
-        return self.copies or [self]
-
-    def insides(self) -> "list[Step]":
-        """The ops and leaves that it stands for, in one iteration of any repeat."""
-        return [inner for part in self.parts for inner in part.insides()] or [self]
-
-    def primitives(self) -> list[Node]:
-        return [node for part in self.insides() for node in part.nodes]
+from .step_graph import Calls, Kind, Operand, Step, is_repeat, shared
+from .step_text import title_of
 
 
 class _Place(NamedTuple):
@@ -72,7 +29,7 @@ class _Place(NamedTuple):
     hidden_iterations: int  # how many a scan inside it takes
 
 
-class Outline:
+class TapeSteps:
     """The graph behind some nodes. A function made of primitives is one step."""
 
     def __init__(self, roots: Sequence[Node], model: Module | None = None) -> None:
@@ -227,17 +184,6 @@ class Outline:
                 leaf.title = "array" if leaf.within else "input"
 
 
-def is_repeat(scope: Scope) -> bool:
-    """Whether this is an iteration of a scan, or the frame round steps that have been rolled up."""
-    return isinstance(scope.owner, range)
-
-
-def title_of(op: Op | None, operands: Sequence[Operand]) -> str:
-    """Such as `power(·, 2)`, if the primitive takes constants."""
-    words = ["·" if isinstance(operand, Node) else number(operand) for operand in operands]
-    return str(op) if set(words) <= {"·"} else f"{op}({', '.join(words)})"
-
-
 def called(scope: Scope) -> str:
     return scope.owner if isinstance(scope.owner, str) else type(scope.owner).__name__
 
@@ -246,21 +192,6 @@ def op_name(scope: Scope) -> str:
     if not isinstance(scope.owner, str):
         return called(scope).lower()
     return "index" if scope.owner == "getitem" else scope.owner
-
-
-def shared(chains: Iterable[Calls]) -> Calls:
-    """The calls that enclose all of these."""
-    first, *others = set(chains)
-    for other in others:
-        while other[: len(first)] != first:
-            first = first[:-1]
-    return first
-
-
-def number(value: Any, digits: int = 4) -> str:
-    value = "const" if value is None else np.asarray(value).item()
-    # Adding 0.0 turns -0.0 into 0.0.
-    return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _place(calls: Calls) -> _Place:

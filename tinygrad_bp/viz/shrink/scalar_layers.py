@@ -3,10 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from ..core import primitives as ops
+from ...core import primitives as ops
+from ..step_graph import Step, rewired, substitute
 from .joining import join_chains
-from .outline import Step
-from .rewiring import rewired, substitute
 
 Stage = tuple[int, bool]  # the layer, and whether its sums are over
 
