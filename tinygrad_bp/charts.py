@@ -56,21 +56,19 @@ def _chart(draw: Callable[..., None]) -> Callable[..., Figure]:
 def svg(figure: Figure) -> str:
     """A chart as an <svg> element."""
     text = io.StringIO()
-    _render(
-        figure, text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    )
+    no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    _render(figure, text, format="svg", metadata=no_metadata)
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
 def write(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Save as SVG, PNG or PDF, as the suffix says."""
     suffix = suffix_of(path, (".svg", ".png", ".pdf"))
-    if suffix != ".svg":
-        _use_installed_fonts(figure)
     with replacing(path) as scratch:
         if suffix == ".svg":
             scratch.write_text(svg(figure), "utf-8")
         else:
+            _use_installed_fonts(figure)
             _render(figure, scratch, format=suffix[1:], dpi=200)
 
 
@@ -159,15 +157,17 @@ def by_sample(
 ) -> None:
     """Amounts as two lines, or labels as two kinds of mark."""
     axes.figure.set_size_inches(10.4, 3)
-    lines, size = ("-", "--"), 4 if len(places) <= 100 else 2
+    solid, dashed = "-", "--"
+    size = 4 if len(places) <= 100 else 2
     if actual.dtype == object:
         labels, codes = np.unique([actual, predicted], return_inverse=True)
         actual, predicted = codes.reshape(2, -1)
-        lines, size, step = ("", ""), 2 * size, 1 + len(labels) // 15
+        solid, dashed, size = "", "", 2 * size
+        step = 1 + len(labels) // 15
         axes.set_yticks(range(0, len(labels), step), _short(list(labels[::step])))
     style = {"markersize": size, "linewidth": 1, "markerfacecolor": "none"}
-    axes.plot(places, actual, f"o{lines[0]}", color=_BLUE, label="actual", **style)
-    axes.plot(places, predicted, f"x{lines[1]}", color=_ORANGE, label="predicted", **style)
+    axes.plot(places, actual, f"o{solid}", color=_BLUE, label="actual", **style)
+    axes.plot(places, predicted, f"x{dashed}", color=_ORANGE, label="predicted", **style)
     if places.dtype.kind != "M" and not np.any(places % 1):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=name)

@@ -7,13 +7,9 @@ from collections.abc import Iterable
 
 from matplotlib import font_manager, ft2font
 
-# By the first word of a character's name. Other scripts have a Noto font that is named after them.
-_FONT_FOR = {
-    **dict.fromkeys(["CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO"], "Noto Sans CJK"),
-    **dict.fromkeys(
-        ["IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH", "KATAKANA-HIRAGANA"], "Noto Sans CJK"
-    ),
-}
+# The first words of characters' names. Other scripts have a Noto font that is named after them.
+_CJK = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "BOPOMOFO"}
+_CJK |= {"IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
 _DEJAVU_ENDS = 0x530  # with Cyrillic
 
 
@@ -42,8 +38,8 @@ def fonts_for(text: str, first: Iterable[str] = ()) -> list[str]:
 
 def _font_for(character: str) -> str:
     script = unicodedata.name(character, "").partition(" ")[0]
-    if script in _FONT_FOR:
-        return _FONT_FOR[script]
+    if script in _CJK:
+        return "Noto Sans CJK"
     if ord(character) >= 0x1F300 and unicodedata.category(character) == "So":
         return "Noto Emoji"
     is_script = unicodedata.category(character) in ("Lo", "Mn", "Mc", "Nd")

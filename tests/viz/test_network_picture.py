@@ -6,7 +6,7 @@ from tests.viz.svg import Picture
 from tinygrad_bp import nn
 from tinygrad_bp.viz.dense_layers import dense_layers
 from tinygrad_bp.viz.diagram import BLUE, VERMILION
-from tinygrad_bp.viz.example import run_on_example
+from tinygrad_bp.viz.example import run_on_made_up
 
 A = np.array([[1.0, -2.0, 3.0], [-4.0, 0.5, -6.0]])
 B = np.arange(9.0).reshape(3, 3)
@@ -21,7 +21,7 @@ class Custom(nn.Module):
 
 
 def layers_of(function):
-    return dense_layers(run_on_example(Custom(function)))
+    return dense_layers(run_on_made_up(Custom(function)))
 
 
 def is_network(diagram):

@@ -15,6 +15,7 @@ from .shrink.joining import join_chains
 from .step_graph import Step
 
 _MOST_REASONS = 4
+_UNJUDGED = {"fillcolor": "#eef1f4", "color": GREY, "style": "filled,dashed"}
 
 
 def loss_of(report: AuditReport) -> Tensor:
@@ -58,11 +59,7 @@ class AuditPicture(GraphPicture):
         if name in self._faults:
             attributes = attributes | {"fillcolor": "#fde3cf", "color": VERMILION}
         elif verdict != "ok":
-            attributes = attributes | {
-                "fillcolor": "#eef1f4",
-                "color": GREY,
-                "style": "filled,dashed",
-            }
+            attributes = attributes | _UNJUDGED
         return lines, attributes
 
     def arrow(self, source: Step, step: Step) -> Attributes:

@@ -1,5 +1,6 @@
 """The backward pass: the graph with its arrows reversed, coloured by gradient size."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -7,9 +8,7 @@ import numpy as np
 
 from ..core.tape import Node
 from .diagram import GREY, INK, WHITE, cell, mix, table, text
-from .from_tape import TapeSteps
 from .graph_picture import Attributes, GraphPicture, parameters_in
-from .numbers import Gradients
 from .step_graph import Step
 
 # From small to large. Lightness falls all the way, so the order survives any colour blindness.
@@ -19,20 +18,17 @@ _DEAD, _BROKEN, _IDLE = "#c3c9d0", "#c9a0e8", "#9aa3ad"
 
 
 class BackwardPicture(GraphPicture):
-    def __init__(
-        self,
-        tape: TapeSteps,
-        steps: list[Step],
-        values: bool,
-        gradients: Gradients,
-        derivatives: bool,
-    ) -> None:
-        super().__init__(tape, steps, values, gradients, derivatives)
-        self._flat = {step: self._magnitudes(step.originals) for step in steps}
-        self._sizes = {step: float(flat.max()) for step, flat in self._flat.items() if flat.size}
-        decades = [math.log10(size) for size in self._sizes.values() if 0 < size < math.inf]
-        self._high = math.ceil(max(decades, default=0))
-        self._low = min(math.floor(min(decades, default=0)), self._high - _FEWEST_DECADES)
+    @functools.cached_property
+    def _sizes(self) -> dict[Step, float]:
+        magnitudes = {step: self._magnitudes(step.originals) for step in self.steps}
+        return {step: float(flat.max()) for step, flat in magnitudes.items() if flat.size}
+
+    @functools.cached_property
+    def _decades(self) -> tuple[int, int]:
+        """The exponents at the two ends of the scale."""
+        logs = [math.log10(size) for size in self._sizes.values() if 0 < size < math.inf]
+        high = math.ceil(max(logs, default=0))
+        return min(math.floor(min(logs, default=0)), high - _FEWEST_DECADES), high
 
     def box(self, step: Step) -> tuple[list[str], Attributes]:
         lines, attributes = super().box(step)
@@ -49,11 +45,15 @@ class BackwardPicture(GraphPicture):
             return lines, attributes | {"fillcolor": fill, "color": INK, "penwidth": "2.5"}
         if whose or not shows_numbers:
             lines.append(text(f"max |{whose}grad| {size:.2g}", 10, bold=True))
-            if (zeros := np.mean(self._flat[step] == 0)) >= 0.25:
+            if (zeros := np.mean(self._magnitudes(step.originals) == 0)) >= 0.25:
                 lines.append(text(f"{math.floor(100 * zeros)}% zero", 10))
-        if len(ends := self._ends(step)) == 2:
-            lines.append(text(f"first {ends[0]:.2g}, last {ends[1]:.2g}", 10))
-        return lines, attributes | {"fillcolor": _colour(self._place_on_scale(size)), "color": INK}
+        # A repeat's two ends show a vanishing gradient.
+        first, last = self._magnitudes(step.copies[:1]), self._magnitudes(step.copies[-1:])
+        if first.size and last.size:
+            lines.append(text(f"first {first.max():.2g}, last {last.max():.2g}", 10))
+        low, high = self._decades
+        fill = _colour((math.log10(size) - low) / (high - low))
+        return lines, attributes | {"fillcolor": fill, "color": INK}
 
     def arrow(self, source: Step, step: Step) -> Attributes:
         if not any(node.requires_grad for node in source.results):
@@ -64,12 +64,9 @@ class BackwardPicture(GraphPicture):
 
     def caption(self) -> str:
         swatches = "".join(cell(bgcolor=_colour(i / 15), width=8) for i in range(16))
-        row = [
-            cell(text(f"max |grad|   {_power_of_ten(self._low)} ", 10, GREY)),
-            swatches,
-            cell(text(f" {_power_of_ten(self._high)}", 10, GREY)),
-        ]
-        return table(cell(height=10), "".join(row), padding=0)
+        low, high = map(_power_of_ten, self._decades)
+        row = cell(text(f"max |grad|   {low} ", 10, GREY)) + swatches
+        return table(cell(height=10), row + cell(text(f" {high}", 10, GREY)), padding=0)
 
     def _is_dead(self, step: Step) -> bool:
         nodes = (node for original in step.originals for node in original.results)
@@ -79,16 +76,6 @@ class BackwardPicture(GraphPicture):
         nodes = dict.fromkeys(node for step in steps for node in _measured(step))
         parts = [np.ravel(self.gradients[node]) for node in nodes if node in self.gradients]
         return np.abs(np.concatenate([[], *parts]))
-
-    def _ends(self, step: Step) -> list[float]:
-        """The size in a repeat's first and last iterations, which shows a vanishing gradient."""
-        ends = [
-            self._magnitudes([iteration]) for iteration in (*step.copies[:1], *step.copies[-1:])
-        ]
-        return [flat.max() for flat in ends if flat.size]
-
-    def _place_on_scale(self, size: float) -> float:
-        return (math.log10(size) - self._low) / (self._high - self._low)
 
 
 def _measured(step: Step) -> list[Node]:

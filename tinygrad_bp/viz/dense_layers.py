@@ -4,6 +4,7 @@ The tape tells what the attributes cannot: the order of the layers, which way ro
 lies, and whether anything skips a layer.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,28 +74,34 @@ def dense_layers(example: Example) -> list[Layer]:
     widths = [x.size] + [layer.weight.shape[1] for layer in layers]
     if [layer.weight.shape[0] for layer in layers] + [output.size] != widths:
         return []
-    enclosing = {scope for layer in layers for scope in scopes_of(layer.product.scope)}
-    calls: set[Scope | Node] = set()
-    for node in others:
-        scopes = (scope for scope in scopes_of(node.scope) if not is_repeat(scope))
-        call = next((scope for scope in scopes if scope not in enclosing), node)
-        if stage[node] and call not in calls:
-            calls.add(call)
-            name = str(call.op) if isinstance(call, Node) else op_name(call)
+    for name, node in _calls_of(others, layers):
+        if stage[node]:
             layers[stage[node] - 1].then.append(name)
     return layers
 
 
+def _calls_of(nodes: list[Node], layers: list[Layer]) -> Iterator[tuple[str, Node]]:
+    """The name and first node of each function, Module or lone op that these nodes make up."""
+    enclosing = {scope for layer in layers for scope in scopes_of(layer.product.scope)}
+    calls: set[Scope | Node] = set()
+    for node in nodes:
+        scopes = (scope for scope in scopes_of(node.scope) if not is_repeat(scope))
+        call = next((scope for scope in scopes if scope not in enclosing), node)
+        if call not in calls:
+            calls.add(call)
+            yield str(call.op) if isinstance(call, Node) else op_name(call), node
+
+
 def share_weights(layers: list[Layer]) -> bool:
     """Whether one weight serves in two layers, as in a tied autoencoder."""
-    matrices = (list(layer.product.parents)[1] for layer in layers)
+    matrices = (layer.product.parents[1] for layer in layers)
     origins = [node for matrix in filter(None, matrices) for node in ancestors(matrix)]
     return len(set(origins)) < len(origins)
 
 
 def name_neurons(layers: list[Layer], output: Node) -> None:
     """Call each layer's sums z and its activations a, as the picture of its neurons does."""
-    activations = [*(next(iter(layer.product.parents)) for layer in layers[1:]), output]
+    activations = [*(layer.product.parents[0] for layer in layers[1:]), output]
     for i, (layer, a) in enumerate(zip(layers, activations, strict=True), 1):
         for letter, node in ("z", layer.total or layer.product), ("a", a):
             if node is not None and node.name is None:

@@ -15,7 +15,7 @@ from ..nn import Module
 from .audit_picture import loss_of
 from .dense_layers import dense_layers, name_neurons
 from .diagram import SUFFIXES, Diagram
-from .example import run_on_example, run_on_row
+from .example import run_on_made_up, run_on_row
 from .graph_views import GraphViews, Options
 from .network_picture import NetworkPicture
 from .numbers import recomputed
@@ -82,7 +82,7 @@ def draw(
     elif isinstance(subject, Module):
         model = subject
         if row is None:
-            example = run_on_example(model, input_shape, None if inputs is None else len(inputs))
+            example = run_on_made_up(model, input_shape, None if inputs is None else len(inputs))
             values, note = False, f"The input is made up: every number is {example.x.max().item()}."
         else:
             example = run_on_row(model, row, target, loss)

@@ -24,8 +24,8 @@ def half_squared_error(output: Tensor, target: Tensor) -> Tensor:
     return mse_loss(output, target, reduction="sum") / 2
 
 
-def run_on_example(module: Module, shape: Shape | None = None, width: int | None = None) -> Example:
-    """A made-up input. Without a shape it is one row: of `width`, or as a parameter suggests."""
+def run_on_made_up(module: Module, shape: Shape | None = None, width: int | None = None) -> Example:
+    """Without a shape the input is one row: of `width`, or as a parameter suggests."""
     sides = [n for p in module.parameters() if p.ndim <= 2 for n in p.shape[::-1]]
     # One narrower serves a network that adds a column of ones.
     widths = dict.fromkeys([width, *sides, *(n - 1 for n in sides)])

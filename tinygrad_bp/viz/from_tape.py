@@ -40,7 +40,7 @@ class TapeSteps:
 
         self._copied: dict[Node | None, Node] = {}
         for node in filter(self._is_copy, nodes):
-            self._copied[node] = self.original(next(iter(node.parents)))
+            self._copied[node] = self.original(node.parents[0])
         self._leaf_values: dict[Node, Any] = {}
         self._parameters: dict[int, list[Node]] = {}
         self._step_by_node: dict[Node, Step] = {}

@@ -31,6 +31,7 @@ _STYLES: dict[Kind, Attributes] = {
 }
 # Where the order of two arguments matters and their shapes do not tell it.
 _ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
+_FRAME = {"style": "filled,rounded", "labeljust": "l", "labelloc": "t", "margin": "10"}
 _LOOP = {"color": GREEN, "penwidth": "1.6", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_WORD = 20
@@ -93,7 +94,12 @@ class GraphPicture:
         return ""
 
     def shows_numbers(self, step: Step) -> bool:
-        return self.values and len(step.results) == 1 and not step.copies and fits(step.results[0])
+        return (
+            self.values
+            and len(step.results) == 1
+            and not step.copies
+            and fits_in_box(step.results[0])
+        )
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
         if step.kind == "fold":
@@ -128,24 +134,20 @@ class GraphPicture:
 
         for place, source in enumerate(step.sources):
             attributes = hints.for_arrow(source, step) | self._derivative(step, place)
-            join(
-                source,
-                attributes | {"class": f"to-{self.ids[step]}"},
-                source in hints.opposite,
-            )
+            attributes["class"] = f"to-{self.ids[step]}"
+            join(source, attributes, is_reversed=source in hints.opposite)
         for source in step.carried:
             join(source, _LOOP, is_reversed=True)  # Graphviz routes forward arrows with more care
         if step.hidden_iterations > 1:
-            diagram.edge(
-                self.ids[step], self.ids[step], label(_times(step.hidden_iterations)), **_LOOP
-            )
+            count = label(_times(step.hidden_iterations))
+            diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
 
     def _derivative(self, step: Step, place: int) -> Attributes:
         if (step, place) not in self._chain_rule.arrows:
             return {}
         formula, slope = self._chain_rule.arrows[step, place]
         lines = [text(formula, 10, BLUE)]
-        if slope is not None and fits(slope) and not re.fullmatch(r"× −?[\d.]+", formula):
+        if slope is not None and fits_in_box(slope) and not re.fullmatch(r"× −?[\d.]+", formula):
             digits = 4 if slope.size == 1 else 3
             rows = ("  ".join(number(x, digits) for x in row) for row in np.atleast_2d(slope))
             lines += [text(row, 10) for row in rows]
@@ -161,32 +163,33 @@ class GraphPicture:
         return [text(line, 10, BLUE) for line in key if formulas]
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
+        """Add the boxes and the frames that lie directly within so many frames."""
         inner: dict[Scope | Step, list[Step]] = {}
         for step in steps:
             owner = step.within[level] if len(step.within) > level else step
             inner.setdefault(owner, []).append(step)
-        for call, members in inner.items():
-            if isinstance(call, Step):
-                lines, attributes = self.box(call)
-                attributes = attributes | {"class": f"{call.kind} {self.ids[call]}"}
-                frame.node(self.ids[call], label(*lines), **attributes)
-                continue
-            calls = members[0].within[: level + 1]
-            attributes = {"style": "filled,rounded", "color": "#c4ccd4"}
-            attributes["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
-            if is_repeat(call):
-                title = _times(len(call.owner))
-                attributes |= {"color": GREEN, "fillcolor": "#f1faf6"}
+        for owner, members in inner.items():
+            if isinstance(owner, Step):
+                lines, attributes = self.box(owner)
+                attributes = attributes | {"class": f"{owner.kind} {self.ids[owner]}"}
+                frame.node(self.ids[owner], label(*lines), **attributes)
             else:
-                name = span(map(self.tape.module_name, self.paths[calls]))
-                title = _heading(name, called(call), 11, GREY)
-            with frame.subgraph(name=self.frame_ids[calls]) as box:
-                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **attributes)
-                self._fill(box, members, level + 1)
+                calls = members[0].within[: level + 1]
+                with frame.subgraph(name=self.frame_ids[calls]) as subframe:
+                    subframe.attr(**_FRAME, **self._frame(calls))
+                    self._fill(subframe, members, level + 1)
+
+    def _frame(self, calls: Calls) -> Attributes:
+        if is_repeat(calls[-1]):
+            title = _times(len(calls[-1].owner))
+            return {"label": label(title), "color": GREEN, "fillcolor": "#f1faf6"}
+        name = span(map(self.tape.module_name, self.paths[calls]))
+        title = _heading(name, called(calls[-1]), 11, GREY)
+        fill = "#f6f8fa" if len(calls) % 2 else WHITE
+        return {"label": label(title), "color": "#c4ccd4", "fillcolor": fill}
 
 
-def fits(array: Node | np.ndarray) -> bool:
-    """Whether its numbers are few enough to write in a box."""
+def fits_in_box(array: Node | np.ndarray) -> bool:
     is_short = len(array.shape) <= 2 and max(array.shape, default=1) <= _LONGEST_SIDE
     return is_short and 0 < math.prod(array.shape) <= _MOST_NUMBERS
 

@@ -15,8 +15,8 @@ from .audit_picture import AuditPicture, weights_faults_first
 from .backward_picture import BackwardPicture
 from .from_tape import TapeSteps
 from .from_trace import as_nodes
-from .graph_picture import GraphPicture, fits
-from .numbers import Gradients, fresh_gradients, gradients_after_backward, stored_gradients
+from .graph_picture import GraphPicture, fits_in_box
+from .numbers import Gradients, gradients_after_backward, gradients_of_loss
 from .shrink.closing import close_modules
 from .shrink.folding import fold, is_within
 from .shrink.joining import join_trees
@@ -102,7 +102,7 @@ class GraphViews:
         if self.options.backward:
             return len(steps) <= _SMALL_BACKWARD
         results = (node for step in steps if step.sources for node in step.results)
-        return self._values and len(steps) <= _SMALL and all(map(fits, results))
+        return self._values and len(steps) <= _SMALL and all(map(fits_in_box, results))
 
     def _picture(self, steps: list[Step]) -> GraphPicture:
         if not is_within(steps, self.options.max_nodes):
@@ -116,23 +116,9 @@ class GraphViews:
 
     @functools.cached_property
     def _gradients(self) -> Gradients:
-        if not self.options.backward:
-            return gradients_after_backward(self.results[0]) if self._values else {}
-        (root,) = self.results
-        if not root.requires_grad:
-            raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
-        own = fresh_gradients([root])
-        if own and root.size != 1:
-            raise ValueError(
-                f"the backward pass starts from one number, not from shape {root.shape}; "
-                "draw the loss"
-            )
-        if found := own or stored_gradients([root.node]):
-            return found
-        raise ValueError(
-            "backward has freed this graph, and none of its gradients is left to show; "
-            "draw it before calling backward"
-        )
+        if self.options.backward:
+            return gradients_of_loss(self.results[0])
+        return gradients_after_backward(self.results[0]) if self._values else {}
 
 
 def _calls_by_level(steps: list[Step]) -> dict[int, int]:

@@ -79,10 +79,8 @@ class Narrator:
             backward_lines = self._totals(step, name, given)
         else:
             backward_lines = self._contributions(step, name, worked.contributions, seen)
-        return forward_lines, [
-            *backward_lines,
-            (f"∂L/∂{name}", _numbers(step.results, self._gradients.get)),
-        ]
+        backward_lines.append((f"∂L/∂{name}", _numbers(step.results, self._gradients.get)))
+        return forward_lines, backward_lines
 
     def _contributions(
         self, step: Step, name: str, contributions: list[Contribution], terms: Terms

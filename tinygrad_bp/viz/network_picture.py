@@ -25,6 +25,7 @@ from .example import Example
 from .numbers import fresh_gradients
 from .step_text import number
 
+_BIAS, _GAP = "bias", "gap"  # what a column holds besides the numbers of its neurons
 _MOST_NEURONS = 12  # in a hidden layer; labelled layers may have twice as many
 _MOST_WRITTEN = 7  # lines into a neuron, or neurons in a layer, whose weights are written out
 _ROW, _COLUMN, _RADIUS = 32, 170, 11  # in points
@@ -51,13 +52,13 @@ class NetworkPicture:
             last: _names(outputs, self._sizes[-1], "output"),
         }
         labelled = {0: inputs is not None, last: outputs is not None}
-        self._columns: list[list[int | str | None]] = [
-            [*_rows(size, _MOST_NEURONS * (2 if labelled.get(i) else 1))]
+        self._columns = [
+            _rows(size, _MOST_NEURONS * (2 if labelled.get(i) else 1))
             for i, size in enumerate(self._sizes)
         ]
         for column, layer in zip(self._columns, layers, strict=False):
             if layer.bias is not None:
-                column.append("bias")
+                column.append(_BIAS)
         self._numbers = [] if example is None else _worked(layers, example)
 
         tallest = max(map(len, self._columns))
@@ -88,7 +89,7 @@ class NetworkPicture:
         _place(diagram, "key", middle, -self._top - self._radius - 25 - 10 * len(lines), *lines)
         return diagram
 
-    def _position(self, column: int, neuron: int | str | None) -> np.ndarray:
+    def _position(self, column: int, neuron: int | str) -> np.ndarray:
         rows = self._columns[column]
         y = ((len(rows) - 1) / 2 - rows.index(neuron)) * self._row
         return np.array([column * self._spacing, y])
@@ -102,7 +103,7 @@ class NetworkPicture:
         for neuron in self._columns[i]:
             x, y = self._position(i, neuron)
             name = f"n{i}_{neuron}"
-            if neuron is None:
+            if neuron == _GAP:
                 for dot in range(3):  # drawn, since few fonts have a vertical ellipsis
                     _place(diagram, f"{name}{dot}", x, y + 7 - 7 * dot, shape="point", width=".035")
             elif isinstance(neuron, str):
@@ -120,7 +121,7 @@ class NetworkPicture:
 
     def _add_weights(self, diagram: Diagram, i: int, largest: float) -> None:
         layer = self.layers[i]
-        starts = [neuron for neuron in self._columns[i] if neuron is not None]
+        starts = [neuron for neuron in self._columns[i] if neuron != _GAP]
         ends = [neuron for neuron in self._columns[i + 1] if isinstance(neuron, int)]
         for start, end in itertools.product(starts, ends):
             row: Any = layer.bias if isinstance(start, str) else layer.weight[start]
@@ -194,12 +195,12 @@ def _names(given: Sequence[object] | None, size: int, kind: str) -> list[object]
     return names
 
 
-def _rows(size: int, most: int) -> list[int | None]:
-    """The neurons to show, with None where some are left out."""
+def _rows(size: int, most: int) -> list[int | str]:
+    """The neurons to show, with a gap where some are left out."""
     if size <= most:
         return list(range(size))
     each_end = (most - 1) // 2
-    return [*range(each_end), None, *range(size - each_end, size)]
+    return [*range(each_end), _GAP, *range(size - each_end, size)]
 
 
 def _title(column: int, sizes: list[int], layers: list[Layer]) -> list[str]:

@@ -61,15 +61,32 @@ def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
     return total
 
 
-def stored_gradients(roots: Sequence[Node]) -> Gradients:
+def _stored_gradients(result: Tensor) -> Gradients:
     """Those that the user's own backward passes have left."""
-    nodes = ancestors(*roots)
+    nodes = ancestors(result.node)
     return {node: np.asarray(node.grad_value) for node in nodes if node.grad is not None}
+
+
+def gradients_of_loss(loss: Tensor) -> Gradients:
+    """Those of a new backward pass or, if the graph has been freed, those that are left."""
+    if not loss.requires_grad:
+        raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
+    own = fresh_gradients([loss])
+    if own and loss.size != 1:
+        raise ValueError(
+            f"the backward pass starts from one number, not from shape {loss.shape}; draw the loss"
+        )
+    if found := own or _stored_gradients(loss):
+        return found
+    raise ValueError(
+        "backward has freed this graph, and none of its gradients is left to show; "
+        "draw it before calling backward"
+    )
 
 
 def gradients_after_backward(result: Tensor) -> Gradients:
     """Those that are left, and every other too if they all came from this one number."""
-    left = stored_gradients([result.node])
+    left = _stored_gradients(result)
     if not left or result.size != 1:
         return left
     own = fresh_gradients([result])

@@ -100,9 +100,8 @@ def rerun(tape: TapeSteps, step: Step, terms: Terms, gradient: Array, name: str)
         except Exception:
             continue
         arrays = [(node, found[leaf].value) for leaf, node in given.items() if leaf in found]
-        return Rerun(
-            forward, [Contribution(node, writer.term(a), np.asarray(a)) for node, a in arrays]
-        )
+        shares = [Contribution(node, writer.term(a), np.asarray(a)) for node, a in arrays]
+        return Rerun(forward, shares)
     return None
 
 

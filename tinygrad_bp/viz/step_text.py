@@ -11,6 +11,7 @@ import numpy as np
 from ..core import Array, Op
 from ..core import primitives as ops
 from ..core.tape import Node
+from ..derivation.symbols import Names
 from ..graph.printing import key_text
 from .step_graph import Operand, Step, is_repeat
 
@@ -29,9 +30,8 @@ _INFIX: dict[Op | None, tuple[str, int, int, int]] = {
     ops.equal: ("==", _TEST, _SUM, _SUM),
 }
 _LETTERS = {"input": "x", "parameter": "w"}
-_MOST_LAGS = (
-    3  # a step that takes more iterations, as a stack of them does, takes the box as a whole
-)
+# A step that takes more iterations, as a stack of them does, takes the box as a whole.
+_MOST_LAGS = 3
 
 
 class Term(NamedTuple):
@@ -61,12 +61,8 @@ def symbols_for(steps: Sequence[Step], wanted: Container[Step] | None = None) ->
         for name, namesakes in by_name.items()
         for i, step in enumerate(namesakes, 1)
     }
-    free_names = {}
-    for letter, count in Counter(letters.values()).items():
-        numbered = map(f"{letter}{{}}".format, itertools.count(1))
-        candidates = itertools.chain([letter] if count == 1 else [], numbered)
-        free_names[letter] = (symbol for symbol in candidates if symbol not in by_name)
-    return symbols | {step: next(free_names[letter]) for step, letter in letters.items()}
+    names, counts = Names(by_name), Counter(letters.values())
+    return symbols | {s: names.next(letter, counts[letter] == 1) for s, letter in letters.items()}
 
 
 def quoted(name: str) -> str:

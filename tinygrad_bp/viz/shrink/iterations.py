@@ -73,9 +73,8 @@ def scans(ops: list[Step]) -> Iterator[Iterations]:
             pairs = zip(forms, scan.values(), strict=True)
             iterations = [dict(zip(places[form], steps, strict=True)) for form, steps in pairs]
             fullest = _insides(fullest_of(iterations))
-            if all(_insides(iteration) <= fullest for iteration in iterations) and are_fed_alike(
-                iterations
-            ):
+            do_no_more = all(_insides(iteration) <= fullest for iteration in iterations)
+            if do_no_more and are_fed_alike(iterations):
                 yield iterations
 
 

@@ -4,7 +4,7 @@ from collections import ChainMap, Counter, defaultdict
 from dataclasses import replace
 
 from ...core.tape import Node
-from ..step_graph import Step, substitute
+from ..step_graph import Step, rewired, substitute
 from ..step_text import Term, Terms, formula, symbols_for, terms_for
 
 _LONGEST_CHAIN, _LONGEST_TREE = 28, 60  # characters
@@ -22,7 +22,7 @@ def join_chains(steps: list[Step]) -> list[Step]:
 
 def join_trees(steps: list[Step]) -> list[Step]:
     """As many steps as a line holds, such as `tanh(x @ U + h @ W + b)`."""
-    steps = substitute(steps, [])  # copies, which can be given names
+    steps = rewired(steps, {}, [])  # copies, which can be given names
     ops = [step for step in steps if step.kind == "op" and not step.hidden_iterations]
     terms = terms_for(symbols_for(steps))
     groups = _groups(steps, ops, terms, _LONGEST_TREE)

@@ -20,32 +20,32 @@ _LONGEST_BODY = 200
 _MOST_TRIES = 4  # of different bodies on one stretch of steps
 
 
-def runs(ops: list[Step], users: Users, apart: Container[Node]) -> Iterator[Iterations]:
+def python_loops(ops: list[Step], users: Users, apart: Container[Node]) -> Iterator[Iterations]:
     """Repeats that do not overlap, the longest first."""
     tries, is_taken = np.zeros(len(ops), int), np.zeros(len(ops), bool)
+
+    def free_iterations(start: int, end: int, period: int) -> Iterator[list[Step]]:
+        while start + period <= end and not is_taken[start : start + period].any():
+            yield ops[start : start + period]
+            start += period
+
     for start, end, period in sorted(_periodic(ops), key=lambda run: run[0] - run[1]):
         if is_taken[start:end].all() or tries[start:end].min() >= _MOST_TRIES:
             continue
         tries[start:end] += 1
         start += _first_boundary(ops[start:end], period)
-        firsts = range(start, end - period + 1, period)
-        iterations = [ops[first : first + period] for first in firsts]
-        is_free = [not is_taken[first : first + period].any() for first in firsts]
-        i = 0
-        while i < len(iterations):
-            free = itertools.takewhile(is_free.__getitem__, range(i, len(iterations)))
-            count = _equal_iterations(map(iterations.__getitem__, free), apart)
-            found = [dict(enumerate(iteration)) for iteration in iterations[i : i + count]]
-            if count and _are_used_alike(iterations[i : i + count], users) and are_fed_alike(found):
-                first = firsts[i]
-                opening = _partial_first_iteration(
-                    ops[max(first - period, 0) : first], iterations[i], iterations[i + 1]
-                )
-                if opening and not is_taken[first - len(opening) : first].any():
-                    found, first = [opening, *found], first - len(opening)
-                is_taken[first : firsts[i] + count * period] = True
+        while start < end:
+            stop = start + period * _count_alike(free_iterations(start, end, period), apart)
+            iterations = list(free_iterations(start, stop, period))
+            found = [dict(enumerate(iteration)) for iteration in iterations]
+            if found and _are_used_alike(iterations, users) and are_fed_alike(found):
+                before = ops[max(start - period, 0) : start]
+                opening = _partial_first_iteration(before, iterations[0], iterations[1])
+                if opening and not is_taken[start - len(opening) : start].any():
+                    found, start = [opening, *found], start - len(opening)
+                is_taken[start:stop] = True
                 yield found
-            i += count or 1
+            start = max(stop, start + period)
 
 
 def _are_used_alike(iterations: list[list[Step]], users: Users) -> bool:
@@ -100,7 +100,7 @@ def _wires(step: Step, among: Container[Step]) -> list[tuple[int | None, Step]]:
 
 
 def _periodic(ops: list[Step]) -> Iterator[tuple[int, int, int]]:
-    """The start, end and period of each stretch whose forms recur."""
+    """The start, end and period of each stretch whose signatures recur."""
     codes: dict[Hashable, int] = {}
     forms = np.array([codes.setdefault(signature_of(step), len(codes)) for step in ops])
     for period in range(1, min(len(ops) // _FEWEST_ITERATIONS, _LONGEST_BODY) + 1):
@@ -125,17 +125,24 @@ def _first_boundary(ops: list[Step], period: int) -> int:
     return min(range(period), key=cost)
 
 
+class _Wire(NamedTuple):
+    """Where a source is from, in terms that do not change from iteration to iteration."""
+
+    via: str  # "loop", "shared", or the kind of a source of which each iteration has its own
+    which: Hashable  # its place in the loop's body, the shared step, or its shape
+    lag: int = 0  # in iterations
+
+
 class _Wiring(NamedTuple):
     """What must be the same for a step in every iteration but the first."""
 
-    # Where each source is from: ("op", iterations back, place), ("shared", source) or ("own", ...).
-    wires: list[tuple]
+    wires: list[_Wire]
     constants: list[int]  # their positions among a primitive's arguments
     weights: list[Shape]  # inside a closed Module
     work: list[tuple]
 
 
-def _equal_iterations(iterations: Iterator[list[Step]], apart: Container[Node]) -> int:
+def _count_alike(iterations: Iterator[list[Step]], apart: Container[Node]) -> int:
     """How many iterations from the first on are wired alike, or 0 if too few to roll up."""
     firsts = list(itertools.islice(iterations, _FEWEST_ITERATIONS))
     if len(firsts) < _FEWEST_ITERATIONS:
@@ -144,12 +151,13 @@ def _equal_iterations(iterations: Iterator[list[Step]], apart: Container[Node]) 
     seen: dict[Step, tuple[int, int]] = {}  # the iteration and the place of each step so far
     taken: set[tuple[int, Step]] = set()
 
-    def wire(iteration: int, place: int, source: Step) -> tuple:
+    def wire(iteration: int, place: int, source: Step) -> _Wire:
         if source in seen:
-            return "op", iteration - seen[source][0], seen[source][1]
+            its_iteration, its_place = seen[source]
+            return _Wire("loop", its_place, iteration - its_iteration)
         if source in common[place] or source.results[0] in apart or (place, source) in taken:
-            return "shared", source
-        return "own", source.kind, source.results[-1].shape
+            return _Wire("shared", source)
+        return _Wire(source.kind, source.results[-1].shape)
 
     def wiring(iteration: int, place: int, step: Step) -> _Wiring:
         wires = [wire(iteration, place, source) for source in step.sources]
@@ -167,12 +175,8 @@ def _equal_iterations(iterations: Iterator[list[Step]], apart: Container[Node]) 
     if not all(map(_opens, firsts[0], opening, usual)):
         return 0
     count = 2 + sum(1 for _ in itertools.takewhile(usual.__eq__, wirings))
-    carries = any(_is_carried(wire) for step in usual for wire in step.wires)
+    carries = any(wire.lag == 1 for step in usual for wire in step.wires)
     return count if count >= (_FEWEST_ITERATIONS if carries else _FEWEST_PARALLEL) else 0
-
-
-def _is_carried(wire: tuple) -> bool:
-    return wire[:2] == ("op", 1)
 
 
 def _opens(step: Step, first: _Wiring, usual: _Wiring) -> bool:
@@ -181,9 +185,9 @@ def _opens(step: Step, first: _Wiring, usual: _Wiring) -> bool:
         return False
     if step.kind == "op" and len(first.wires) == len(usual.wires):
         pairs = zip(first.wires, usual.wires, strict=True)
-        is_in_order = all(a == b or (_is_carried(b) and a[0] != "op") for a, b in pairs)
+        is_in_order = all(a == b or (b.lag == 1 and a.via != "loop") for a, b in pairs)
         return is_in_order and first.constants == usual.constants
     missing = Counter(usual.wires) - Counter(first.wires)
     extra = Counter(first.wires) - Counter(usual.wires)
-    are_starts = (wire[:2] == ("own", "input") or (missing and wire[0] != "op") for wire in extra)
-    return all(map(_is_carried, missing)) and all(are_starts)
+    are_starts = (wire.via == "input" or (missing and wire.via != "loop") for wire in extra)
+    return all(wire.lag == 1 for wire in missing) and all(are_starts)

@@ -10,7 +10,7 @@ from ...core.tape import Node
 from ..step_graph import Calls, Step, rewired, shared
 from ..step_text import number, title_of
 from .iterations import Iterations, fullest_of, scans
-from .python_loops import Users, runs
+from .python_loops import Users, python_loops
 
 
 def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
@@ -21,7 +21,7 @@ def roll_up(steps: list[Step], apart: Container[Node] = ()) -> list[Step]:
         for step in ops:
             for source in step.sources:
                 users.setdefault(source, []).append(step)
-        repeats = list(scans(ops)) or list(runs(ops, users, apart))
+        repeats = list(scans(ops)) or list(python_loops(ops, users, apart))
         if not repeats:
             return steps
         steps = _rolled(steps, repeats, users, apart)
@@ -53,28 +53,22 @@ def _rolled(
     spare: set[Step] = set()  # an iteration that lacks some steps would put the others out of order
     lags: dict[Step, int] = {}  # how many iterations before its last a step ran
     for iterations in repeats:
-        iteration_of = {
-            step: i for i, iteration in enumerate(iterations) for step in iteration.values()
-        }
+        iteration_of = {step: i for i, each in enumerate(iterations) for step in each.values()}
         body = fullest_of(iterations)
         spare |= iteration_of.keys() - body.values()
         outer = shared(step.within for step in iteration_of)
         frame = (*outer, Scope(range(len(iterations)), None, []))
-        for place, model in body.items():
-            column = [iteration[place] for iteration in iterations if place in iteration]
-            whole = _as_one(column, model, frame)
-            _wire_inside(whole, column, model, iteration_of)
-            for row, is_own in _outside_sources(column, iteration_of):
-                whole.sources += [s for s in row if is_own or s not in whole.sources]
-                own = [
-                    s
-                    for s in row
-                    if s.is_leaf and s not in replacement and s.results[0] not in apart
-                ]
-                if is_own and len(own) > 1:
-                    replacement.update(dict.fromkeys(own, _as_one(own, own[-1], frame)))
-            replacement.update(dict.fromkeys(column, whole))
-            lags.update((step, lag) for lag, step in enumerate(reversed(column)) if lag)
+        for place, shown in body.items():
+            twins = [iteration[place] for iteration in iterations if place in iteration]
+            whole = _as_one(twins, shown, frame)
+            _wire_inside(whole, twins, shown, iteration_of)
+            for sources in _wire_outside(whole, twins, iteration_of):
+                leaves = [s for s in sources if s.is_leaf and s.results[0] not in apart]
+                leaves = [leaf for leaf in leaves if leaf not in replacement]
+                if len(leaves) > 1:
+                    replacement.update(dict.fromkeys(leaves, _as_one(leaves, leaves[-1], frame)))
+            replacement.update(dict.fromkeys(twins, whole))
+            lags.update((step, lag) for lag, step in enumerate(reversed(twins)) if lag)
         _place_leaves(iteration_of, users, replacement)
     for step in steps:
         if step not in replacement and not lags.keys().isdisjoint(step.sources):
@@ -85,20 +79,34 @@ def _rolled(
 
 
 def _wire_inside(
-    whole: Step, column: list[Step], model: Step, iteration_of: dict[Step, int]
+    whole: Step, twins: list[Step], shown: Step, iteration_of: dict[Step, int]
 ) -> None:
     """Give a rolled step its sources in its own iteration, and those in the iterations before."""
 
     def lag(step: Step, source: Step) -> int | None:
         return iteration_of[step] - iteration_of[source] if source in iteration_of else None
 
-    whole.sources = [source for source in model.sources if lag(model, source) == 0]
+    whole.sources = [source for source in shown.sources if lag(shown, source) == 0]
     whole.carried = []
-    for step in column:
+    for step in twins:
         whole.carried += [*step.carried, *(source for source in step.sources if lag(step, source))]
-    whole.lags = {node: n for s in model.sources if (n := lag(model, s)) for node in s.results}
-    if len({tuple(step.lags.values()) for step in column}) == 1:  # those of a loop in this one
-        whole.lags |= model.lags
+    whole.lags = {node: n for s in shown.sources if (n := lag(shown, s)) for node in s.results}
+    if len({tuple(step.lags.values()) for step in twins}) == 1:  # those of a loop in this one
+        whole.lags |= shown.lags
+
+
+def _wire_outside(whole: Step, twins: list[Step], inside: Container[Step]) -> list[list[Step]]:
+    """Give a rolled step its other sources. Return those of which each iteration has its own."""
+    uses = Counter(source for step in twins for source in set(step.sources))
+    arguments: dict[tuple, dict[Step, None]] = {}
+    for step in twins:
+        for position, source in enumerate(step.sources):
+            if source not in inside:
+                key = uses[source] < len(twins), position, source.kind, source.results[0].shape
+                arguments.setdefault(key, {})[source] = None
+    for (is_own, *_), sources in arguments.items():
+        whole.sources += [source for source in sources if is_own or source not in whole.sources]
+    return [list(sources) for (is_own, *_), sources in arguments.items() if is_own]
 
 
 def _place_leaves(
@@ -110,36 +118,24 @@ def _place_leaves(
         if leaf in replacement or None in used_in:
             continue
         if len(used_in) > 1:
-            replacement[leaf] = replace(
-                leaf, within=shared(replacement[user].within for user in users[leaf])
-            )
+            within = shared(replacement[user].within for user in users[leaf])
+            replacement[leaf] = replace(leaf, within=within)
         elif used_in == {0} and leaf.kind == "input":
             replacement[leaf] = replace(leaf, title="start")
 
 
-def _outside_sources(column: list[Step], inside: Container[Step]) -> list[tuple[list[Step], bool]]:
-    """For each argument, what the iterations get from outside, and whether each gets its own."""
-    uses = Counter(source for step in column for source in set(step.sources))
-    rows: dict[tuple, dict[Step, None]] = {}
-    for step in column:
-        for position, source in enumerate(step.sources):
-            if source not in inside:
-                key = uses[source] < len(column), position, source.kind, source.results[0].shape
-                rows.setdefault(key, {})[source] = None
-    return [(list(row), key[0]) for key, row in rows.items()]
-
-
-def _as_one(column: list[Step], model: Step, frame: Calls) -> Step:
-    within = (*frame, *model.within[len(frame) - 1 :])
-    whole = replace(model, within=within, iterations=shared(step.iterations for step in column))
-    whole.copies = [original for step in column for original in step.originals]
+def _as_one(twins: list[Step], shown: Step, frame: Calls) -> Step:
+    """One step for its twins in every iteration, with the look of the one that is `shown`."""
+    within = (*frame, *shown.within[len(frame) - 1 :])
+    whole = replace(shown, within=within, iterations=shared(step.iterations for step in twins))
+    whole.copies = [original for step in twins for original in step.originals]
     whole.name = span(step.name for step in whole.copies) or None
     whole.module_name = span(step.module_name for step in whole.copies)
-    if model.op is not None and len({step.title for step in column}) > 1:
-        operands = list(model.operands)
+    if shown.op is not None and len({step.title for step in twins}) > 1:
+        operands = list(shown.operands)
         for i in range(len(operands)):
-            given = (step.operands[i] for step in column)
+            given = (step.operands[i] for step in twins)
             if len({number(x) for x in given if not isinstance(x, Node)}) > 1:
                 operands[i] = None  # a constant that changes from iteration to iteration
-        whole.operands, whole.title = operands, title_of(model.op, operands)
+        whole.operands, whole.title = operands, title_of(shown.op, operands)
     return whole

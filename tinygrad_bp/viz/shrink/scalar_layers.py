@@ -2,14 +2,18 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...core import primitives as ops
 from ..step_graph import Step, rewired, substitute
 from .joining import join_chains
 
-Stage = tuple[int, bool]  # the layer, and whether its sums are over
-
 _MOST_AS_THEY_ARE = 24  # ops
+
+
+class Stage(NamedTuple):
+    layer: int
+    is_after: bool  # the layer's sums
 
 
 def as_layers(steps: list[Step]) -> list[Step] | None:
@@ -38,8 +42,8 @@ def as_layers(steps: list[Step]) -> list[Step] | None:
         groups.setdefault(stage, []).append(step)
     numbers = sorted({layer for layer, _ in groups})
     layers = [
-        _layer(groups[layer, is_after], numbers.index(layer) + 1, is_after)
-        for layer, is_after in sorted(groups)
+        _layer(groups[stage], numbers.index(stage.layer) + 1, stage.is_after)
+        for stage in sorted(groups)
     ]
     layers[-1].name = "loss"
     data = [step for step in steps if step.kind == "input"]
@@ -65,14 +69,14 @@ def _stages(steps: list[Step], floors: dict[Step, int]) -> dict[Step, Stage]:
     """A step's layer is the most products with a weight that lie on any path to it."""
     stages: dict[Step, Stage] = {}
     for step in filter(lambda step: step.sources, steps):
-        layer, is_after = max(stages.get(source, (0, False)) for source in step.sources)
+        layer, is_after = max(stages.get(source, Stage(0, False)) for source in step.sources)
         weights = _weights_of(step)
         if weights and any(node.op in (ops.multiply, ops.matmul) for node in step.nodes):
             layer, is_after = layer + 1, False
         elif not (step.op in (ops.add, ops.subtract) or _only_moves(step)):
             is_after = True
         floor = max((floors.get(weight, 1) for weight in weights), default=1)
-        stages[step] = max((layer, is_after), (floor, False))
+        stages[step] = max(Stage(layer, is_after), Stage(floor, False))
     return stages
 
 
