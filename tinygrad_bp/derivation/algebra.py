@@ -109,9 +109,9 @@ class Algebra:
         return max(1, length)
 
     def terms_of(self, term: Term) -> list[Term]:
-        if term.lone not in self.sums:
+        if (lone := term.lone) is None or lone not in self.sums:
             return [term]
-        return [part.scaled(term.scale) for part in self.sums[term.lone]]  # type: ignore[index]
+        return [part.scaled(term.scale) for part in self.sums[lone]]
 
     # Products
 
@@ -141,19 +141,18 @@ class Algebra:
         for denominator in [x for x, power in term.factors.items() if power < 0]:
             is_total = denominator.op is vocabulary.total and _broadcasts_back(denominator)
             exponential = denominator.args[0] if is_total else self.one_plus(atom(denominator))
-            if (
-                exponential is not None
-                and exponential.op is ops.exp
-                and term.factors.get(exponential, 0) > 0
-            ):
-                if is_total:
-                    axes = vocabulary.reduced_axes(denominator)
-                    ratio = self.softmax(self.split(exponential.args[0], axes)[0], axes)
-                else:
-                    ratio = self.pointwise(ops.sigmoid, exponential.args, exponential.dtype)
-                n = min(term.factors[exponential], -term.factors[denominator])
-                swap = Term(Fraction(1), {ratio: n, exponential: -n, denominator: n}, term.dtype)
-                term = _product(swap, term) if is_total else _product(term, swap)
+            if exponential is None or exponential.op is not ops.exp:
+                continue
+            n = min(term.factors.get(exponential, 0), -term.factors.get(denominator, 0))
+            if n <= 0:
+                continue
+            if is_total:
+                axes = vocabulary.reduced_axes(denominator)
+                ratio = self.softmax(self.split(exponential.args[0], axes)[0], axes)
+            else:
+                ratio = self.pointwise(ops.sigmoid, exponential.args, exponential.dtype)
+            swap = Term(Fraction(1), {ratio: n, exponential: -n, denominator: n}, term.dtype)
+            term = _product(swap, term) if is_total else _product(term, swap)
         return term
 
     def softmax(self, x: Var, axes: Shape) -> Var:

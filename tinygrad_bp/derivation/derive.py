@@ -17,10 +17,9 @@ from .equation_list import Equations
 from .forward_pass import ForwardPass
 from .leaf_names import name_leaves
 from .notation import Notation
-from .passes import LayerValues
 from .symbols import Symbol, for_stdout, upright
 
-MOST_STEPS = 30_000
+_MOST_STEPS = 30_000
 _MOST_TYPESET = 300  # lines, beyond which a notebook shows the text, so as not to stall
 _WIDEST_COLUMN = 56  # characters, after which a line's note no longer lines up
 
@@ -48,9 +47,9 @@ def derive(loss: Tensor, *, model: Module | None = None) -> "Derivation":
     if not EVALUATOR.get().has_arrays:
         raise RuntimeError("derive cannot run within tb.jit, tb.vmap or tb.trace; call it outside")
     nodes = ancestors(loss.node)
-    if len(nodes) > MOST_STEPS:
+    if len(nodes) > _MOST_STEPS:
         raise ValueError(
-            f"this loss took {len(nodes):,} steps, and derive writes out at most {MOST_STEPS:,}; "
+            f"this loss took {len(nodes):,} steps, and derive writes out at most {_MOST_STEPS:,}; "
             "use a shorter sequence or fewer layers"
         )
     return Derivation(ForwardPass(nodes, TapeNames(nodes, model).of))
@@ -68,18 +67,14 @@ class Derivation:
     """`str()` gives the formulas as text, `latex` as LaTeX, and `source` as a NumPy module."""
 
     def __init__(self, forward: ForwardPass) -> None:
-        self._forward, self._layer_values = forward, LayerValues(forward)
-        self._keys, self._shown, self._names = name_leaves(forward)
-        self._equations = equations = self._write(is_exact=False)
+        self._forward, self._names = forward, name_leaves(forward)
+        self._equations = equations = Equations(forward, self._names, is_exact=False)
         notation = Notation(equations.symbols)
         self._lines: dict[Var, Line] = {}
         for var in [*equations.forward, *equations.backward]:
             left, right = equations.symbols[var], notation.written_out(var)
             text, latex = f"{left.text} = {right.text}", f"{left.latex} = {right.latex}"
             self._lines[var] = Line(text, latex, var.shape)
-
-    def _write(self, is_exact: bool) -> Equations:
-        return Equations(self._forward, self._layer_values, self._shown, self._names, is_exact)
 
     @property
     def lines(self) -> list[Line]:
@@ -89,22 +84,22 @@ class Derivation:
     @property
     def shapes(self) -> dict[str, Shape]:
         """The shape of each argument of the generated function, by its name."""
-        return {self._keys[var]: var.shape for var in self._forward.leaves}
+        return {self._names.keys[var]: var.shape for var in self._forward.leaves}
 
     @property
     def values(self) -> dict[str, np.ndarray]:
         """The array that each argument had, unless that has been freed, as by `backward()`."""
         leaves = self._forward.leaves
         known = (var for var in leaves if leaves[var].value is not None)
-        return {self._keys[var]: np.array(leaves[var].value) for var in known}
+        return {self._names.keys[var]: np.array(leaves[var].value) for var in known}
 
     def explain(self, name: str, whole: bool = False) -> list[str]:
         """The lines that give one leaf's gradient: its deltas first, and the gradient last.
 
         With `whole`, all that those lines rest on comes before them, the forward pass included.
         """
-        equations = self._equations
-        gradients = {self._keys[weight]: line for weight, line in equations.gradients.items()}
+        equations, keys = self._equations, self._names.keys
+        gradients = {keys[weight]: line for weight, line in equations.gradients.items()}
         if name not in gradients:
             raise KeyError(f"{name!r} has no gradient here; these do: {[*gradients]}")
         if whole:
@@ -121,7 +116,7 @@ class Derivation:
     @functools.cached_property
     def source(self) -> str:
         """A module that imports only NumPy: gradients(**leaves) -> (loss, {name: gradient})."""
-        equations = self._write(is_exact=True)
+        equations = Equations(self._forward, self._names, is_exact=True)
         steps = [*equations.forward, *equations.backward]
         for var in needed(steps):
             if var.op is not None and not is_plain_numpy(var):
@@ -131,8 +126,8 @@ class Derivation:
                 )
         for var, name in equations.symbols.items():
             var.name = name.code
-        inputs = {self._keys[leaf]: var for leaf, var in equations.inputs.items()}
-        results = {self._keys[weight]: line for weight, line in equations.gradients.items()}
+        inputs = {self._names.keys[leaf]: var for leaf, var in equations.inputs.items()}
+        results = {self._names.keys[weight]: line for weight, line in equations.gradients.items()}
         return as_keyword_function("gradients", inputs, steps, (equations.loss, results))
 
     # The formulas
@@ -142,9 +137,9 @@ class Derivation:
         equations = self._equations
         remarks: dict[Var, list[str]] = defaultdict(list)
         for leaf, var in equations.inputs.items():
-            if self._shown[leaf] != self._keys[leaf]:
+            if self._names.shown[leaf] != self._names.keys[leaf]:
                 for line in var, equations.gradients.get(leaf, leaf):
-                    remarks[line].append(self._keys[leaf])
+                    remarks[line].append(self._names.keys[leaf])
             if remark := self._forward.leaves[leaf].remark:
                 remarks[var].append(remark)
         for var, axes in equations.assumed.items():

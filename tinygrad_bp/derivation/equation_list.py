@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 
 from ..core import primitives as ops
 from ..graph.printing import template_of
 from ..graph.var import Var, needed
 from . import vocabulary
+from .backprop import Backprop
 from .forward_pass import ForwardPass
-from .passes import LayerValues, Passes
+from .layer_values import LayerValues
+from .leaf_names import LeafNames
 from .symbols import Names, Symbol, partial, symbol
 
 _WIDEST = 16  # symbols in one line
@@ -23,45 +24,29 @@ _CHEAP = (*_FREE, *_VIEWS, ops.add, ops.subtract, ops.power, ops.invert, ops.abs
 class Equations:
     """`forward` and `backward` list the lines, and `symbols` names them and the inputs."""
 
-    def __init__(
-        self,
-        forward_pass: ForwardPass,
-        layer_values: LayerValues,
-        shown: Mapping[Var, str],
-        names: Names,
-        is_exact: bool,
-    ) -> None:
-        self._passes = passes = Passes(forward_pass, layer_values, is_exact)
+    def __init__(self, forward_pass: ForwardPass, names: LeafNames, is_exact: bool) -> None:
+        layer_values, shown = LayerValues(forward_pass), names.shown
+        self._backprop = backprop = Backprop(forward_pass, layer_values, is_exact)
         self._names, self._is_exact = Names(names.taken), is_exact
-        self.inputs, self.assumed = passes.inputs, passes.assumed
-        self.symbols = {var: symbol(shown[leaf]) for leaf, var in passes.inputs.items()}
+        self.inputs, self.assumed = backprop.inputs, backprop.assumed
+        self.symbols = {var: symbol(shown[leaf]) for leaf, var in self.inputs.items()}
         self.deltas: dict[Var, Symbol] = {}  # each with the derivative that it stands for
 
-        self.loss = vocabulary.line_for(passes.values[forward_pass.loss])
+        self.loss = vocabulary.line_for(backprop.values[forward_pass.loss])
         loss_name = shown.get(forward_pass.loss) if forward_pass.loss.op else None
         self.symbols[self.loss] = symbol(loss_name or self._names.unique("L"))
-        weights = [var for var, leaf in forward_pass.leaves.items() if leaf.is_trained]
-        self.gradients = {
-            weight: vocabulary.line_for(passes.gradients[weight]) for weight in weights
-        }
-        for weight, gradient in self.gradients.items():
-            self.symbols[gradient] = self._partial(passes.inputs[weight])
+        self.gradients = {}
+        for weight in forward_pass.weights:
+            self.gradients[weight] = line = vocabulary.line_for(backprop.gradients[weight])
+            self.symbols[line] = self._partial(self.inputs[weight])
         self._all = needed([self.loss, *reversed(self.gradients.values())])
         self._uses = Counter(arg for var in self._all for arg in var.args)
 
         for var in layer_values.named:
             if var is not forward_pass.loss:
-                self._give_name(passes.values[var], shown[var])
+                self._give_name(backprop.values[var], shown[var])
         self._name_layers(layer_values)
-        for var in [*layer_values.named, *layer_values.layer_inputs]:
-            gradient_at, value = passes.gradients.get(var), passes.values[var]
-            if (
-                gradient_at
-                and self._needs_name(gradient_at)
-                and self._uses[gradient_at] > 1
-                and value in self.symbols
-            ):
-                self.symbols[gradient_at] = self._partial(value)
+        self._name_shared_gradients([*layer_values.named, *layer_values.layer_inputs])
         self._put_in_order(forward_pass, self._other_lines())
         self._name_constants()
         for gradient in self.gradients.values():
@@ -79,10 +64,10 @@ class Equations:
         return partial(self.symbols[self.loss], self.symbols[value])
 
     def _name_layers(self, layer_values: LayerValues) -> None:
-        values = self._passes.values
+        values = self._backprop.values
         layers: dict[Var, str] = {}  # the number of each sum
         for var in layer_values.sums:
-            z, delta = values[var], self._passes.gradients.get(var)
+            z, delta = values[var], self._backprop.gradients.get(var)
             if z in layers or z.op is None or z not in self._uses:
                 continue
             own = re.fullmatch(r"z_?(\d+)", var.name or "")
@@ -105,6 +90,12 @@ class Equations:
                 self._give_name(var, self._names.unique(f"a{layer}"))
             elif var in fed:
                 self._give_name(var, self._names.next("h"))
+
+    def _name_shared_gradients(self, places: list[Var]) -> None:
+        for var in filter(self._backprop.gradients.__contains__, places):
+            value, gradient = self._backprop.values[var], self._backprop.gradients[var]
+            if self._needs_name(gradient) and self._uses[gradient] > 1 and value in self.symbols:
+                self.symbols[gradient] = self._partial(value)
 
     def _named_sources(self, var: Var) -> list[Var]:
         """The nearest named values that a value is computed from, other than inputs."""
@@ -133,7 +124,7 @@ class Equations:
 
     def _put_in_order(self, forward_pass: ForwardPass, unnamed: set[Var]) -> None:
         earlier = set(needed([self.loss]))
-        values = [self._passes.values.get(var) for var in forward_pass.steps]
+        values = [self._backprop.values.get(var) for var in forward_pass.steps]
         softmaxes = [var for var in self._all if var.op in _STEMS]
         forward = needed([*(var for var in values if var in earlier), *softmaxes, self.loss])
         # Each gradient comes as soon as its deltas are known.

@@ -37,7 +37,7 @@ class ForwardPass:
         self.leaves: dict[Var, Leaf] = {}
         self.varying: set[Var] = set()  # the values that a gradient passes through
         self._vars: dict[Any, Var] = {}  # by a node's time, an Origin, or what they consist of
-        self._weights: dict[Node, Var] = {}
+        self._leaf_vars: dict[Node, Var] = {}  # for the leaves of the tape
         calls = [node for node in nodes if node.op is not None]
         for node in calls:
             self._note_weights(node)
@@ -48,6 +48,7 @@ class ForwardPass:
         in_order = needed([self._tracked(node) for node in calls] + [self.loss])
         self.steps = [var for var in in_order if var in used]
         self.leaves = {var: self.leaves[var] for var in self.steps if var in self.leaves}
+        self.weights = [var for var, leaf in self.leaves.items() if leaf.is_trained]
 
     def _note_weights(self, node: Node) -> None:
         for position, parent in enumerate(node.parents):
@@ -67,10 +68,10 @@ class ForwardPass:
             return self._vars[node.time]
         if node.is_spent and node.origin not in (None, UNKNOWN):  # the argument of a tb.grad
             return self._fixed(node.origin)
-        if node not in self._weights:
+        if node not in self._leaf_vars:
             leaf = Leaf(is_trained=node.requires_grad and not node.is_spent)
-            self._weights[node] = self._input(node, self._name_of(node), leaf)
-        return self._weights[node]
+            self._leaf_vars[node] = self._input(node, self._name_of(node), leaf)
+        return self._leaf_vars[node]
 
     def _replayed(self, node: Node) -> Var:
         assert node.op is not None
@@ -144,7 +145,7 @@ class ForwardPass:
         if key not in self._vars:
             if isinstance(source, Step):
                 var = self._off_tape(source)
-            elif _node_of(source) in self._weights:
+            elif _node_of(source) in self._leaf_vars:
                 var = self._weight(source)
             elif (name := self._name(source)) is not None:
                 var = self._once(source, name, Leaf(source.value))
@@ -166,7 +167,7 @@ class ForwardPass:
     def _weight(self, origin: Origin) -> Var | None:
         """The weight, unless this is one of its other values."""
         node: Any = _node_of(origin)
-        weight = self._weights[node]
+        weight = self._leaf_vars[node]
         now = self.leaves[weight].value
         if now is None:
             now = getattr(node.tensor(), "value", None)

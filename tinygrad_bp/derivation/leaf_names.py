@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from ..core import primitives as ops
 from ..graph.var import Var, needed
@@ -12,8 +13,13 @@ _SHORT = {"weight": "W", "bias": "b"}
 _PATH = re.compile(r"[^\W\d]\w*(\.\w+|\[\d+\]|\['\w+'\])+")
 
 
-def name_leaves(forward: ForwardPass) -> tuple[dict[Var, str], dict[Var, str], Names]:
-    """Each input's name as an argument, its name in formulas, and all the names in use."""
+class LeafNames(NamedTuple):
+    keys: dict[Var, str]  # as arguments of the generated function
+    shown: dict[Var, str]  # in formulas
+    taken: set[str]
+
+
+def name_leaves(forward: ForwardPass) -> LeafNames:
     names, keys = Names(), {}
     given = [var for var in forward.steps if var.name is not None]
     # A leaf keeps its name if it can, and no name is taken by another's suffix.
@@ -35,7 +41,7 @@ def name_leaves(forward: ForwardPass) -> tuple[dict[Var, str], dict[Var, str], N
             shown[var] = names.unique(f"{'γ' if is_gain else _SHORT.get(word, word)}{layer}")
         elif "[" in keys[var] and _PATH.fullmatch(keys[var]):
             shown[var] = names.unique(_without_path(keys[var]))
-    return keys, shown, names
+    return LeafNames(keys, shown, names.taken)
 
 
 def _without_path(name: str) -> str:

@@ -1,7 +1,7 @@
 """An expression in matrix notation, as plain text and as LaTeX."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,46 +13,6 @@ from ..graph.printing import ATOM, POWER, PRODUCT, SIGN, SUM, TEST, key_text
 from ..graph.var import Var
 from . import vocabulary
 from .symbols import SUPERSCRIPTS, Symbol, upright
-
-_MATRIX_PRODUCT = SIGN  # it binds more tightly than ⊙, and less than a power
-_RAISED = str.maketrans("0123456789", SUPERSCRIPTS)
-_TESTS = {
-    ops.less: ("<", "<"),
-    ops.less_equal: ("≤", r"\leq"),
-    ops.equal: ("=", "="),
-    ops.not_equal: ("≠", r"\neq"),
-    ops.greater: (">", ">"),
-    ops.greater_equal: ("≥", r"\geq"),
-}
-# The text, the LaTeX, how tightly the result binds, and how tightly each argument must.
-_FORMS: dict[Op | None, tuple] = {
-    ops.add: ("{} + {}", "{} + {}", SUM, SUM, SUM),
-    ops.subtract: ("{} − {}", "{} - {}", SUM, SUM, PRODUCT),
-    ops.negative: ("−{}", "-{}", SUM, PRODUCT),
-    ops.matmul: ("{} {}", r"{} \, {}", _MATRIX_PRODUCT, _MATRIX_PRODUCT, POWER),
-    **dict.fromkeys(vocabulary.TRANSPOSES, ("{}ᵀ", r"{}^\top", POWER, ATOM)),
-    vocabulary.outer: ("{} {}ᵀ", r"{} \, {}^\top", _MATRIX_PRODUCT, POWER, ATOM),
-    ops.absolute: ("|{}|", r"\left|{}\right|", ATOM, TEST),
-    ops.sqrt: ("√({})", r"\sqrt{{{}}}", POWER, TEST),
-    ops.sigmoid: ("σ({})", r"\sigma\left({}\right)", ATOM, TEST),
-    LOG_DET: ("log(|det({})|)", r"\log\left|\det\left({}\right)\right|", ATOM, TEST),
-    DET_SIGN: ("sign(det({}))", r"\mathrm{{sign}}\left(\det\left({}\right)\right)", ATOM, TEST),
-    ops.log1p: ("log(1 + {})", r"\log\left(1 + {}\right)", ATOM, PRODUCT),
-    ops.expm1: ("exp({}) − 1", r"\exp\left({}\right) - 1", SUM, TEST),
-    **{
-        op: (f"[{{}} {text} {{}}]", rf"\left[{{}} {latex} {{}}\right]", ATOM, SUM, SUM)
-        for op, (text, latex) in _TESTS.items()
-    },
-}
-_LOGIC: dict[Op | None, tuple] = {
-    ops.invert: ("1 − {}", "1 - {}", SUM, PRODUCT),
-    ops.bitwise_and: ("{} ⊙ {}", r"{} \odot {}", PRODUCT, PRODUCT, PRODUCT),
-    ops.bitwise_or: ("{} ∨ {}", r"{} \vee {}", TEST, PRODUCT, PRODUCT),
-}
-_DOT = ("{}ᵀ {}", r"{}^\top {}", _MATRIX_PRODUCT, ATOM, POWER)
-_TITLES = {ops.select: "where", ops.maximum: "max", ops.minimum: "min", ops.unslice: "place"}
-_TITLES |= {ops.broadcast_to: "broadcast", ops.set_slice: "replace", ops.scatter: "replace"}
-_UNSHOWN = ("edges", "dtype")
 
 
 class Formula(NamedTuple):
@@ -66,14 +26,60 @@ class Formula(NamedTuple):
         return Formula(f"({self.text})", rf"\left({self.latex}\right)")
 
 
-def _filled(form: tuple, *parts: Formula) -> Formula:
-    text, latex, binding, *needs = form
-    args = [part.within(need) for part, need in zip(parts, needs, strict=True)]
-    return Formula(
-        text.format(*(arg.text for arg in args)),
-        latex.format(*(arg.latex for arg in args)),
-        binding,
-    )
+class _Form(NamedTuple):
+    """How an op is written, with a field for each argument."""
+
+    text: str
+    latex: str
+    binding: int = ATOM
+    needs: Sequence[int] = (TEST,)  # how tightly each argument must bind to go without brackets
+
+    def filled(self, *parts: Formula) -> Formula:
+        args = [part.within(need) for part, need in zip(parts, self.needs, strict=True)]
+        text = self.text.format(*(arg.text for arg in args))
+        return Formula(text, self.latex.format(*(arg.latex for arg in args)), self.binding)
+
+
+_MATRIX_PRODUCT = SIGN  # it binds more tightly than ⊙, and less than a power
+_RAISED = str.maketrans("0123456789", SUPERSCRIPTS)
+_TESTS = {
+    ops.less: ("<", "<"),
+    ops.less_equal: ("≤", r"\leq"),
+    ops.equal: ("=", "="),
+    ops.not_equal: ("≠", r"\neq"),
+    ops.greater: (">", ">"),
+    ops.greater_equal: ("≥", r"\geq"),
+}
+_FORMS: dict[Op | None, _Form] = {
+    ops.add: _Form("{} + {}", "{} + {}", SUM, [SUM, SUM]),
+    ops.subtract: _Form("{} − {}", "{} - {}", SUM, [SUM, PRODUCT]),
+    ops.negative: _Form("−{}", "-{}", SUM, [PRODUCT]),
+    ops.matmul: _Form("{} {}", r"{} \, {}", _MATRIX_PRODUCT, [_MATRIX_PRODUCT, POWER]),
+    **dict.fromkeys(vocabulary.TRANSPOSES, _Form("{}ᵀ", r"{}^\top", POWER, [ATOM])),
+    vocabulary.outer: _Form("{} {}ᵀ", r"{} \, {}^\top", _MATRIX_PRODUCT, [POWER, ATOM]),
+    ops.absolute: _Form("|{}|", r"\left|{}\right|"),
+    ops.sqrt: _Form("√({})", r"\sqrt{{{}}}", POWER),
+    ops.sigmoid: _Form("σ({})", r"\sigma\left({}\right)"),
+    LOG_DET: _Form("log(|det({})|)", r"\log\left|\det\left({}\right)\right|"),
+    DET_SIGN: _Form("sign(det({}))", r"\mathrm{{sign}}\left(\det\left({}\right)\right)"),
+    ops.log1p: _Form("log(1 + {})", r"\log\left(1 + {}\right)", ATOM, [PRODUCT]),
+    ops.expm1: _Form("exp({}) − 1", r"\exp\left({}\right) - 1", SUM),
+    **{
+        op: _Form(f"[{{}} {text} {{}}]", rf"\left[{{}} {latex} {{}}\right]", ATOM, [SUM, SUM])
+        for op, (text, latex) in _TESTS.items()
+    },
+}
+_LOGIC: dict[Op | None, _Form] = {
+    ops.invert: _Form("1 − {}", "1 - {}", SUM, [PRODUCT]),
+    ops.bitwise_and: _Form("{} ⊙ {}", r"{} \odot {}", PRODUCT, [PRODUCT, PRODUCT]),
+    ops.bitwise_or: _Form("{} ∨ {}", r"{} \vee {}", TEST, [PRODUCT, PRODUCT]),
+}
+_DOT = _Form("{}ᵀ {}", r"{}^\top {}", _MATRIX_PRODUCT, [ATOM, POWER])
+_SCALED = _Form("{} {}", r"{} \, {}", PRODUCT, [PRODUCT, _MATRIX_PRODUCT])
+_INDEXED = _Form("{}[{}]", "{}[{}]", ATOM, [ATOM, TEST])
+_TITLES = {ops.select: "where", ops.maximum: "max", ops.minimum: "min", ops.unslice: "place"}
+_TITLES |= {ops.broadcast_to: "broadcast", ops.set_slice: "replace", ops.scatter: "replace"}
+_UNSHOWN = ("edges", "dtype")
 
 
 def _listed(parts: list[Formula]) -> Formula:
@@ -117,7 +123,7 @@ class Notation:
         form = _FORMS.get(var.op) or (_LOGIC.get(var.op) if var.dtype == bool else None)
         if var.op is ops.matmul and not var.shape:
             form = _DOT
-        return self._call(var) if form is None else _filled(form, *map(self._of, var.args))
+        return self._call(var) if form is None else form.filled(*map(self._of, var.args))
 
     def _of(self, var: Var) -> Formula:
         if var not in self._symbols:
@@ -134,12 +140,12 @@ class Notation:
             left, right = right, left
         first, second = self._of(left), self._of(right)
         if left.value is not None and not left.shape:
-            latex = r"{} \, {}"
-            return _filled(("{} {}", latex, PRODUCT, PRODUCT, _MATRIX_PRODUCT), first, second)
+            return _SCALED.filled(first, second)
         text, latex = ("⊙", r"\odot") if left.shape and right.shape else ("·", r"\cdot")
         is_chain = self._is_open(left, ops.multiply, vocabulary.masked)
-        form = f"{{}} {text} {{}}", f"{{}} {latex} {{}}", PRODUCT, PRODUCT if is_chain else POWER
-        return _filled((*form, POWER), first, second)
+        needs = [PRODUCT if is_chain else POWER, POWER]
+        form = _Form(f"{{}} {text} {{}}", f"{{}} {latex} {{}}", PRODUCT, needs)
+        return form.filled(first, second)
 
     def _quotient(self, var: Var) -> Formula:
         above, below = map(self._of, var.args)
@@ -170,7 +176,7 @@ class Notation:
     def _converted(self, var: Var) -> Formula:
         inner = self._of(var.args[0])
         if var.dtype == bool:
-            return _filled(_FORMS[ops.not_equal], inner, _number(0))
+            return _FORMS[ops.not_equal].filled(inner, _number(0))
         return inner if var.dtype.kind == "f" else self._applied(var.dtype.name, [inner])
 
     def _broadcast(self, var: Var) -> Formula:
@@ -182,7 +188,7 @@ class Notation:
     def _indexed(self, var: Var) -> Formula:
         table, *indices = map(self._of, var.args)
         key = _listed(indices) if indices else _plain(key_text(var.params["key"]))
-        return _filled(("{}[{}]", "{}[{}]", ATOM, ATOM, TEST), table, key)
+        return _INDEXED.filled(table, key)
 
     def _call(self, var: Var) -> Formula:
         assert var.op is not None

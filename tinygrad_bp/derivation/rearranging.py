@@ -1,6 +1,7 @@
 """Reshapes, transposes and slices: cancelled, or taken into the products and sums under them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from ..graph.var import Var
 from . import vocabulary
 from .algebra import Algebra, Term, atom
 
+Rules = dict[Op | None, Callable[[Var], Term | None]]
+
 
 class Rearranger(Algebra):
     """Each Var has a Term, whose shape may be smaller than the Var's and broadcast to it."""
@@ -18,6 +21,13 @@ class Rearranger(Algebra):
     def __init__(self, is_exact: bool) -> None:
         super().__init__(is_exact)
         self.terms: dict[Var, Term] = {}
+        # A rule gives the Term of an op's result, or None if it has nothing to tidy.
+        self._rules: Rules = {
+            **dict.fromkeys([ops.slice_, ops.unslice, ops.gather, ops.scatter_add], self._move),
+            ops.reshape: self._reshape,
+            ops.transpose: self._transpose,
+            ops.concatenate: self._concatenate,
+        }
 
     def whole(self, var: Var) -> Var:
         """The tidy form of a Var, with all of its shape."""

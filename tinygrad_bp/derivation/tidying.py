@@ -1,22 +1,21 @@
 """The ops that backward ran, as one would write them: no ones, no idle reshapes, no repeats."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from ..core import Op, Shape
+from ..core import Shape
 from ..core import primitives as ops
 from ..graph.var import Var, stop_gradient
 from . import vocabulary
 from .algebra import Term, atom, scalar, varies
 from .definitions import one_hot_axis
-from .rearranging import Rearranger, reduced_shape
+from .rearranging import Rearranger, Rules, reduced_shape
 
 _LONGEST = 12  # symbols, beyond which a value is not opened up again
 _LONGEST_SHARED, _LONGEST_SHARED_QUOTIENT = 2, 5  # a divisor may yet cancel
 _HUGE = 1e20  # a scale that could leave float32's range if it met another
-_LINEAR_MOVES = (ops.slice_, ops.unslice, ops.gather, ops.scatter_add)
 _KNOWN_BY_OP = (vocabulary.softmax, ops.relu)
 _OPPOSITES = {ops.less: ops.greater_equal, ops.greater: ops.less_equal, ops.equal: ops.not_equal}
 _OPPOSITES |= {opposite: test for test, opposite in _OPPOSITES.items()}
@@ -30,27 +29,23 @@ class Tidier(Rearranger):
         self.assumed: dict[Var, Shape] = {}  # inputs that sum to 1 along these axes
         self._data = data
         self._lines: dict[Var, Var] = {}  # for backward to use, where it computes the same again
-        self._rules: dict[Op | None, Callable[[Var], Term | None]] = {
-            stop_gradient: self._unchanged,
-            ops.check_index: self._unchanged,
-            ops.broadcast_to: self._unchanged,
+        self._rules |= {
+            **dict.fromkeys([stop_gradient, ops.check_index, ops.broadcast_to], self._unchanged),
+            **dict.fromkeys([ops.bitwise_and, ops.bitwise_or, ops.invert], self._logic),
+            ops.astype: self._astype,
+            ops.matmul: self._matmul,
+            ops.reduce_max: self._reduce_max,
+            ops.equal: self._one_hot,
+            ops.greater: self._greater,
+        }
+        self._float_rules: Rules = self._rules | {
             **dict.fromkeys([ops.add, ops.subtract], self._add),
             **dict.fromkeys([ops.multiply, ops.divide, ops.negative], self._multiply),
             **dict.fromkeys([ops.where, ops.select, ops.keep], self._choose),
-            **dict.fromkeys([ops.bitwise_and, ops.bitwise_or, ops.invert], self._logic),
             **dict.fromkeys([ops.log, ops.log1p], self._log),
-            **dict.fromkeys(_LINEAR_MOVES, self._move),
             ops.power: self._power,
-            ops.astype: self._astype,
-            ops.matmul: self._matmul,
-            ops.reduce_sum: self._reduce_sum,
-            ops.reduce_max: self._reduce_max,
-            ops.reshape: self._reshape,
-            ops.transpose: self._transpose,
-            ops.concatenate: self._concatenate,
-            ops.equal: self._one_hot,
-            ops.greater: self._greater,
             ops.sigmoid: self._sigmoid,
+            ops.reduce_sum: self._reduce_sum,
         }
 
     def tidy(self, var: Var, is_shared: bool, is_forward: bool) -> None:
@@ -61,7 +56,8 @@ class Tidier(Rearranger):
         if var.op is None:
             self.terms[var] = self._leaf(var)
             return
-        term = self._rules[var.op](var) if var.op in self._rules else None
+        rules = self._float_rules if var.dtype.kind == "f" else self._rules
+        term = rules[var.op](var) if var.op in rules else None
         self.terms[var] = term = term or self._without_rule(var)
         has_divisor = min(term.factors.values(), default=0) < 0
         longest_shared = _LONGEST_SHARED_QUOTIENT if has_divisor else _LONGEST_SHARED
@@ -115,7 +111,7 @@ class Tidier(Rearranger):
     def _unchanged(self, var: Var) -> Term:
         return self.terms[var.args[0]]
 
-    # Arithmetic, on floats alone
+    # Arithmetic
 
     def _cast(self, var: Var, dtype: np.dtype) -> Term:
         term = self.terms[var]
@@ -132,29 +128,25 @@ class Tidier(Rearranger):
         return atom(self.pointwise(ops.astype, [x], dtype, dtype=dtype))
 
     def _operands(self, var: Var) -> list[Term]:
-        return [self._cast(arg, var.dtype) for arg in var.args] if var.dtype.kind == "f" else []
+        return [self._cast(arg, var.dtype) for arg in var.args]
 
     def _astype(self, var: Var) -> Term | None:
         is_plain = var.dtype.kind == "f" or var.dtype == var.args[0].dtype
         return self._cast(var.args[0], var.dtype) if is_plain else None
 
-    def _add(self, var: Var) -> Term | None:
-        if not (terms := self._operands(var)):
-            return None
-        total = self.add([terms[0], terms[1].scaled(1 if var.op is ops.add else -1)])
+    def _add(self, var: Var) -> Term:
+        first, second = self._operands(var)
+        total = self.add([first, second.scaled(1 if var.op is ops.add else -1)])
         return self._log_softmax(total) or self._concatenated_slices(total) or total
 
-    def _multiply(self, var: Var) -> Term | None:
-        if not (terms := self._operands(var)):
-            return None
+    def _multiply(self, var: Var) -> Term:
+        terms = self._operands(var)
         if var.op is ops.negative:
             return terms[0].scaled(-1)
         return self.multiply(terms[0], self.power(terms[1], -1 if var.op is ops.divide else 1))
 
     def _power(self, var: Var) -> Term | None:
-        if not (terms := self._operands(var)):
-            return None
-        base, exponent = terms
+        base, exponent = self._operands(var)
         is_whole = not exponent.factors and exponent.scale in range(-8, 9)
         return self.power(base, int(exponent.scale)) if is_whole else None
 
@@ -164,9 +156,7 @@ class Tidier(Rearranger):
         return atom(self.pointwise(ops.sigmoid, [x], var.dtype))
 
     def _log(self, var: Var) -> Term | None:
-        if not (terms := self._operands(var)):
-            return None
-        (x,) = terms
+        (x,) = self._operands(var)
         if var.op is ops.log1p:
             x = self.add([scalar(1, var.dtype), x])
         if (exponential := self.one_plus(x)) is not None and exponential.op is ops.exp:
@@ -200,7 +190,7 @@ class Tidier(Rearranger):
     # Masks
 
     def _choose(self, var: Var) -> Term | None:
-        if var.dtype.kind != "f" or var.args[0].dtype != bool:
+        if var.args[0].dtype != bool:
             return None
         mask, yes = self.terms[var.args[0]], self._cast(var.args[1], var.dtype)
         no = scalar(0, var.dtype) if var.op is ops.keep else self._cast(var.args[2], var.dtype)
@@ -265,14 +255,12 @@ class Tidier(Rearranger):
             return None
         (left, a), (right, b) = map(self._unscaled, var.args)
         if any(x.size == 1 and x.op in (ops.reshape, ops.broadcast_to) for x in (a, b)):
-            return self.multiply(*(self._cast(arg, var.dtype) for arg in var.args))
+            return self.multiply(*self._operands(var))
         return atom(self._product_of(a, b, var.shape, var.dtype)).scaled(left * right)
 
     # Reductions
 
-    def _reduce_sum(self, var: Var) -> Term | None:
-        if var.dtype.kind != "f":
-            return None
+    def _reduce_sum(self, var: Var) -> Term:
         (x,), axes, keepdims = var.args, var.params["axis"], var.params["keepdims"]
         term, rank = self.terms[x], len(x.shape)
         # What does not vary along the axes goes outside, if it still lines up there.

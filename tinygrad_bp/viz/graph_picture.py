@@ -94,12 +94,8 @@ class GraphPicture:
         return ""
 
     def shows_numbers(self, step: Step) -> bool:
-        return (
-            self.values
-            and len(step.results) == 1
-            and not step.copies
-            and fits_in_box(step.results[0])
-        )
+        is_one_array = len(step.results) == 1 and not step.copies
+        return self.values and is_one_array and fits_in_box(step.results[0])
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
         if step.kind == "fold":
