@@ -207,6 +207,15 @@ def test_other_shapes_and_misspelt_names_are_refused():
         gradients(X=np.ones((4, 3)), **model.state_dict())
 
 
+@pytest.mark.parametrize("wrong", [-1, 3])
+@pytest.mark.parametrize("name", ["words", "labels"])
+def test_an_index_or_a_label_out_of_range_is_refused(name, wrong):
+    words, labels = tb.Tensor([0, 1], name="words"), tb.Tensor([2, 1], name="labels")
+    derivation = tb.derive(nn.cross_entropy(nn.Embedding(3, 3)(words), labels))
+    with pytest.raises(ValueError, match="is outside 0 to 2"):
+        function_of(derivation)(**derivation.values | {name: np.array([0, wrong])})
+
+
 def test_each_gradient_is_an_array_of_its_own():
     a, b, c = (tb.Tensor(np.ones(3), True, name=name) for name in "abc")
     derivation = tb.derive(((a + b) ** 3).sum() + c.sum())

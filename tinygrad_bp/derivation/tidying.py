@@ -30,9 +30,10 @@ class Tidier(Rearranger):
         self._data = data
         self._lines: dict[Var, Var] = {}  # for backward to use, where it computes the same again
         self._rules |= {
-            **dict.fromkeys([stop_gradient, ops.check_index, ops.broadcast_to], self._unchanged),
+            **dict.fromkeys([stop_gradient, ops.broadcast_to], self._unchanged),
             **dict.fromkeys([ops.bitwise_and, ops.bitwise_or, ops.invert], self._logic),
             ops.astype: self._astype,
+            ops.check_index: self._check_index,
             ops.matmul: self._matmul,
             ops.reduce_max: self._reduce_max,
             ops.equal: self._one_hot,
@@ -240,6 +241,17 @@ class Tidier(Rearranger):
         if x.scale != 1 or x.lone is None or x.lone.op is not ops.relu or not is_zero:
             return None
         return atom(self.pointwise(ops.greater, [x.lone.args[0], self.literal(0)], bool))
+
+    def _check_index(self, var: Var) -> Term:
+        """Code keeps the check, since a label that is no class would match none and go unseen."""
+        if not self.is_exact:
+            return self._unchanged(var)
+        low, high, what = (var.params[key] for key in ("low", "high", "what"))
+        options = {"low": low, "high": high, "message": f"{what} is outside {low} to {high - 1}"}
+        x = self.whole(var.args[0])
+        x = x.args[0] if x.op is ops.reshape else x
+        checked = self.node(vocabulary.checked, [x], x.shape, x.dtype, **options)
+        return atom(self._reshaped(checked, var.shape))
 
     def _one_hot(self, var: Var) -> Term | None:
         if (axis := one_hot_axis(var)) is None:

@@ -25,6 +25,10 @@ softmax = _written(
     "np.exp({0} - np.max({0}, axis={axis}, keepdims=True))\n"
     "{out} /= np.sum({out}, axis={axis}, keepdims=True)",
 )
+checked = _written(
+    "checked",
+    "{0}\nif np.any(({out} < {low}) | ({out} >= {high})):\n    raise ValueError({message})",
+)
 
 
 def line_for(value: Var) -> Var:
