@@ -59,6 +59,20 @@ def test_two_leaves_of_one_name_are_told_apart():
     assert sorted(derivation.shapes) == ["w", "w_2", "w_3"]
 
 
+@pytest.mark.parametrize("make", [lambda: np.ones(2), lambda: tb.Tensor([1.0, 2.0])])
+def test_data_and_targets_that_happen_to_be_equal_stay_apart(make):
+    x, y = make(), make()
+    derivation = tb.derive(((x * weight("w", 2) - y) ** 2).sum())
+    inputs = {"x": np.array([1.0, 2.0]), "y": np.array([3.0, 5.0]), "w": np.ones(2)}
+    assert run(derivation, inputs)[1]["w"].tolist() == [-4, -12]
+
+
+@pytest.mark.parametrize("make", [np.array, tb.Tensor])
+def test_data_that_is_used_twice_is_one_input(make):
+    x = make([1.0, 2.0])
+    assert tb.derive(((x * weight("w", 2) - x) ** 2).sum()).shapes.keys() == {"x", "w"}
+
+
 def test_a_model_names_parameters_that_are_used_outside_it():
     model = nn.Linear(2, 3, seed=0)
     assert tb.derive((model.weight**2).sum(), model=model).shapes == {"weight": (3, 2)}

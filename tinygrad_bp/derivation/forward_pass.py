@@ -193,9 +193,12 @@ class ForwardPass:
             return self._once(origin, None, Leaf(value, remark=LOST))
         if origin.is_constant:
             return None if value is None else self._constant(value)
-        if value is None:
+        # An array is copied at each use, so only its numbers tell that two uses are of one array.
+        # That is no evidence for arrays of ones or zeros, and is not needed for a live Tensor.
+        node = _node_of(origin)
+        is_held = node is not None and node.tensor() is not None
+        if value is None or is_held or (value == value.flat[:1]).all():
             return self._once(origin, None, Leaf(value))
-        # An array is copied each time that it is used.
         return self._vars.setdefault(frozen(value), self._input(origin, None, Leaf(value)))
 
     def _once(self, origin: Origin, name: str | None, leaf: Leaf) -> Var:
