@@ -90,6 +90,12 @@ def test_a_run_of_steps_reads_as_the_formula_that_it_computes(function, formula)
     assert Picture(tb.draw(report)).node("loss").texts == ["loss", formula]
 
 
+def test_a_reduction_says_its_axis():
+    w = tb.Tensor(np.ones((2, 2)), requires_grad=True, name="w")
+    report = AuditReport({"w": "ok"}, {"w": ""}, [], "autograd", w.mean(1).max())
+    assert Picture(tb.draw(report)).node("loss").texts == ["loss", "max(mean(z, axis=1))"]
+
+
 def one_number_at_a_time(rows, sizes, activate):
     names = [(f"W{i}", f"b{i}") for i in range(1, len(sizes))]
     weights = {}

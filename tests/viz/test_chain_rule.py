@@ -99,6 +99,13 @@ def test_the_formula_is_the_ops_own_rule_even_if_that_is_wrong():
     assert arrows(Picture(tb.draw(wrong(leaf(2.0, "x")))), "x", "wrong") == [["× (7 + x)", "9"]]
 
 
+@pytest.mark.parametrize("rule", [lambda g: np.clip(g, -0.5, 0.5), lambda g: np.maximum(g, 0)])
+def test_a_rule_that_is_not_linear_in_the_gradient_has_no_local_derivative(rule):
+    gate = tb.primitive(np.copy, lambda g, out, x: rule(g), name="gate")
+    ((formula,),) = arrows(Picture(tb.draw(gate(leaf(2.0, "x")))), "x", "gate")
+    assert formula.startswith(("g · ∂", "maximum(g, 0)"))
+
+
 def test_a_rule_that_takes_only_arrays_still_gives_its_number():
     cube = tb.primitive(lambda x: x**3, lambda g, out, x: g * 3 * float(x) ** 2, name="cube")
     assert arrows(Picture(tb.draw(cube(leaf(2.0, "x")))), "x", "cube")[0][1] == "12"
@@ -111,6 +118,11 @@ SHAPED = [
     tb.composite(lambda x, y: (x @ y).sum(), "f"),
     tb.composite(lambda x, y: -(x - y) * (x @ (y * x)).sum(0), "f"),
     tb.composite(lambda x, y: (x + y.sum(0)).mean(), "f"),
+    tb.composite(lambda x, y: (x + y).sum(1), "f"),
+    tb.composite(lambda x, y: (x * y).mean(1), "f"),
+    tb.composite(lambda x, y: (x * y).max(1), "f"),
+    tb.composite(lambda x, y: x * y.sum(1, keepdims=True), "f"),
+    tb.composite(lambda x, y: (x * y).reshape(9), "f"),
     nn.mse_loss,
 ]
 ELEMENTWISE = sorted(
@@ -165,6 +177,7 @@ def test_gradients_that_have_piled_up_are_not_passed_off_as_this_losss():
     picture = Picture(tb.draw(loss))
     assert picture.node("x").texts[-1] == number(12 * np.cos(9))
     assert "grad" not in picture.node("multiply").texts
+    assert "present .grad" in " ".join(picture.texts)
 
 
 def test_an_op_that_does_not_repeat_itself_gets_no_false_numbers():
@@ -242,7 +255,7 @@ def test_a_small_network_has_each_weight_written_on_its_line(sizes):
     assert not picture.overlaps()
 
 
-def test_a_tied_weight_is_said_to_sum_its_lines():
+def test_a_tied_or_penalised_weight_is_said_to_sum_its_uses():
     class Tied(nn.Module):
         def __init__(self):
             self.w = nn.Parameter(np.ones((2, 1)))
@@ -250,11 +263,13 @@ def test_a_tied_weight_is_said_to_sum_its_lines():
         def forward(self, x):
             return (x @ self.w).tanh() @ self.w.T
 
-    for model, is_tied in (Tied(), True), (nn.MLP([2, 1, 2]), False):
-        texts = Picture(tb.draw(model, row=[1, 2], target=[1, 2])).texts
-        assert (
-            "A weight that several layers share gets the sum over its lines." in texts
-        ) == is_tied
+    def says_so(model, **options):
+        texts = Picture(tb.draw(model, row=[1, 2], target=[1, 2], **options)).texts
+        return "A weight that is used more than once gets the sum over its uses." in texts
+
+    plain = nn.MLP([2, 1, 2])
+    assert says_so(Tied()) and not says_so(plain)
+    assert says_so(plain, loss=lambda p, y: nn.mse_loss(p, y) + (plain[0].weight ** 2).sum())
 
 
 def test_a_class_and_its_loss():

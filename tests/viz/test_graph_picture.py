@@ -78,6 +78,7 @@ def test_after_a_large_backward_only_the_tensors_that_hold_numbers_show_them():
     assert picture.node("x").texts == ["x", "value", "3", "grad", f"{-6 * np.exp(-9):.4g}"]
     assert picture.node("9").texts == ["multiply", "value", "9"]
     assert picture.node("negative").texts == ["negative"]
+    assert "present values" in " ".join(picture.texts)
 
 
 def test_values_are_those_of_the_forward_pass():
@@ -85,6 +86,14 @@ def test_values_are_those_of_the_forward_pass():
     y = x * x
     x.assign(7.0)
     assert see(y).node("x").texts == ["x", "value", "2"]
+
+
+def test_a_leaf_that_was_updated_between_its_uses_shows_no_one_value():
+    x, t = leaf(2.0), tb.Tensor(1.0, name="t")
+    first = x * t
+    t.assign(5.0)
+    picture = see(first + x * t)
+    assert picture.node("t").texts == ["t"] and picture.node("x").texts == ["x", "value", "2"]
 
 
 def test_only_small_values_show():
@@ -117,6 +126,17 @@ def test_the_order_of_arguments_can_be_read():
     a, b = leaf(name="a"), leaf(name="b")
     assert "b − a" in see(b - a).texts
     assert see((1 / a) ** 2, values=False).titles("op") == ["divide(1, ·)", "power(·, 2)"]
+
+
+def test_a_subtraction_names_the_right_one_of_several_results():
+    class Two(nn.Module):
+        def forward(self, x):
+            return x.sin(), x.cos()
+
+    for (a, b), depth in (Two()(leaf()), 0), (np.split(leaf([1.0, 2.0]), 2), None):
+        a.name, b.name = "a", "b"
+        texts = see((a - leaf(name="c")) * b, depth=depth).texts
+        assert "a, b" in texts and "a − c" in texts
 
 
 def test_inputs_parameters_and_ops_differ_in_fill_and_in_outline():

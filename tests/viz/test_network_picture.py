@@ -68,6 +68,15 @@ def test_layers_come_in_the_order_they_run_and_the_way_round_they_are_used():
     assert second.then == ["softmax"]
 
 
+def test_what_is_done_to_the_input_is_named():
+    assert "2 · sin" in Picture(tb.draw(Custom(lambda net, x: np.sin(x) @ net.a))).texts
+
+
+def test_what_is_added_in_only_one_use_of_a_sum_is_no_bias():
+    (layer,) = layers_of(lambda net, x: ((z := x @ net.a) + 2).tanh() * z)
+    assert layer.bias is None and layer.then == ["add", "tanh", "multiply"]
+
+
 def test_a_column_of_ones_is_a_bias():
     (layer,) = layers_of(lambda net, x: np.hstack([x, np.ones((len(x), 1))]) @ net.b)
     assert (layer.weight == B[:2]).all() and (layer.bias == B[2]).all()

@@ -77,9 +77,30 @@ _LOGIC: dict[Op | None, _Form] = {
 _DOT = _Form("{}ᵀ {}", r"{}^\top {}", _MATRIX_PRODUCT, [ATOM, POWER])
 _SCALED = _Form("{} {}", r"{} \, {}", PRODUCT, [PRODUCT, _MATRIX_PRODUCT])
 _INDEXED = _Form("{}[{}]", "{}[{}]", ATOM, [ATOM, TEST])
-_TITLES = {ops.select: "where", ops.maximum: "max", ops.minimum: "min", ops.unslice: "place"}
-_TITLES |= {ops.broadcast_to: "broadcast", ops.set_slice: "replace", ops.scatter: "replace"}
+# What formulas call the primitives whose own names would tell a reader little.
+TITLES = {ops.select: "where", ops.unslice: "place", ops.broadcast_to: "broadcast"}
+TITLES |= {ops.set_slice: "replace", ops.scatter: "replace"}
+_TITLES = TITLES | {ops.maximum: "max", ops.minimum: "min"}
 _UNSHOWN = ("edges", "dtype")
+
+
+def option_texts(params: dict) -> list[str]:
+    """An op's settings, as they follow its arguments in a call."""
+    texts = []
+    for name, value in params.items():
+        if name in _UNSHOWN or value is None or value is False:
+            continue
+        if name == "key":
+            texts.append(f"[{key_text(value)}]")
+        elif value is True:
+            texts.append(name)
+        elif name in ("shape", "axes"):
+            texts.append(str(value))
+        elif name == "axis" and np.size(value) == 1:
+            texts.append(f"axis={np.ravel(value)[0]}")
+        else:
+            texts.append(f"{name}={value}")
+    return texts
 
 
 def _listed(parts: list[Formula]) -> Formula:
@@ -197,22 +218,10 @@ class Notation:
         return self._applied(title, [*map(self._of, args), *self._options(var)])
 
     def _options(self, var: Var) -> list[Formula]:
-        options = []
-        for name, value in var.params.items():
-            is_usual = (
-                var.op in (vocabulary.softmax, vocabulary.one_hot) and value == len(var.shape) - 1
-            )
-            if name in _UNSHOWN or value is None or value is False or is_usual:
-                continue
-            if name == "key":
-                options.append(f"[{key_text(value)}]")
-            elif value is True:
-                options.append(name)
-            elif name in ("shape", "axes"):
-                options.append(str(value))
-            else:
-                options.append(f"{name}={value}")
-        return list(map(_plain, options))
+        is_over_classes = var.op in (vocabulary.softmax, vocabulary.one_hot)
+        if is_over_classes and var.params["axis"] == len(var.shape) - 1:
+            return []
+        return list(map(_plain, option_texts(var.params)))
 
     def _applied(self, title: str, args: list[Formula]) -> Formula:
         inside = _listed(args)

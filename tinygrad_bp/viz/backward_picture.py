@@ -18,6 +18,8 @@ _DEAD, _BROKEN, _IDLE = "#c3c9d0", "#c9a0e8", "#9aa3ad"
 
 
 class BackwardPicture(GraphPicture):
+    colours_by_gradient = True
+
     @functools.cached_property
     def _sizes(self) -> dict[Step, float]:
         magnitudes = {step: self._magnitudes(step.originals) for step in self.steps}

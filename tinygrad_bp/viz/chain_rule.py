@@ -12,6 +12,7 @@ from .step_graph import Step
 from .step_text import PRODUCT, Terms, quoted, symbols_for, terms_for
 
 _LONGEST = 36  # characters
+_PROBE = -(2.0**20)  # a gradient that shows up a rule which clips, or treats a sign differently
 
 
 class ChainRule:
@@ -34,12 +35,13 @@ class ChainRule:
             if re.search(f"(?<![a-z]){re.escape(symbol)}(?![a-z0-9])", formulas)
         }
 
+    @np.errstate(all="ignore")
     def _add_formulas(self, tape: TapeSteps, step: Step, terms: Terms) -> None:
         """Say more than that there is a derivative, where that is known and short."""
         result = step.results[0]
         ones = np.ones(result.shape, result.dtype)
         slopes = rerun(tape, step, terms, ones, "1")
-        rules = rerun(tape, step, terms, ones, "g")
+        rules = rerun(tape, step, terms, ones * _PROBE, "g")
         if slopes is None or rules is None:
             return
         waiting = dict(enumerate(step.sources))
@@ -51,7 +53,8 @@ class ChainRule:
             if step.op is None:  # its share is that of every use at once
                 for place in places[1:]:
                     self.arrows.pop((step, place), None)
-            if _is_elementwise(step, slope.node):
+            is_linear = np.allclose(rule.value, slope.value * _PROBE, atol=0, equal_nan=True)
+            if is_linear and _is_elementwise(step, slope.node):
                 factor = slope.term.at_least(PRODUCT)
                 if len(factor) > _LONGEST:
                     factor = f"∂{terms[result].text}/∂{terms[slope.node].text}"

@@ -4,11 +4,13 @@ The tape tells what the attributes cannot: the order of the layers, which way ro
 lies, and whether anything skips a layer.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..core import Tensor
 from ..core import primitives as ops
 from ..core.modes import Scope, scopes_of
 from ..core.tape import Node, ancestors
@@ -25,6 +27,7 @@ class Layer:
     bias: np.ndarray | None = None
     total: Node | None = None  # the product with the bias added
     then: list[str] = field(default_factory=list)  # the activation, and whatever else follows
+    first: list[str] = field(default_factory=list)  # what is done to the network's input
 
 
 def dense_layers(example: Example) -> list[Layer]:
@@ -38,6 +41,7 @@ def dense_layers(example: Example) -> list[Layer]:
     others: list[Node] = []
     ones: dict[Node | None, int] = {}  # where a node has had a column of ones added
 
+    uses = _uses_before(output)
     for node in ancestors(output.node):
         fed = [parent in stage for parent in node.parents]
         if not any(fed) or node.op is None:
@@ -70,13 +74,14 @@ def dense_layers(example: Example) -> list[Layer]:
         else:
             return []  # it may move values from one neuron to another
         stage[node] = len(layers)
+        if uses[node] > 1:
+            sums.discard(node)  # what is added to it in just one use is no bias
 
     widths = [x.size] + [layer.weight.shape[1] for layer in layers]
-    if [layer.weight.shape[0] for layer in layers] + [output.size] != widths:
+    if not layers or [layer.weight.shape[0] for layer in layers] + [output.size] != widths:
         return []
     for name, node in _calls_of(others, layers):
-        if stage[node]:
-            layers[stage[node] - 1].then.append(name)
+        (layers[stage[node] - 1].then if stage[node] else layers[0].first).append(name)
     return layers
 
 
@@ -92,11 +97,15 @@ def _calls_of(nodes: list[Node], layers: list[Layer]) -> Iterator[tuple[str, Nod
             yield str(call.op) if isinstance(call, Node) else op_name(call), node
 
 
-def share_weights(layers: list[Layer]) -> bool:
-    """Whether one weight serves in two layers, as in a tied autoencoder."""
-    matrices = (layer.product.parents[1] for layer in layers)
-    origins = [node for matrix in filter(None, matrices) for node in ancestors(matrix)]
-    return len(set(origins)) < len(origins)
+def _uses_before(result: Tensor) -> Counter[Node | None]:
+    return Counter(parent for node in ancestors(result.node) for parent in node.parents)
+
+
+def reuse_weights(layers: list[Layer], loss: Tensor) -> bool:
+    """Whether a weight has a second use, as in a tied autoencoder or in a penalty."""
+    uses = _uses_before(loss)
+    matrices = filter(None, (layer.product.parents[1] for layer in layers))
+    return any(uses[node] > 1 for node in ancestors(*matrices))
 
 
 def name_neurons(layers: list[Layer], output: Node) -> None:

@@ -16,6 +16,7 @@ from ..core.tape import Node, ancestors
 from ..graph.blocks import loop
 from ..nn import Linear, Module, Parameter, Sequential
 from ..nn.tape_names import TapeNames
+from .numbers import is_freed
 from .step_graph import Calls, Kind, Operand, Step, is_repeat, shared
 from .step_text import title_of
 
@@ -37,26 +38,33 @@ class TapeSteps:
         scopes = dict.fromkeys(node.scope for node in nodes)
         self._places = {scope: _place(scopes_of(scope)) for scope in scopes}
         self.names = TapeNames(nodes, model)
+        self.is_freed = any(map(is_freed, nodes))
 
         self._copied: dict[Node | None, Node] = {}
         for node in filter(self._is_copy, nodes):
             self._copied[node] = self.original(node.parents[0])
         self._leaf_values: dict[Node, Any] = {}
+        self._updated: set[Node] = set()  # leaves that had several values, and so show none
         self._parameters: dict[int, list[Node]] = {}
         self._step_by_node: dict[Node, Step] = {}
         self.steps: list[Step] = []  # sources first
         calls: dict[Scope | Node, list[Node]] = {}
         for node in nodes:
-            for parent, array in zip(node.parents, (node.arrays or ())[1:], strict=False):
-                if parent is not None and parent.op is None and node.has_values:
-                    self._leaf_values.setdefault(parent, array)
+            self._note_leaf_values(node)
             if node.op is not None and self.original(node) is node:
                 calls.setdefault(self._places[node.scope].part_of or node, []).append(node)
         for call, members in calls.items():
             self._add_op(call, members)
         for root in roots:
             self._step_of(self.original(root))
+        for step in self.steps:
+            step.name = self.name_of(step.results)
         self._move_leaves_into_modules()
+
+    def name_of(self, results: list[Node]) -> str | None:
+        """Such as `h`, or `_, c` for two results of which only the second has a name."""
+        names = list(map(self.names.of, results))
+        return ", ".join(name or "_" for name in names) if any(names) else None
 
     def module_name(self, calls: Calls) -> str:
         """The name that the last of these Modules has in the one round it."""
@@ -70,11 +78,20 @@ class TapeSteps:
 
     def value(self, node: Node) -> np.ndarray | None:
         """What the forward pass saw or, once backward has freed that, what the Tensor holds."""
+        if node in self._updated:
+            return None
         seen = node.arrays[0] if node.arrays and node.has_values else self._leaf_values.get(node)
         if seen is not None:
             return np.asarray(seen)
         tensor = node.tensor()
         return tensor.numpy() if tensor is not None and tensor.node is node else None
+
+    def _note_leaf_values(self, node: Node) -> None:
+        for parent, array in zip(node.parents, (node.arrays or ())[1:], strict=False):
+            if parent is not None and parent.op is None and node.has_values:
+                first = self._leaf_values.setdefault(parent, array)
+                if first is not array and not np.array_equal(first, array, equal_nan=True):
+                    self._updated.add(parent)
 
     def _is_copy(self, node: Node) -> bool:
         if node.op is not ops.astype or node.name or self._places[node.scope].part_of:
@@ -96,7 +113,7 @@ class TapeSteps:
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
         if op is None:
             hidden_iterations = max(map(self._hidden_iterations, members))
-        step = Step("op", title, [last], sources, within, self.names.of(last), op=op)
+        step = Step("op", title, [last], sources, within, op=op)
         step.nodes, step.operands = members, operands
         step.iterations, step.hidden_iterations = iterations, hidden_iterations
         self._step_by_node.update(dict.fromkeys(members, step))
@@ -152,12 +169,11 @@ class TapeSteps:
             # Beside a model's Parameters, another Tensor that requires grad is an input.
             trained = node.requires_grad and not self.names.tensors
             kind: Kind = "parameter" if trained or isinstance(node.tensor(), Parameter) else "input"
-            step = Step(kind, kind, [node], [], name=self.names.of(node))
+            step = Step(kind, kind, [node], [])
             self._step_by_node[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
             bisect.insort(step.results, node, key=lambda result: result.time)
-            step.name = ", ".join(filter(None, map(self.names.of, step.results)))
         return step
 
     def _parameters_of(self, module: Module) -> list[Node]:

@@ -2,11 +2,10 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from ..core import Op
 from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node
@@ -14,10 +13,10 @@ from .chain_rule import ChainRule
 from .diagram import BLUE, GREEN, GREY, INK, WHITE, Diagram, cell, label, table, text
 from .from_tape import TapeSteps, called
 from .layout_hints import LayoutHints
-from .numbers import Gradients
+from .numbers import Gradients, StoredGradients
 from .shrink.rolling import span
 from .step_graph import Calls, Kind, Step, is_repeat
-from .step_text import number, quoted
+from .step_text import Term, formula, number, terms_for
 
 Attributes = dict[str, str]
 
@@ -30,7 +29,7 @@ _STYLES: dict[Kind, Attributes] = {
     "fold": {"style": "filled,rounded,dashed", "fillcolor": "#eef1f4", "color": GREY},
 }
 # Where the order of two arguments matters and their shapes do not tell it.
-_ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
+_ORDERED = (ops.subtract, ops.divide, ops.power)
 _FRAME = {"style": "filled,rounded", "labeljust": "l", "labelloc": "t", "margin": "10"}
 _LOOP = {"color": GREEN, "penwidth": "1.6", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
@@ -41,6 +40,8 @@ _LONGEST_ROW, _LONGEST_ROW_WITH_FORMULAS = 11, 8
 
 class GraphPicture:
     """The plain picture. Subclasses override `box`, `arrow` and `caption` to say more."""
+
+    colours_by_gradient = False
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class GraphPicture:
         for step in self.steps:
             self._add_arrows(diagram, step, hints)
         # Last, since frames would inherit it.
-        notes = [self.caption(), *self._key()]
+        notes = [self.caption(), *self._key(), *self._origins()]
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
         return diagram
 
@@ -107,9 +108,9 @@ class GraphPicture:
             lines.append(_heading(step.module_name, step.title, 12, INK))
         is_ordered = step.op in _ORDERED and len(step.sources) == 2 and not step.copies
         if is_ordered and any(source.name for source in step.sources):
-            names = (self.symbols.get(source) or source.name for source in step.sources)
-            words = (quoted(name) if name else "·" for name in names)
-            lines.append(text(f" {_ORDERED[step.op]} ".join(words), 10))
+            names = {source: self.symbols.get(source) or source.name for source in step.sources}
+            terms = terms_for({source: name for source, name in names.items() if name})
+            lines.append(text(formula(step, defaultdict(lambda: Term("·"), terms)).text, 10))
         lines += [text(fact, 10, faint) for fact in _facts(step)]
         if self.shows_numbers(step):
             (node,) = step.results
@@ -141,9 +142,9 @@ class GraphPicture:
     def _derivative(self, step: Step, place: int) -> Attributes:
         if (step, place) not in self._chain_rule.arrows:
             return {}
-        formula, slope = self._chain_rule.arrows[step, place]
-        lines = [text(formula, 10, BLUE)]
-        if slope is not None and fits_in_box(slope) and not re.fullmatch(r"× −?[\d.]+", formula):
+        rule, slope = self._chain_rule.arrows[step, place]
+        lines = [text(rule, 10, BLUE)]
+        if slope is not None and fits_in_box(slope) and not re.fullmatch(r"× −?[\d.]+", rule):
             digits = 4 if slope.size == 1 else 3
             rows = ("  ".join(number(x, digits) for x in row) for row in np.atleast_2d(slope))
             lines += [text(row, 10) for row in rows]
@@ -152,11 +153,21 @@ class GraphPicture:
         return {"label": f"<{table(backed, padding=2)}>"}
 
     def _key(self) -> list[str]:
-        formulas = [formula for formula, _ in self._chain_rule.arrows.values()]
+        rules = [rule for rule, _ in self._chain_rule.arrows.values()]
         key = ["Going back, each arrow multiplies the gradient by its local derivative."]
-        if not all(formula.startswith("×") for formula in formulas):
+        if not all(rule.startswith("×") for rule in rules):
             key.append("A formula in g says what becomes of the gradient g.")
-        return [text(line, 10, BLUE) for line in key if formulas]
+        return [text(line, 10, BLUE) for line in key if rules]
+
+    def _origins(self) -> list[str]:
+        """What the numbers are, if they may not be those of this one pass."""
+        notes, shown = [], [step.results[0] for step in self.steps if self.shows_numbers(step)]
+        if self.tape.is_freed and any(node.op is None for node in shown):
+            notes.append("backward() has freed this graph, so leaves show their present values.")
+        has_gradients = self.colours_by_gradient or not self.gradients.keys().isdisjoint(shown)
+        if has_gradients and isinstance(self.gradients, StoredGradients):
+            notes.append("Gradients are the present .grad, whichever losses it came from.")
+        return [text(note, 10, GREY) for note in notes]
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
         """Add the boxes and the frames that lie directly within so many frames."""

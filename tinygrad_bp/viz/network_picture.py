@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .dense_layers import Layer, share_weights
+from .dense_layers import Layer, reuse_weights
 from .diagram import (
     BLUE,
     GREY,
@@ -159,8 +159,8 @@ class NetworkPicture:
         if self._example.loss is not None:
             notes[0] = f"Loss L = {number(self._example.loss.item())}. {notes[0]} δ = ∂L/∂z."
             notes.append("A weight's gradient is a at its left end × δ at its right end.")
-            if share_weights(self.layers):
-                notes.append("A weight that several layers share gets the sum over its lines.")
+            if reuse_weights(self.layers, self._example.loss):
+                notes.append("A weight that is used more than once gets the sum over its uses.")
         return [text(note, 11) for note in notes]
 
 
@@ -205,14 +205,14 @@ def _rows(size: int, most: int) -> list[int | str]:
 
 def _title(column: int, sizes: list[int], layers: list[Layer]) -> list[str]:
     if column == 0:
-        return [text("Input", 13, bold=True), text(f"{sizes[0]:,}", 11, GREY)]
-    title = "Output" if column == len(layers) else "Hidden"
-    if title == "Hidden" and len(layers) > 2:
-        title += f" {column}"
-    then = ", ".join(layers[column - 1].then) or "linear"
-    if len(then) > 24:
-        then = f"{len(layers[column - 1].then)} ops"
-    return [text(title, 13, bold=True), text(f"{sizes[column]:,} · {then}", 11, GREY)]
+        title, steps = "Input", layers[0].first
+    else:
+        hidden = f"Hidden {column}" if len(layers) > 2 else "Hidden"
+        title = "Output" if column == len(layers) else hidden
+        steps = layers[column - 1].then or ["linear"]
+    done = ", ".join(steps)
+    facts = [f"{sizes[column]:,}", done if len(done) <= 24 else f"{len(steps)} ops"]
+    return [text(title, 13, bold=True), text(" · ".join(filter(None, facts)), 11, GREY)]
 
 
 def _neuron(shape: str, radius: float, fill: str) -> dict[str, str]:

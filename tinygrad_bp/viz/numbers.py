@@ -11,10 +11,14 @@ from ..core.tape import Node, ancestors, backpropagate
 Gradients = dict[Node, np.ndarray]
 
 
+class StoredGradients(Gradients):
+    """Those in `.grad`, which need not come from the result that is drawn."""
+
+
 @contextmanager
 def recomputed(results: Sequence[Tensor]) -> Iterator[None]:
     """Give a small graph its values back for a while, from the inputs that backward left it."""
-    freed = [node for node in ancestors(*(t.node for t in results)) if _is_freed(node)]
+    freed = [node for node in ancestors(*(t.node for t in results)) if is_freed(node)]
     try:
         for result in results:
             if result.node.inputs and result.node.parents:
@@ -45,7 +49,7 @@ def _compute_again(result: Tensor) -> None:
             node.arrays = arrays[node]
 
 
-def _is_freed(node: Node) -> bool:
+def is_freed(node: Node) -> bool:
     return node.op is not None and node.arrays is None
 
 
@@ -53,7 +57,7 @@ def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
     """Those of the results' sum at every node, or none if the values are gone. `.grad` is left."""
     total: Gradients = {}
     nodes = set(ancestors(*(result.node for result in results)))
-    if not any(map(_is_freed, nodes)):
+    if not any(map(is_freed, nodes)):
         for result in filter(lambda result: result.requires_grad, results):
             found = backpropagate(result.node, np.ones(result.shape, result.dtype), wanted=nodes)
             for node, gradient in found.items():
@@ -62,9 +66,8 @@ def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
 
 
 def _stored_gradients(result: Tensor) -> Gradients:
-    """Those that the user's own backward passes have left."""
-    nodes = ancestors(result.node)
-    return {node: np.asarray(node.grad_value) for node in nodes if node.grad is not None}
+    nodes = (node for node in ancestors(result.node) if node.grad is not None)
+    return StoredGradients({node: np.asarray(node.grad_value) for node in nodes})
 
 
 def gradients_of_loss(loss: Tensor) -> Gradients:
@@ -92,4 +95,4 @@ def gradients_after_backward(result: Tensor) -> Gradients:
     own = fresh_gradients([result])
     leaves = [node for node in own if node.op is None]
     agree = (n in left and np.array_equal(own[n], left[n], equal_nan=True) for n in leaves)
-    return own | left if all(agree) else left
+    return own | left if own and all(agree) else left

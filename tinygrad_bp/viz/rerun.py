@@ -4,20 +4,23 @@ No derivative is written here. The step is run again with its own gradient rules
 that notes each op.
 """
 
+import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Op, Tensor
+from ..core import Array, Op, Shape, Tensor
 from ..core import primitives as ops
 from ..core.bundles import Compound, pick
 from ..core.evaluator import EVALUATOR, Evaluator
 from ..core.modes import GRAD, setting
 from ..core.tape import Node, backpropagate
 from ..core.tensor import lift, wrap
+from ..derivation.rearranging import reduced_shape
 from .from_tape import TapeSteps
 from .step_graph import Step
-from .step_text import ATOM, POWER, Term, Terms, call, constant, seen_by, written
+from .step_text import ATOM, POWER, REDUCTIONS, Term, Terms, call, constant, seen_by, written
 
 _LONGEST = 200  # characters, so that a formula cannot double with each op
 _MOST_NODES = 64  # in a step that is run again
@@ -58,26 +61,53 @@ class _Writer(Evaluator):
         """As one would write it by hand: with no ones, copies, or axes of length 1."""
         args = list(map(self.term, arrays))
         is_same = np.squeeze(arrays[0]).shape == out.squeeze().shape
-        if op is ops.astype or (is_same and op in (ops.reshape, ops.broadcast_to, ops.reduce_sum)):
+        if op is ops.astype or (op is ops.divide and args[1].text == "1"):
             return args[0]
-        if op is ops.divide and args[1].text == "1":
-            return args[0]
-        if op is ops.broadcast_to:
-            return args[0]._replace(is_broadcast=True)
+        if is_same and op in (ops.reshape, ops.broadcast_to, ops.reduce_sum):
+            return args[0]._replace(new_axes=_new_axes(np.shape(arrays[0]), out.shape))
         if op is ops.keep:
             op, args, arrays = ops.multiply, args[::-1], arrays[::-1]
-        if op.kind != "elementwise":
-            args = [call("broadcast", [arg]) if arg.is_broadcast else arg for arg in args]
-        if op is ops.reduce_sum and out.size > 1:
-            axes = params["axis"]
-            args.append(Term(f"axis={axes if len(axes) > 1 else axes[0]}"))
-        is_product = op is ops.multiply or (op is ops.matmul and np.shape(arrays[0])[-1] == 1)
-        others = [arg for arg in args if arg.text != "1"]
-        term = written(ops.where if op is ops.select else op, args, params)
-        if is_product and len(others) < 2:
-            term = (others or args)[0]
-        whole = (np.shape(a) == out.shape and not self.term(a).is_broadcast for a in arrays)
-        return term._replace(is_broadcast=op.kind == "elementwise" and not any(whole))
+        if op is ops.broadcast_to:
+            return _lined_up(args[0])._replace(is_broadcast=True)
+        if op.kind == "elementwise":
+            is_whole = [np.shape(array) == out.shape for array in arrays]
+            args = [x if whole else _lined_up(x) for x, whole in zip(args, is_whole, strict=True)]
+            wholes = list(itertools.compress(args, is_whole))
+            return _without_ones(op, args, params, op is ops.multiply)._replace(
+                is_broadcast=all(arg.is_broadcast for arg in wholes),
+                new_axes=max((arg.new_axes for arg in wholes), default=""),
+            )
+        args = [call("broadcast", [arg]) if arg.is_broadcast else arg for arg in args]
+        if op in REDUCTIONS:
+            without_axes = reduced_shape(np.shape(arrays[0]), params["axis"])
+            term = written(op, args, {"axis": params["axis"]} if out.size > 1 else {})
+            return term._replace(new_axes=_new_axes(without_axes, out.shape))
+        is_outer = op is ops.matmul and np.shape(arrays[0])[-1] == 1
+        return _without_ones(op, args, params, is_outer)
+
+
+def _without_ones(op: Op, args: list[Term], params: dict, is_product: bool) -> Term:
+    others = [arg for arg in args if arg.text != "1"]
+    return (others or args)[0] if is_product and len(others) < 2 else written(op, args, params)
+
+
+def _new_axes(old: Shape, new: Shape) -> str:
+    """The key that gives an array its new axes of length 1, unless broadcasting would do that."""
+    if math.prod(old) == 1 or new[len(new) - len(old) :] == old:
+        return ""
+    rest, key = list(old), []
+    for length in new:
+        if rest and rest[0] == length:
+            key.append(":")
+            rest.pop(0)
+        else:
+            key.append("None")
+    return "" if rest else ", ".join(key)
+
+
+def _lined_up(term: Term) -> Term:
+    """A value that is about to be broadcast has to say along which axes."""
+    return Term(f"{term.at_least(ATOM)}[{term.new_axes}]") if term.new_axes else term
 
 
 def rerun(tape: TapeSteps, step: Step, terms: Terms, gradient: Array, name: str) -> Rerun | None:

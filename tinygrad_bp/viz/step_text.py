@@ -1,6 +1,7 @@
 """What a step computes, as a formula in the symbols of the boxes that feed it."""
 
 import itertools
+import math
 import re
 from collections import ChainMap, Counter
 from collections.abc import Container, Mapping, MutableMapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from ..core import Array, Op
 from ..core import primitives as ops
 from ..core.tape import Node
+from ..derivation.notation import TITLES, option_texts
 from ..derivation.symbols import Names
 from ..graph.printing import key_text
 from .step_graph import Operand, Step, is_repeat
@@ -29,6 +31,7 @@ _INFIX: dict[Op | None, tuple[str, int, int, int]] = {
     ops.greater: (">", _TEST, _SUM, _SUM),
     ops.equal: ("==", _TEST, _SUM, _SUM),
 }
+REDUCTIONS = (ops.reduce_sum, ops.reduce_max)
 _LETTERS = {"input": "x", "parameter": "w"}
 # A step that takes more iterations, as a stack of them does, takes the box as a whole.
 _MOST_LAGS = 3
@@ -37,7 +40,9 @@ _MOST_LAGS = 3
 class Term(NamedTuple):
     text: str
     binding: int = ATOM
-    is_broadcast: bool = False  # its array has been broadcast, which its text does not say
+    # What has been done to its array that its text does not say
+    is_broadcast: bool = False
+    new_axes: str = ""  # as a key, such as `:, None`
 
     def at_least(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -110,6 +115,9 @@ def formula(step: Step, terms: Terms) -> Term:
         return written(ops.matmul, args, {})
     if step.title in ("T", "transpose") and kinds == {ops.transpose} and len(args) == 1:
         return written(ops.transpose, args, step.nodes[0].params)
+    reductions = [n for n in step.nodes if n.op in REDUCTIONS and math.prod(n.shape) > 1]
+    if step.title in ("sum", "mean", "max", "min") and reductions:
+        return call(step.title, args, reductions[0].params)
     return call(step.title, args)
 
 
@@ -130,11 +138,11 @@ def _moving_key(step: Step) -> str:
     return ", ".join(entries) or "()"
 
 
-def call(name: str, args: Sequence[Term]) -> Term:
+def call(name: str, args: Sequence[Term], params: dict | None = None) -> Term:
     texts = [arg.text for arg in args]
     if len(texts) > 3 and len(set(texts)) < len(texts):  # such as a stack of every iteration
         texts = [*dict.fromkeys(texts), "…"]
-    return Term(f"{name}({', '.join(texts)})")
+    return Term(f"{name}({', '.join(texts + option_texts(params or {}))})")
 
 
 def title_of(op: Op | None, operands: Sequence[Operand]) -> str:
@@ -166,4 +174,5 @@ def written(op: Op, args: Sequence[Term], params: dict) -> Term:
         return Term(first.text[:-1] if is_back else f"{first.at_least(ATOM)}ᵀ")
     if op is ops.slice_:
         return Term(f"{first.at_least(ATOM)}[{key_text(params['key'])}]")
-    return call(op.name, args)
+    # The options of a user's op may be any objects.
+    return call(TITLES.get(op, op.name), args, params if op in ops.PRIMITIVES else None)

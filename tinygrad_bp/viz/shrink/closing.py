@@ -34,10 +34,13 @@ def close_modules(tape: TapeSteps, is_open: Callable[[Scope, int], bool]) -> lis
     for call, parts in groups.items():
         last, work = parts[-1], [part for part in parts if not part.is_leaf]
         depth = last.within.index(call)
-        whole = Step("module", called(call), [], [], last.within[:depth], last.name)
+        whole = Step("module", called(call), [], [], last.within[:depth])
         whole.module_name = tape.module_name(last.within[: depth + 1])
         whole.call, whole.parts = call, tuple(parts)
         whole.iterations = tuple(filter(is_repeat, scopes_of(call)))
         whole.hidden_iterations = last.hidden_iterations if len(work) == 1 else 0
         merged.append(whole)
-    return substitute(tape.steps, merged)
+    steps = substitute(tape.steps, merged)  # which finds the results of each
+    for whole in merged:
+        whole.name = tape.name_of(whole.results)
+    return steps
