@@ -77,6 +77,18 @@ def test_what_is_added_in_only_one_use_of_a_sum_is_no_bias():
     assert layer.bias is None and layer.then == ["add", "tanh", "multiply"]
 
 
+def test_a_detached_value_is_no_bias():
+    (layer,) = layers_of(lambda net, x: (z := x @ net.a) + (np.sign(z) - z).detach())
+    assert layer.bias is None and layer.then == ["add"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_frozen_bias_is_one(dtype):
+    model = nn.Linear(2, 3, dtype=dtype).requires_grad_(False)
+    (layer,) = dense_layers(run_on_made_up(model))
+    assert layer.bias.tolist() == model.bias.tolist()
+
+
 def test_a_column_of_ones_is_a_bias():
     (layer,) = layers_of(lambda net, x: np.hstack([x, np.ones((len(x), 1))]) @ net.b)
     assert (layer.weight == B[:2]).all() and (layer.bias == B[2]).all()

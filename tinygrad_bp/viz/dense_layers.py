@@ -66,7 +66,7 @@ def dense_layers(example: Example) -> list[Layer]:
         elif node.op is ops.reshape or node.op is ops.astype:
             if sources[0] in sums:
                 sums.add(node)
-        elif node.op is ops.add and fixed and sources[0] in sums and layers[-1].bias is None:
+        elif fixed and sources[0] in sums and _adds_bias(node, x) and layers[-1].bias is None:
             layers[-1].bias = np.ravel(np.broadcast_to(fixed[0], node.shape))
             layers[-1].total = node
         elif node.op.kind == "elementwise" or node.op in (ops.reduce_sum, ops.reduce_max):
@@ -83,6 +83,11 @@ def dense_layers(example: Example) -> list[Layer]:
     for name, node in _calls_of(others, layers):
         (layers[stage[node] - 1].then if stage[node] else layers[0].first).append(name)
     return layers
+
+
+def _adds_bias(node: Node, x: Tensor) -> bool:
+    """A Tensor with no gradient that is newer than the input may have been detached from it."""
+    return node.op is ops.add and all(parent.time <= x.node.time for parent in node.frozen)
 
 
 def _calls_of(nodes: list[Node], layers: list[Layer]) -> Iterator[tuple[str, Node]]:
