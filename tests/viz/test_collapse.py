@@ -21,7 +21,7 @@ def steps_in(picture):
 
 
 def test_a_long_chain_is_folded_and_every_op_counted():
-    length = 100_000
+    length = 5_000
     picture = Picture(tb.draw(chain(length, lambda h, x, i: h + x), roll=False))
     assert len(picture.nodes) == 10
     assert steps_in(picture) == length

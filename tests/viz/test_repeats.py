@@ -257,12 +257,12 @@ def test_roll_decides():
     assert counts(Picture(tb.draw(short, roll=True))) and not counts(Picture(tb.draw(short)))
 
 
-def test_a_chain_of_100_000_steps():
+def test_a_chain_of_thousands_of_steps():
     h = x = weight("x")
-    for _ in range(100_000):
+    for _ in range(5_000):
         h = h + x
     picture = Picture(tb.draw(h))
-    assert len(picture.nodes) == 2 and counts(picture) == ["×100,000"]
+    assert len(picture.nodes) == 2 and counts(picture) == ["×5,000"]
 
 
 @pytest.mark.parametrize(

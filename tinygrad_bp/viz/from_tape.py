@@ -57,8 +57,6 @@ class TapeSteps:
             self._add_op(call, members)
         for root in roots:
             self._step_of(self.original(root))
-        for step in self.steps:
-            step.name = self.name_of(step.results)
         self._move_leaves_into_modules()
 
     def name_of(self, results: list[Node]) -> str | None:
@@ -113,7 +111,7 @@ class TapeSteps:
             within = within[:-1]  # a frame named Sigmoid round a lone sigmoid would say nothing
         if op is None:
             hidden_iterations = max(map(self._hidden_iterations, members))
-        step = Step("op", title, [last], sources, within, op=op)
+        step = Step("op", title, [last], sources, within, self.names.of(last), op=op)
         step.nodes, step.operands = members, operands
         step.iterations, step.hidden_iterations = iterations, hidden_iterations
         self._step_by_node.update(dict.fromkeys(members, step))
@@ -169,11 +167,12 @@ class TapeSteps:
             # Beside a model's Parameters, another Tensor that requires grad is an input.
             trained = node.requires_grad and not self.names.tensors
             kind: Kind = "parameter" if trained or isinstance(node.tensor(), Parameter) else "input"
-            step = Step(kind, kind, [node], [])
+            step = Step(kind, kind, [node], [], name=self.names.of(node))
             self._step_by_node[node] = step
             self.steps.append(step)
         elif node not in step.results:  # a function with several results
             bisect.insort(step.results, node, key=lambda result: result.time)
+            step.name = self.name_of(step.results)
         return step
 
     def _parameters_of(self, module: Module) -> list[Node]:

@@ -70,13 +70,7 @@ class _Writer(Evaluator):
         if op is ops.broadcast_to:
             return _lined_up(args[0])._replace(is_broadcast=True)
         if op.kind == "elementwise":
-            is_whole = [np.shape(array) == out.shape for array in arrays]
-            args = [x if whole else _lined_up(x) for x, whole in zip(args, is_whole, strict=True)]
-            wholes = list(itertools.compress(args, is_whole))
-            return _without_ones(op, args, params, op is ops.multiply)._replace(
-                is_broadcast=all(arg.is_broadcast for arg in wholes),
-                new_axes=max((arg.new_axes for arg in wholes), default=""),
-            )
+            return _elementwise(op, args, params, [np.shape(a) == out.shape for a in arrays])
         args = [call("broadcast", [arg]) if arg.is_broadcast else arg for arg in args]
         if op in REDUCTIONS:
             without_axes = reduced_shape(np.shape(arrays[0]), params["axis"])
@@ -84,6 +78,16 @@ class _Writer(Evaluator):
             return term._replace(new_axes=_new_axes(without_axes, out.shape))
         is_outer = op is ops.matmul and np.shape(arrays[0])[-1] == 1
         return _without_ones(op, args, params, is_outer)
+
+
+def _elementwise(op: Op, args: list[Term], params: dict, is_whole: list[bool]) -> Term:
+    """The result inherits what its text does not say from the arguments of its own shape."""
+    args = [arg if whole else _lined_up(arg) for arg, whole in zip(args, is_whole, strict=True)]
+    wholes = list(itertools.compress(args, is_whole))
+    return _without_ones(op, args, params, op is ops.multiply)._replace(
+        is_broadcast=all(arg.is_broadcast for arg in wholes),
+        new_axes=max((arg.new_axes for arg in wholes), default=""),
+    )
 
 
 def _without_ones(op: Op, args: list[Term], params: dict, is_product: bool) -> Term:

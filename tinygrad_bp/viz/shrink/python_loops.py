@@ -36,7 +36,7 @@ def python_loops(ops: list[Step], users: Users, apart: Container[Node]) -> Itera
         start += _first_boundary(ops[start:end], period)
         while start < end:
             stop = start + period * _count_alike(free_iterations(start, end, period), apart)
-            iterations = list(free_iterations(start, stop, period))
+            iterations = [ops[first : first + period] for first in range(start, stop, period)]
             found = [dict(enumerate(iteration)) for iteration in iterations]
             if found and _are_used_alike(iterations, users) and are_fed_alike(found):
                 before = ops[max(start - period, 0) : start]
