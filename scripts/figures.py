@@ -1,5 +1,6 @@
 """Make the pictures in docs/images: `python -m scripts.figures [FOLDER]`."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -30,9 +31,8 @@ def diagrams() -> dict[str, Diagram]:
     optimizer = optim.AdamW(model.parameters(), lr=0.02, weight_decay=0.1)
     tb.fit(model, rows, codes, loss=nn.cross_entropy, optimizer=optimizer, epochs=100)
 
-    deep = nn.MLP([4, 8, 8, 8, 3], "sigmoid", seed=0)
-    dying = nn.MLP([4, 8, 8, 3], "relu", seed=0)
-    dying[2].bias.assign(-10.0)
+    deep, dying = layers(nn.Sigmoid), layers(nn.ReLU)
+    dying[1][0].bias.assign(-10.0)
 
     inputs, targets = bp_networks.with_ones(rows), np.eye(3)[codes]
     report = tb.audit(
@@ -54,10 +54,18 @@ def diagrams() -> dict[str, Diagram]:
     }
 
 
+class Layer(nn.Sequential):
+    """A Linear with its activation, which a picture can then show as one box."""
+
+
+def layers(activation: type[nn.Module]) -> nn.Sequential:
+    sizes, rng = itertools.pairwise([4, 8, 8, 8]), np.random.default_rng(0)
+    hidden = (Layer(nn.Linear(*pair, seed=rng), activation()) for pair in sizes)
+    return nn.Sequential(*hidden, nn.Linear(8, 3, seed=rng))
+
+
 def gradient_sizes(loss: tb.Tensor) -> Diagram:
-    diagram = tb.draw(loss, backward=True, depth=1, values=False)
-    diagram.graph_attr["ranksep"] = "0.15"  # so that it fits the width of a page
-    return diagram
+    return tb.draw(loss, backward=True, depth=1, values=False)
 
 
 def one_neuron() -> Diagram:
