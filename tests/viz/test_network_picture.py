@@ -4,9 +4,9 @@ import pytest
 import tinygrad_bp as tb
 from tests.viz.svg import Picture
 from tinygrad_bp import nn
+from tinygrad_bp.viz.dense_layers import dense_layers
 from tinygrad_bp.viz.diagram import BLUE, VERMILION
-from tinygrad_bp.viz.example import run_on_example
-from tinygrad_bp.viz.layers import dense_layers
+from tinygrad_bp.viz.example import run_on_made_up
 
 A = np.array([[1.0, -2.0, 3.0], [-4.0, 0.5, -6.0]])
 B = np.arange(9.0).reshape(3, 3)
@@ -21,7 +21,7 @@ class Custom(nn.Module):
 
 
 def layers_of(function):
-    return dense_layers(run_on_example(Custom(function)))
+    return dense_layers(run_on_made_up(Custom(function)))
 
 
 def is_network(diagram):
@@ -66,6 +66,27 @@ def test_layers_come_in_the_order_they_run_and_the_way_round_they_are_used():
     assert (first.weight == A).all() and first.bias is None and first.then == ["tanh"]
     assert (second.weight == B.T).all() and second.bias.tolist() == [2, 2, 2]
     assert second.then == ["softmax"]
+
+
+def test_what_is_done_to_the_input_is_named():
+    assert "2 · sin" in Picture(tb.draw(Custom(lambda net, x: np.sin(x) @ net.a))).texts
+
+
+def test_what_is_added_in_only_one_use_of_a_sum_is_no_bias():
+    (layer,) = layers_of(lambda net, x: ((z := x @ net.a) + 2).tanh() * z)
+    assert layer.bias is None and layer.then == ["add", "tanh", "multiply"]
+
+
+def test_a_detached_value_is_no_bias():
+    (layer,) = layers_of(lambda net, x: (z := x @ net.a) + (np.sign(z) - z).detach())
+    assert layer.bias is None and layer.then == ["add"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_frozen_bias_is_one(dtype):
+    model = nn.Linear(2, 3, dtype=dtype).requires_grad_(False)
+    (layer,) = dense_layers(run_on_made_up(model))
+    assert layer.bias.tolist() == model.bias.tolist()
 
 
 def test_a_column_of_ones_is_a_bias():

@@ -2,21 +2,21 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from ..core import Op
 from ..core import primitives as ops
 from ..core.modes import Scope
 from ..core.tape import Node
-from .arrange import Arrangement
 from .chain_rule import ChainRule
 from .diagram import BLUE, GREEN, GREY, INK, WHITE, Diagram, cell, label, table, text
-from .numbers import Gradients
-from .outline import Calls, Kind, Outline, Step, called, is_repeat, number
-from .repeats import span
-from .step_text import quoted
+from .from_tape import TapeSteps, called
+from .layout_hints import LayoutHints
+from .numbers import Gradients, StoredGradients
+from .shrink.rolling import span
+from .step_graph import Calls, Kind, Step, is_repeat
+from .step_text import Term, formula, number, terms_for
 
 Attributes = dict[str, str]
 
@@ -29,7 +29,8 @@ _STYLES: dict[Kind, Attributes] = {
     "fold": {"style": "filled,rounded,dashed", "fillcolor": "#eef1f4", "color": GREY},
 }
 # Where the order of two arguments matters and their shapes do not tell it.
-_ORDERED: dict[Op | None, str] = {ops.subtract: "−", ops.divide: "/", ops.power: "**"}
+_ORDERED = (ops.subtract, ops.divide, ops.power)
+_FRAME = {"style": "filled,rounded", "labeljust": "l", "labelloc": "t", "margin": "10"}
 _LOOP = {"color": GREEN, "penwidth": "1.6", "class": "loop"}
 _MOST_NUMBERS, _LONGEST_SIDE = 8, 4
 _LONGEST_WORD = 20
@@ -40,17 +41,19 @@ _LONGEST_ROW, _LONGEST_ROW_WITH_FORMULAS = 11, 8
 class GraphPicture:
     """The plain picture. Subclasses override `box`, `arrow` and `caption` to say more."""
 
+    colours_by_gradient = False
+
     def __init__(
         self,
-        outline: Outline,
+        tape: TapeSteps,
         steps: list[Step],
         values: bool = False,
         gradients: Gradients | None = None,
         derivatives: bool = False,
     ) -> None:
-        self.outline, self.steps, self.values = outline, steps, values
+        self.tape, self.steps, self.values = tape, steps, values
         self.gradients = gradients or {}
-        self._chain_rule = ChainRule(outline, steps if derivatives else [])
+        self._chain_rule = ChainRule(tape, steps if derivatives else [])
         self.symbols = self._chain_rule.symbols  # for steps that formulas mention
         self.ids = {step: f"n{i}" for i, step in enumerate(steps)}
         work = sorted(steps, key=lambda step: len(step.copies))  # a shared weight has one iteration
@@ -64,17 +67,17 @@ class GraphPicture:
         }
 
     def diagram(self, direction: str | None) -> Diagram:
-        arrangement = Arrangement(self.steps)
+        hints = LayoutHints(self.steps)
         longest = _LONGEST_ROW_WITH_FORMULAS if self._chain_rule.arrows else _LONGEST_ROW
-        across = direction == "right" if direction else arrangement.length <= longest
+        across = direction == "right" if direction else hints.length <= longest
         diagram = Diagram.blank(rankdir="LR" if across else "TB", ranksep="0.28", nodesep="0.3")
         diagram.node_attr.update(shape="box", style="filled", margin="0.1,0.04", height="0.3")
         diagram.edge_attr.update(color=GREY, arrowsize="0.65")
         self._fill(diagram, self.steps, 0)
         for step in self.steps:
-            self._add_arrows(diagram, step, arrangement)
+            self._add_arrows(diagram, step, hints)
         # Last, since frames would inherit it.
-        notes = [self.caption(), *self._key()]
+        notes = [self.caption(), *self._key(), *self._origins()]
         diagram.attr(label=label(*filter(None, notes)) if any(notes) else "")
         return diagram
 
@@ -92,7 +95,8 @@ class GraphPicture:
         return ""
 
     def shows_numbers(self, step: Step) -> bool:
-        return self.values and len(step.results) == 1 and not step.copies and fits(step.results[0])
+        is_one_array = len(step.results) == 1 and not step.copies
+        return self.values and is_one_array and fits_in_box(step.results[0])
 
     def lines(self, step: Step, faint: str = GREY) -> list[str]:
         if step.kind == "fold":
@@ -104,18 +108,18 @@ class GraphPicture:
             lines.append(_heading(step.module_name, step.title, 12, INK))
         is_ordered = step.op in _ORDERED and len(step.sources) == 2 and not step.copies
         if is_ordered and any(source.name for source in step.sources):
-            names = (self.symbols.get(source) or source.name for source in step.sources)
-            words = (quoted(name) if name else "·" for name in names)
-            lines.append(text(f" {_ORDERED[step.op]} ".join(words), 10))
+            names = {source: self.symbols.get(source) or source.name for source in step.sources}
+            terms = terms_for({source: name for source, name in names.items() if name})
+            lines.append(text(formula(step, defaultdict(lambda: Term("·"), terms)).text, 10))
         lines += [text(fact, 10, faint) for fact in _facts(step)]
         if self.shows_numbers(step):
             (node,) = step.results
-            arrays = {"value": self.outline.value(node), "grad": self.gradients.get(node)}
+            arrays = {"value": self.tape.value(node), "grad": self.gradients.get(node)}
             if rows := [_numbers(tag, a, faint) for tag, a in arrays.items() if a is not None]:
                 lines.append(table(*rows, padding=3 if len(node.shape) == 2 else 1))
         return lines
 
-    def _add_arrows(self, diagram: Diagram, step: Step, arrangement: Arrangement) -> None:
+    def _add_arrows(self, diagram: Diagram, step: Step, hints: LayoutHints) -> None:
         def join(source: Step, attributes: Attributes, is_reversed: bool) -> None:
             """A reversed arrow is laid out from its head to its tail, and drawn as usual."""
             attributes = self.arrow(source, step) | _arrowhead(source, step) | attributes
@@ -126,25 +130,21 @@ class GraphPicture:
             diagram.edge(tail, head, **attributes)
 
         for place, source in enumerate(step.sources):
-            attributes = arrangement.hints(source, step) | self._derivative(step, place)
-            join(
-                source,
-                attributes | {"class": f"to-{self.ids[step]}"},
-                source in arrangement.opposite,
-            )
+            attributes = hints.for_arrow(source, step) | self._derivative(step, place)
+            attributes["class"] = f"to-{self.ids[step]}"
+            join(source, attributes, is_reversed=source in hints.opposite)
         for source in step.carried:
             join(source, _LOOP, is_reversed=True)  # Graphviz routes forward arrows with more care
         if step.hidden_iterations > 1:
-            diagram.edge(
-                self.ids[step], self.ids[step], label(_times(step.hidden_iterations)), **_LOOP
-            )
+            count = label(_times(step.hidden_iterations))
+            diagram.edge(self.ids[step], self.ids[step], count, **_LOOP)
 
     def _derivative(self, step: Step, place: int) -> Attributes:
         if (step, place) not in self._chain_rule.arrows:
             return {}
-        formula, slope = self._chain_rule.arrows[step, place]
-        lines = [text(formula, 10, BLUE)]
-        if slope is not None and fits(slope) and not re.fullmatch(r"× −?[\d.]+", formula):
+        rule, slope = self._chain_rule.arrows[step, place]
+        lines = [text(rule, 10, BLUE)]
+        if slope is not None and fits_in_box(slope) and not re.fullmatch(r"× −?[\d.]+", rule):
             digits = 4 if slope.size == 1 else 3
             rows = ("  ".join(number(x, digits) for x in row) for row in np.atleast_2d(slope))
             lines += [text(row, 10) for row in rows]
@@ -153,39 +153,50 @@ class GraphPicture:
         return {"label": f"<{table(backed, padding=2)}>"}
 
     def _key(self) -> list[str]:
-        formulas = [formula for formula, _ in self._chain_rule.arrows.values()]
+        rules = [rule for rule, _ in self._chain_rule.arrows.values()]
         key = ["Going back, each arrow multiplies the gradient by its local derivative."]
-        if not all(formula.startswith("×") for formula in formulas):
+        if not all(rule.startswith("×") for rule in rules):
             key.append("A formula in g says what becomes of the gradient g.")
-        return [text(line, 10, BLUE) for line in key if formulas]
+        return [text(line, 10, BLUE) for line in key if rules]
+
+    def _origins(self) -> list[str]:
+        """What the numbers are, if they may not be those of this one pass."""
+        notes, shown = [], [step.results[0] for step in self.steps if self.shows_numbers(step)]
+        if self.tape.is_freed and any(node.op is None for node in shown):
+            notes.append("backward() has freed this graph, so leaves show their present values.")
+        has_gradients = self.colours_by_gradient or not self.gradients.keys().isdisjoint(shown)
+        if has_gradients and isinstance(self.gradients, StoredGradients):
+            notes.append("Gradients are the present .grad, whichever losses it came from.")
+        return [text(note, 10, GREY) for note in notes]
 
     def _fill(self, frame: Diagram, steps: list[Step], level: int) -> None:
+        """Add the boxes and the frames that lie directly within so many frames."""
         inner: dict[Scope | Step, list[Step]] = {}
         for step in steps:
             owner = step.within[level] if len(step.within) > level else step
             inner.setdefault(owner, []).append(step)
-        for call, members in inner.items():
-            if isinstance(call, Step):
-                lines, attributes = self.box(call)
-                attributes = attributes | {"class": f"{call.kind} {self.ids[call]}"}
-                frame.node(self.ids[call], label(*lines), **attributes)
-                continue
-            calls = members[0].within[: level + 1]
-            attributes = {"style": "filled,rounded", "color": "#c4ccd4"}
-            attributes["fillcolor"] = WHITE if level % 2 else "#f6f8fa"
-            if is_repeat(call):
-                title = _times(len(call.owner))
-                attributes |= {"color": GREEN, "fillcolor": "#f1faf6"}
+        for owner, members in inner.items():
+            if isinstance(owner, Step):
+                lines, attributes = self.box(owner)
+                attributes = attributes | {"class": f"{owner.kind} {self.ids[owner]}"}
+                frame.node(self.ids[owner], label(*lines), **attributes)
             else:
-                name = span(map(self.outline.module_name, self.paths[calls]))
-                title = _heading(name, called(call), 11, GREY)
-            with frame.subgraph(name=self.frame_ids[calls]) as box:
-                box.attr(label=label(title), labeljust="l", labelloc="t", margin="10", **attributes)
-                self._fill(box, members, level + 1)
+                calls = members[0].within[: level + 1]
+                with frame.subgraph(name=self.frame_ids[calls]) as subframe:
+                    subframe.attr(**_FRAME, **self._frame(calls))
+                    self._fill(subframe, members, level + 1)
+
+    def _frame(self, calls: Calls) -> Attributes:
+        if is_repeat(calls[-1]):
+            title = _times(len(calls[-1].owner))
+            return {"label": label(title), "color": GREEN, "fillcolor": "#f1faf6"}
+        name = span(map(self.tape.module_name, self.paths[calls]))
+        title = _heading(name, called(calls[-1]), 11, GREY)
+        fill = "#f6f8fa" if len(calls) % 2 else WHITE
+        return {"label": label(title), "color": "#c4ccd4", "fillcolor": fill}
 
 
-def fits(array: Node | np.ndarray) -> bool:
-    """Whether its numbers are few enough to write in a box."""
+def fits_in_box(array: Node | np.ndarray) -> bool:
     is_short = len(array.shape) <= 2 and max(array.shape, default=1) <= _LONGEST_SIDE
     return is_short and 0 < math.prod(array.shape) <= _MOST_NUMBERS
 

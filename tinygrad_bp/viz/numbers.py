@@ -12,10 +12,14 @@ from ..core.tape import Node, ancestors
 Gradients = dict[Node, np.ndarray]
 
 
+class StoredGradients(Gradients):
+    """Those in `.grad`, which need not come from the result that is drawn."""
+
+
 @contextmanager
 def recomputed(results: Sequence[Tensor]) -> Iterator[None]:
     """Give a small graph its values back for a while, from the inputs that backward left it."""
-    freed = [node for node in ancestors(*(t.node for t in results)) if _is_freed(node)]
+    freed = [node for node in ancestors(*(t.node for t in results)) if is_freed(node)]
     try:
         for result in results:
             if result.node.inputs and result.node.parents:
@@ -46,7 +50,7 @@ def _compute_again(result: Tensor) -> None:
             node.arrays = arrays[node]
 
 
-def _is_freed(node: Node) -> bool:
+def is_freed(node: Node) -> bool:
     return node.op is not None and node.arrays is None
 
 
@@ -54,7 +58,7 @@ def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
     """Those of the results' sum at every node, or none if the values are gone. `.grad` is left."""
     total: Gradients = {}
     nodes = set(ancestors(*(result.node for result in results)))
-    if not any(map(_is_freed, nodes)):
+    if not any(map(is_freed, nodes)):
         for result in filter(lambda result: result.requires_grad, results):
             found = backpropagate(result.node, np.ones(result.shape, result.dtype), wanted=nodes)
             for node, gradient in found.items():
@@ -62,18 +66,34 @@ def fresh_gradients(results: Sequence[Tensor]) -> Gradients:
     return total
 
 
-def stored_gradients(roots: Sequence[Node]) -> Gradients:
-    """Those that the user's own backward passes have left."""
-    nodes = ancestors(*roots)
-    return {node: np.asarray(node.grad_value) for node in nodes if node.grad is not None}
+def _stored_gradients(result: Tensor) -> Gradients:
+    nodes = (node for node in ancestors(result.node) if node.grad is not None)
+    return StoredGradients({node: np.asarray(node.grad_value) for node in nodes})
+
+
+def gradients_of_loss(loss: Tensor) -> Gradients:
+    """Those of a new backward pass or, if the graph has been freed, those that are left."""
+    if not loss.requires_grad:
+        raise ValueError("there is no backward pass to draw: this Tensor does not require grad")
+    own = fresh_gradients([loss])
+    if own and loss.size != 1:
+        raise ValueError(
+            f"the backward pass starts from one number, not from shape {loss.shape}; draw the loss"
+        )
+    if found := own or _stored_gradients(loss):
+        return found
+    raise ValueError(
+        "backward has freed this graph, and none of its gradients is left to show; "
+        "draw it before calling backward"
+    )
 
 
 def gradients_after_backward(result: Tensor) -> Gradients:
     """Those that are left, and every other too if they all came from this one number."""
-    left = stored_gradients([result.node])
+    left = _stored_gradients(result)
     if not left or result.size != 1:
         return left
     own = fresh_gradients([result])
     leaves = [node for node in own if node.op is None]
     agree = (n in left and np.array_equal(own[n], left[n], equal_nan=True) for n in leaves)
-    return own | left if all(agree) else left
+    return own | left if own and all(agree) else left

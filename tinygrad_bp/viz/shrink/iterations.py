@@ -4,9 +4,9 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..core.modes import Scope
-from ..core.tape import Node
-from .outline import Step, is_repeat
+from ...core.modes import Scope
+from ...core.tape import Node
+from ..step_graph import Step, is_repeat
 
 # Each iteration's steps, by their places in the body. A scan's first and last iterations may lack
 # some, since the tape has only what leads from a weight to the result.
@@ -73,9 +73,8 @@ def scans(ops: list[Step]) -> Iterator[Iterations]:
             pairs = zip(forms, scan.values(), strict=True)
             iterations = [dict(zip(places[form], steps, strict=True)) for form, steps in pairs]
             fullest = _insides(fullest_of(iterations))
-            if all(_insides(iteration) <= fullest for iteration in iterations) and are_fed_alike(
-                iterations
-            ):
+            do_no_more = all(_insides(iteration) <= fullest for iteration in iterations)
+            if do_no_more and are_fed_alike(iterations):
                 yield iterations
 
 
