@@ -20,7 +20,7 @@ from tinygrad_bp.native import (
     reduction_code,
     runtime,
 )
-from tinygrad_bp.native.header import HEADER_BYTES
+from tinygrad_bp.native.arena_header import HEADER_BYTES
 from tinygrad_bp.transforms import checkpoints
 
 _JUNK = 0xFF  # a NaN in either precision, so a stray read spoils the result

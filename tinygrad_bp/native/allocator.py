@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import Shape
-from .header import HEADER_BYTES
+from .arena_header import HEADER_BYTES
 from .kernels import Kernel, Map, Work
 from .layout import Layout
 from .shards import Stream

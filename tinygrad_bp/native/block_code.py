@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from .arena_header import UNPOLLED_WORK, status
 from .callback import emit_poll
-from .header import UNPOLLED_WORK, status
 from .kernels import Begin, ForEach, If, While
 from .llvm_ir import BOOL, INDEX, Function, Index
 

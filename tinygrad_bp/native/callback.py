@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..graph.graph import computed
+from .arena_header import CALLBACK, set_status, status
 from .cursor import Cursor
-from .header import CALLBACK, set_status, status
 from .kernels import Forward
 from .llvm_ir import BYTE, INDEX, Function
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .allocator import Call, Spec
+from .arena_header import status
 from .block_code import emit_block
 from .callback import emit_forward
 from .cursor import Address, Cursor
-from .header import status
 from .kernels import Begin, Boundary, Copy, End, Fetch, Forward, If, IndexedCopy, Map, Reduce
 from .llvm_ir import BOOL, INDEX, Function, Module, Value
 from .machine import Target

@@ -12,8 +12,8 @@ from ..core import Shape
 from ..graph import Graph, Var
 from . import machine
 from .allocator import OVERREACH, Allocator
+from .arena_header import MOST_CORES
 from .drivers import FeedOffsets, Span, emit_call, emit_plan, emit_steps
-from .header import MOST_CORES
 from .kernels import Fetch, Forward, Kernel, While
 from .layout import Layout
 from .llvm_ir import INDEX, Module

@@ -3,8 +3,8 @@
 import functools
 
 from ..core import primitives as ops
+from .arena_header import set_status
 from .cursor import Cursor, outermost_first
-from .header import set_status
 from .kernels import Map
 from .layout import vector_width
 from .llvm_ir import BYTE, INDEX, Index, Value

@@ -11,9 +11,9 @@ import numpy as np
 from ..core import Array
 from . import machine
 from .allocator import ALIGNMENT
+from .arena_header import STATUS
 from .callback import Callback
 from .executable import Executable, Placement, Routine
-from .header import STATUS
 from .llvm_ir import INDEX
 from .partition import bounds
 

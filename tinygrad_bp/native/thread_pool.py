@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .header import MAILBOX_BYTES, MOST_CORES, RUN_COUNT
+from .arena_header import MAILBOX_BYTES, MOST_CORES, RUN_COUNT
 from .llvm_ir import INDEX, Function, Module, Value
 from .machine import Target
 

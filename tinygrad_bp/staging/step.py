@@ -15,7 +15,7 @@ from ..graph.var import needed
 from ..native.runtime import Arena
 from .arguments import identities, require_alignment, require_separate
 from .backends import GradCell, native_program
-from .backward import Derivatives
+from .derivatives import Derivatives
 from .recording import Recording
 from .replay import Replay, cut_from_tape
 
