@@ -255,6 +255,24 @@ def test_a_module_or_its_globals_as_the_network(holder):
     assert all(value is before[name] for name, value in vars(module).items())
 
 
+def test_a_long_list_that_trains_is_judged_and_left_as_it_was():
+    script = """
+units = [(np.ones(3), "linear") for _ in range(33)]
+scale = np.ones(2)
+def error(): return np.outer(X @ units[0][0], scale) - Y
+def train(lr):
+    global scale
+    e, (w, _) = error(), units[0]
+    scale, w[:] = scale - lr * (X @ w) @ e, w + lr * X.T @ e @ scale
+"""
+    space = {"np": np, "X": X, "Y": Y}
+    exec(script, space)
+    found = verdicts(
+        space, lambda _: np.sum(space["error"]() ** 2), lambda _, lr: space["train"](lr)
+    )
+    assert found == {"scale": "ok", "units[0][0]": "sign"} and np.all(space["units"][0][0] == 1)
+
+
 def test_a_dict_of_some_globals_is_still_that_dict():
     space = {"X": X, "Y": Y}
     exec(SCRIPT + "def on_globals(net): return cost()", space)
@@ -356,6 +374,21 @@ def test_a_clip_of_each_delta_is_recognised(slope):
     found = verdicts(NET, lambda net: np.sum(forward(net)[1] ** 2) / 2, gradients=clipped)
     assert found == {"W3": "ok", "W1": "ok" if slope(1) == 0 else "missing-derivative"}
     assert np.clip is clip
+
+
+@pytest.mark.parametrize(
+    ("slope", "verdict"), [(lambda h: 1 - h * h, "inconclusive"), (lambda h: 1 - h, "wrong")]
+)
+def test_another_clip_of_each_delta_is_not_accused(slope, verdict):
+    def clipped(net):
+        h = np.tanh(X @ net["W1"])
+        error = h @ net["W3"] - Y
+        return X.T @ (error @ net["W3"].T * slope(h)).clip(-0.1, 0.1), h.T @ error
+
+    def cost(net):
+        return np.sum((np.tanh(X @ net["W1"]) @ net["W3"] - Y) ** 2) / 2
+
+    assert verdicts(NET, cost, gradients=clipped) == {"W3": "ok", "W1": verdict}
 
 
 def with_memory(kept):

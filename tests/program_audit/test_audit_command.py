@@ -158,7 +158,7 @@ def test_a_program_is_derived_and_drawn_under_its_own_names(tmp_path):
     program, picture = tmp_path / "网络 1.py", tmp_path / "net.svg"
     program.write_text(CLASSIFIER)
     result = run(program, "--derive", "--draw", picture)
-    assert result.exit_code == 0 and "right (not checked: the optimiser's formula)" in result.output
+    assert result.exit_code == 0 and "1.py: right\n" in result.output
     assert "δ2 = a2 − Y " in result.output and "δ1 = (δ2 w1ᵀ) ⊙ [z1 > 0] " in result.output
     assert all(f">{name}<" in picture.read_text("utf-8") for name in ("X", "w[0]", "ok"))
 

@@ -1,5 +1,7 @@
 """A `right` covers the whole program, or else says what it leaves out."""
 
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -45,15 +47,63 @@ def test_a_large_array_is_data_unless_it_has_a_weights_name():
     assert stand_in(large, "net.W1") is None and not stand_in(large, "images").flags.writeable
 
 
-def test_a_weight_that_passes_for_data_is_not_vouched_for(tmp_path):
-    text = f"""
+LARGE = f"""
         big = np.ones(({MOST_NUMBERS // 4 + 1}, 4))
+        units = [(np.random.randn(3), 0.0) for _ in range(40)]
+        history = [0.5] * 1001
         for turn in range(100):
-            h = rows @ big[:3]
+            h = rows @ big[:3] + units[0][0][0]
             B = B - lr * h.T @ (h @ B - goals)
-            big = big + 1e-9
+"""
+
+
+@pytest.mark.parametrize(
+    "line", ["big = big + 1e-9", "units = [(w + 1, b) for w, b in units]", "units[0][0][0] += 1"]
+)
+def test_a_weight_that_passes_for_data_is_not_vouched_for(line, tmp_path):
+    outcome = audit_text(tmp_path, f"{LARGE}            {line}")
+    assert outcome.status == "inconclusive" and "taken as data for its size" in outcome.message
+
+
+def test_a_long_history_is_no_weight_and_a_large_array_with_no_name_is_told(tmp_path):
+    outcome = audit_text(tmp_path, LARGE + "            history.append(B.sum())")
+    assert (outcome.status, outcome.unchecked) == ("right", ["big"])
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        "[step() for turn in range(9)]",
+        "def steps():\n    while True: yield step()\nlist(zip(range(9), steps()))",
+        "for turn in range(16):\n    if turn % 8 == 7: step()",
+        "open('missing.csv')\nfor turn in range(9): step()",
+    ],
+)
+def test_a_baseline_does_not_stand_for_an_update_that_was_not_judged(training, tmp_path):
+    step = "def step():\n    global A\n    A += lr * rows.T @ rows @ A\n"
+    outcome = audit_text(tmp_path, textwrap.dedent(BASELINE) + step + training)
+    assert outcome.status == "inconclusive" and "main.py:10 was not judged" in outcome.message
+
+
+def test_an_update_that_is_never_called_and_a_numerical_check_leave_it_right(tmp_path):
+    text = """
+        def unused(w, g):
+            w -= lr * g
+        weights = line
+        for i in range(3):
+            weights[i, 0] += 1e-5
     """
-    assert audit_text(tmp_path, text).unchecked == ["big"]
+    assert audit_text(tmp_path, BASELINE + text).status == "right"
+
+
+def test_the_fifth_model_of_a_loop_is_judged(tmp_path):
+    text = """
+        for sign in (1, 1, 1, 1, -1):
+            w = np.ones((3, 2))
+            for turn in range(1000):
+                w -= sign * lr * rows.T @ (rows @ w - goals)
+    """
+    assert audit_text(tmp_path, text).verdicts == {"w": "sign"}
 
 
 def test_a_later_loop_that_has_no_whole_step_is_told(tmp_path):
@@ -64,4 +114,5 @@ def test_a_later_loop_that_has_no_whole_step_is_told(tmp_path):
             if turn % 2:
                 w, total = w + lr * total, np.zeros((3, 2))
     """
-    assert audit_text(tmp_path, BASELINE + text).unchecked == ["the loop at main.py:10"]
+    outcome = audit_text(tmp_path, BASELINE + text)
+    assert (outcome.status, outcome.unchecked) == ("inconclusive", ["the loop at main.py:10"])

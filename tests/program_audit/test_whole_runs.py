@@ -132,6 +132,29 @@ PROGRAMS = {
         "goals[:, :1]",
         "goals[:, 0]",
     ),
+    "momentum under the weights' names, in a loop over them": (
+        """
+        P, v = {"W1": A, "W2": B}, {"W1": 0 * A, "W2": 0 * B}
+        for turn in range(50):
+            G = dict(zip(P, gradients(P["W1"], P["W2"], rows, goals)))
+            for k in P:
+                old = v[k]
+                v[k] = 0.9 * v[k] - lr * G[k]
+                P[k] = P[k] - 0.9 * old + 1.9 * v[k]
+        """,
+        "0.9 * old + 1.9",
+        "1.9 * old + 0.9",
+    ),
+    "momentum that starts as a plain 0": (
+        """
+        w, v = np.ones((3, 2)), 0
+        for turn in range(50):
+            v = 0.9 * v + rows.T @ (rows @ w - goals)
+            w -= lr * v
+        """,
+        "0.9 * v",
+        "-0.9 * v",
+    ),
     "a bias of whole numbers": (
         """
         b = np.array([2, -3, 1, 4])
@@ -153,6 +176,17 @@ def test_the_right_program_passes_and_its_mistake_is_a_fault(name, tmp_path):
     assert right.status == "right", right.message
     wrong = audit_text(tmp_path, text.replace(part, mistake))
     assert wrong.status == "fault", wrong.message
+
+
+def test_a_stale_gradient_does_not_pass_for_a_forward_pass_that_comes_last(tmp_path):
+    text = """
+        w, v = np.ones((3, 2)), np.zeros((3, 2))
+        for turn in range(50):
+            g = rows.T @ (rows @ w - goals)
+            w -= lr * v
+            v = 0.9 * v + g
+    """
+    assert audit_text(tmp_path, text).status != "right"
 
 
 def test_weights_may_stay_frozen_once_they_are_trained(tmp_path):

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 
 from ..core import enable_grad
+from .data_sets import trains_a_data_set, unnamed_data_sets
 from .discovery import find_weights
 from .patching import patched
 from .probe import run_probes
-from .report import AuditReport
+from .report import AuditReport, Finding, cannot_tell
 from .slots import is_vector
-from .subject import Subject
+from .subject import NO_RATE, Subject
 from .variables import variables_of
-from .verdicts import Finding, Judge, cannot_tell
+from .verdicts import Judge
 
 _NEVER_CHANGES = Finding("zero", "It never changes, although the loss depends on it.")
 _NEVER_USED = Finding(
@@ -31,7 +32,6 @@ _WEIGHT_OR_DATA = cannot_tell(
     "fault for a weight. The audit cannot tell which it is."
 )
 _DELAYED = cannot_tell("It reaches the loss only through values that an earlier step left behind.")
-_RANDOM = cannot_tell("The loss gives a new value on each call. Fix its seed, or turn dropout off.")
 
 
 def audit(
@@ -59,11 +59,20 @@ def audit(
     if isinstance(net, np.ndarray | float) or is_vector(net):
         net, code = {"weights": net}, [f and functools.partial(_on_weights, f) for f in code]
     variables = variables_of(net, loss)
-    if variables and not variables.mirror:
+    is_program = bool(variables and not variables.mirror)
+    if variables and is_program:
         net = variables.read()
+    loss, step, gradients = code
+    subject_of = functools.partial(
+        Subject, loss=loss, step=step, gradients=gradients, variables=variables
+    )
     with undisturbed():
-        subject = Subject(net, *code, variables=variables)  # type: ignore[misc]
+        subject = subject_of(net, shares_data=is_program)
+        if step and trains_a_data_set(subject, subject.floats):
+            subject = subject_of(net)
         find_weights(subject, weights)
+        if step:
+            subject = _with_all_state(subject, subject_of, listed=weights is not None)
         report = examine(subject)
         # Running the loss first refreshes cached activations, but it also advances any state
         # that the forward pass keeps. The user is owed the better of the two readings.
@@ -77,6 +86,20 @@ def audit(
 
 def _on_weights(function: Callable[..., Any], net: dict, *args: Any) -> Any:
     return function(net["weights"], *args)
+
+
+def _with_all_state(subject: Subject, subject_of: Callable[..., Subject], listed: bool) -> Subject:
+    """The network after one step, if that is when its optimiser makes its state."""
+    with contextlib.suppress(Exception):
+        stepped = subject.stepped(subject.build({}), NO_RATE)
+        later = subject_of(stepped, shares_data=subject.layout.shares_data)
+        if any(
+            n not in subject.own or v.shape != subject.own[n].shape for n, v in later.own.items()
+        ):
+            find_weights(later, subject.updated + subject.unchanged if listed else None)
+            if len(later.optimiser_state) > len(subject.optimiser_state):
+                return later
+    return subject
 
 
 def _running_loss_first_matters(subject: Subject) -> bool:
@@ -138,14 +161,14 @@ def _without_clips() -> Iterator[list]:
 
 
 def _report(subject: Subject) -> AuditReport:
-    probes = run_probes(subject) if subject.repeatable else []
+    probes = [] if subject.obstacle else run_probes(subject)
     judge = Judge(subject, probes)
     findings = judge.findings() | dict.fromkeys(subject.unchanged, _NEVER_CHANGES)
     findings |= dict.fromkeys(subject.unused, _NEVER_USED)
     findings |= dict.fromkeys(subject.delayed, _DELAYED)
     findings |= dict.fromkeys(subject.unsure, _WEIGHT_OR_DATA)
-    if not subject.repeatable:
-        findings = dict.fromkeys(findings, _RANDOM)
+    if subject.obstacle:
+        findings = dict.fromkeys(findings, cannot_tell(subject.obstacle))
     order = judge.backward_order(findings)
     is_exact = bool(probes) and all(probe.exact for probe in probes)
     tape = probes[0].readable_tape() if is_exact else None
@@ -163,7 +186,7 @@ def _report(subject: Subject) -> AuditReport:
         weights=tape.tensors if tape else {},
         unexplained=[name for name in order if not findings[name].is_named],
         descends=judge.descends,
-        unchecked=["the optimiser's formula"] if subject.optimiser_state else [],
+        unchecked=unnamed_data_sets(subject),
     )
     report.numbers.update({name: judge.numbers(name) for name in report.faults})
     return report
@@ -175,7 +198,7 @@ def _remarks_on(subject: Subject) -> Iterator[str]:
     if subject.optimiser_state:
         yield (
             "The step has momentum or an adaptive rate. Its gradient was read with the optimiser's "
-            "state reset. The optimiser's formula was searched for gross mistakes only."
+            "state reset, and its formula was compared with the usual ones."
         )
     if subject.step and not subject.updated:
         yield "No weight changed at all. The step must update its argument in place."

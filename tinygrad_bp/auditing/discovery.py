@@ -38,8 +38,6 @@ def find_weights(
     arrays = listed or [name for name in subject.arrays if name not in data]
     with _guarding_the_original(subject):
         moved, samples = _explore(subject, arrays)
-    # Written so that a loss of NaN does not count as a change.
-    subject.repeatable = not any(abs(subject.loss(point) - loss) > 0 for point, loss in samples)
 
     others = [n for n in subject.own if n not in moved and _may_be_weight(subject, n)]
     # A long nudge could wake a dead unit, whose weight the step was right to leave alone.
@@ -59,14 +57,29 @@ def find_weights(
     subject.updated = [name for name in subject.own if name in used and name in moved]
     subject.unchanged = [name for name in used if name not in moved]
     idle = [name for name in subject.own if name in moved and name not in used]
+    subject.obstacle = _unrepeatable(subject, samples)
     if subject.step is None:
         subject.unused = [] if listed else idle
     elif subject.updated:
         _StepAnalysis(subject).study(idle, sorts=not listed)
-    if not listed and subject.repeatable:
+    if not listed and not subject.obstacle:
         sort_unchanged(subject)
     # A layer that stays at zero would hide all the layers before it.
     subject.start |= {n: subject.draw(n) for n in subject.unchanged if not subject.own[n].any()}
+
+
+def _unrepeatable(subject: Subject, samples: list[_Sample]) -> str | None:
+    """Why the code gives two results at one point, if it does."""
+    # Written so that a loss of NaN does not count as a change.
+    if any(abs(subject.loss(point) - loss) > 0 for point, loss in samples):
+        return "The loss gives a new value on each call. Fix its seed, or turn dropout off."
+    one, other = (subject.outcome(samples[0].point) for _ in range(2))
+    if not all(same(one[name], other[name]) for name in subject.updated if name in one):
+        return (
+            "Two steps from the same weights differ. Fix the step's seed, and put any state that "
+            "it keeps, such as an optimiser, into the network: {'model': model, 'adam': adam}."
+        )
+    return None
 
 
 def _may_be_weight(subject: Subject, name: str) -> bool:
@@ -145,7 +158,7 @@ class _StepAnalysis:
 
         # A gradient that is never cleared looks like an unused weight, but it steers the others.
         suspects = [name for name in idle if name not in affecting or naming.says_weight(name)]
-        trained = [name for name in suspects if sorts and self._is_trained(name, has_rate)]
+        trained = [n for n in suspects if sorts and self._is_trained(n, has_rate, n in affecting)]
         subject.delayed = [name for name in trained if name in feeding and name not in affecting]
         subject.unused = [name for name in trained if name not in subject.delayed]
         self._reset_optimiser_state([name for name in affecting if name not in trained])
@@ -199,7 +212,7 @@ class _StepAnalysis:
         kept = self._retention(name)
         return abs(kept - 1) > 0.005 if has_rate else abs(kept) < 0.1
 
-    def _is_trained(self, name: str, has_rate: bool) -> bool:
+    def _is_trained(self, name: str, has_rate: bool, steers: bool) -> bool:
         """Whether the step adds to it as it does to a weight, and not as it does to a total."""
         subject, is_named = self.subject, naming.says_weight(name)
         if not is_named and (naming.says_error(name) or not (has_rate or subject.own[name].shape)):
@@ -211,6 +224,8 @@ class _StepAnalysis:
             with contextlib.suppress(LookupError, TypeError, ValueError):
                 changes.append(self._after(point)[name] - base)
         signs = set(np.sign(np.round(changes, 12)).flat) - {0}
+        if steers and signs == {1}:  # a sum of squares, such as Adagrad's `cache['W1']`
+            return False
         is_dense = bool(np.mean(np.any(changes, axis=0)) > 0.5)  # which a list of results is not
         is_update = bool(signs) if is_named else is_dense and signs == {-1, 1}
         return is_update and abs(self._retention(name) - 1) < 1e-6
@@ -239,7 +254,7 @@ class _StepAnalysis:
             if self._distance({name: np.full_like(subject.own[name], 1e12)}) < usual * (1 - 1e-9)
         ]
         subject.divisors = divisors
-        huge = 1e7 * max((after[name].max() for name in divisors), default=0)
+        huge = 1e9 * max((np.abs(after[name]).max() for name in divisors), default=0)
         subject.start |= {name: np.full_like(subject.own[name], huge) for name in divisors}
 
 

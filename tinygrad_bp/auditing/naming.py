@@ -19,6 +19,7 @@ _MEASURE = re.compile(r"loss(es)?|costs?|objective|[ms]se|nll|entropy|likelihood
 _ERROR = re.compile(r"err(ors?)?|total")
 _SLOPE = re.compile(r"deriv\w*|prime|grad\w*|deltas?|backward")
 _RATE = re.compile(r"lr|l?rate|learning\w*|eta|alpha|step")
+_ONLY_RATE = re.compile(r"lr|lrate|learning\w*")  # an `alpha` or a `step` has other uses
 
 
 def words_of(text: str) -> list[str]:
@@ -67,6 +68,14 @@ def says_error(text: str) -> bool:
 
 def says_rate(name: str) -> bool:
     return _has(_RATE, _own_words(name))
+
+
+def says_update(target: str, change: str) -> bool:
+    """Whether adding this change to the target trains it, as in `W1 -= eta * dW1`."""
+    words = words_of(change)
+    if says_weight(target) or says_weight(target.partition("[")[0]):
+        return says_slope(change) or _has(_RATE, words)
+    return not says_rate(target) and _has(_ONLY_RATE, words)
 
 
 def stem(name: str) -> str:

@@ -131,9 +131,9 @@ class Probe:
         direction[index] = 1
         return self._slope(name, direction).value
 
-    def _outcome(self, point: Values, lr: float, repeats: int = 1) -> Values:
+    def _outcome(self, point: Values, lr: float) -> Values:
         rate = lr if self.subject.follows_rate else USUAL_RATE
-        outcome = self.subject.outcome(point, rate, repeats)
+        outcome = self.subject.outcome(point, rate)
         for name, value in point.items():
             found = outcome.setdefault(name, np.zeros_like(value))
             if found.squeeze().shape != value.squeeze().shape:
@@ -142,10 +142,10 @@ class Probe:
             outcome[name] = found.reshape(value.shape)
         return {name: outcome[name] for name in point}
 
-    def implied(self, lr: float, point: Values | None = None, repeats: int = 1) -> Values:
+    def implied(self, lr: float, point: Values | None = None) -> Values:
         """The user's gradients, as a step at this rate shows them."""
         point = point or self.point
-        after = self._outcome(point, lr, repeats)
+        after = self._outcome(point, lr)
         if self.subject.step is None:
             return after
         return {name: (value - after[name]) / lr for name, value in point.items()}

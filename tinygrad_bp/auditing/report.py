@@ -12,6 +12,19 @@ from ..derivation.symbols import for_stdout
 _MOST_STEPS, _MOST_LINES = 1000, 24  # of a loss and of its formulas, which are then worth reading
 
 
+class Finding(NamedTuple):
+    verdict: str
+    reason: str = ""
+    is_named: bool = True  # whether the reason accounts for the user's numbers
+
+
+OK = Finding("ok")
+
+
+def cannot_tell(reason: str) -> Finding:
+    return Finding("inconclusive", reason, is_named=False)
+
+
 class Comparison(NamedTuple):
     """One element of a weight's gradient, at a point that the audit drew."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import Tensor
 from ..core.trees import BRANCHES, children
-from .stand_ins import holds_floats, is_large, stand_in
+from .stand_ins import is_large, stand_in
 
 MOST_ARRAYS = 1000
 _LIBRARIES = {"numpy", "scipy", "pandas", "matplotlib", "logging", "tinygrad_bp"}
@@ -44,14 +44,6 @@ class Slot:
         else:
             container[key] = value
 
-    def overwrite(self, net: Any, value: np.ndarray) -> None:
-        """Put in a value, in place if that can be done, so that views and aliases follow."""
-        held = self.read(net)
-        if isinstance(held, np.ndarray) and held.shape == value.shape and held.dtype.kind == "f":
-            held[...] = value
-        else:
-            self.write(net, self.to_user_type(value))
-
     def to_user_type(self, value: np.ndarray) -> Any:
         """A copy of the value, in the form that the user keeps it in."""
         if isinstance(self.original, np.ndarray):
@@ -69,18 +61,20 @@ class Layout:
     """Where a network keeps its numbers. With `shares_data`, copies share its data sets."""
 
     def __init__(self, net: Any, shares_data: bool = False) -> None:
-        self.net, self._shares_data = net, shares_data
+        self.net, self.shares_data = net, shares_data
         self.slots: dict[str, Slot] = {}
-        self.data_sets: dict[str, Any] = {}  # what is shared for its size
+        self.data_sets: dict[str, Slot] = {}  # what is shared for its size
         self._seen: dict[int, Any] = {}
         self._shared: dict[int, Any] = {}  # what cannot be copied, such as a module or a file
         self._arrays: dict[int, Slot] = {}
         self._walk(net, (), "", matrix=False)
         self._views = self._take_views()
 
-    def copy(self, values: Mapping[str, Any]) -> Any:
-        """A deep copy with these values in the named slots."""
+    def copy(self, values: Mapping[str, Any], data_sets: Mapping[str, Any] | None = None) -> Any:
+        """A deep copy with these values in the named slots, and perhaps other data sets."""
         memo = dict(self._shared)
+        for name, other in (data_sets or {}).items():
+            memo[id(self.data_sets[name].original)] = other
         for name, value in values.items():
             if id(self.slots[name].original) in self._arrays:
                 memo[id(self.slots[name].original)] = value
@@ -102,10 +96,10 @@ class Layout:
     def _walk(self, item: Any, path: tuple, name: str, matrix: bool) -> None:
         if id(item) in self._arrays:
             self._arrays[id(item)].names.append(name)
-        elif path and self._shares_data and (shared := stand_in(item, name)) is not None:
+        elif path and self.shares_data and (shared := stand_in(item, name)) is not None:
             self._shared[id(item)] = shared
-            if is_large(item) and holds_floats(item):
-                self.data_sets[name] = item
+            if is_large(item):
+                self.data_sets[name] = Slot(path, item, [name])
         elif path and (_is_number(item) or _is_array(item, matrix)):
             self.slots[name] = Slot(path, item, [name])
             if not _is_number(item):

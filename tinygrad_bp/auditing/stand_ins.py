@@ -60,7 +60,7 @@ def stand_in(item: Any, name: str) -> Any:
         return _RestartedGenerator(itertools.tee(item, 1)[0])
     if package in ("pandas", "sklearn"):
         return item
-    if not is_large(item) or (naming.says_weight(name) and holds_floats(item)):
+    if not is_large(item) or (naming.says_weight(name) and _holds_floats(item)):
         return None
     if isinstance(item, np.ndarray):
         view = item.view()
@@ -77,7 +77,7 @@ def is_large(item: Any) -> bool:
     return type(item) is dict and len(item) > _MOST_OTHER_ITEMS
 
 
-def holds_floats(item: Any) -> bool:
+def _holds_floats(item: Any) -> bool:
     """Whether it is an array of them, or a vector or a matrix that is kept as lists."""
     if isinstance(item, np.ndarray):
         return item.dtype.kind == "f"

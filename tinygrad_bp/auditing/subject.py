@@ -33,8 +33,9 @@ class Subject:
         gradients: Callable[..., Any] | None = None,
         variables: Variables | None = None,
         rates: Sequence[str] = (),
+        shares_data: bool = False,
     ) -> None:
-        self.layout = Layout(net, shares_data=bool(variables and not variables.mirror))
+        self.layout = Layout(net, shares_data)
         self.user_loss, self.step, self.user_gradients = loss, step, gradients
         self.variables, self.rates = variables, rates
         self.by_slot: Callable[[Any], Values] = lambda returned: {}
@@ -62,14 +63,14 @@ class Subject:
         self.optimiser_state: list[str] = []  # which `start` resets
         self.divisors: list[str] = []  # the part of it that the step divides by, as Adam does
         self.follows_rate = True
-        self.repeatable = True
+        self.obstacle: str | None = None  # why no weight can be judged
         self.too_large_for_scalars = False
 
     def in_user_types(self, point: Values) -> dict[str, Any]:
         return {name: self.layout.slots[name].to_user_type(value) for name, value in point.items()}
 
-    def build(self, point: Values) -> Any:
-        return self.layout.copy(self.in_user_types(self.start | point))
+    def build(self, point: Values, data_sets: dict[str, Any] | None = None) -> Any:
+        return self.layout.copy(self.in_user_types(self.start | point), data_sets)
 
     def with_unchanged(self, point: Values) -> Values:
         return {name: self.start.get(name, self.own[name]) for name in self.unchanged} | point
@@ -96,24 +97,19 @@ class Subject:
         """What `gradients` returns."""
         return self.run(self.user_gradients, self._run_loss_first(self.build(point)))
 
-    def outcome(self, point: Values, rate: float = USUAL_RATE, repeats: int = 1) -> Values:
-        """The slots after a step, or the gradients. A repeated step starts at the same point."""
+    def outcome(self, point: Values, rate: float = USUAL_RATE) -> Values:
+        """The slots after a step, or the gradients."""
         if self.step is None:
             return self.by_slot(self.returned(point))
-        net = self.build(point)
-        for repeat in range(repeats):
-            if repeat > 0:
-                for name, value in point.items():
-                    self.layout.slots[name].overwrite(net, value)
-            self._set_rate(net, NO_RATE)
-            self._run_loss_first(net)
-            self._set_rate(net, rate)
-            self.run(self.step, net, rate)
-        return dict(self.contents(net))
+        return dict(self.contents(self.stepped(self.build(point), rate)))
 
-    def _set_rate(self, net: Any, rate: float) -> None:
+    def stepped(self, net: Any, rate: float = USUAL_RATE) -> Any:
+        """A network that was built here, after a step."""
+        self._run_loss_first(net)
         for name in self.rates:
             self.layout.slots[name].write(net, rate)
+        self.run(self.step, net, rate)
+        return net
 
     def _run_loss_first(self, net: Any) -> Any:
         if self.runs_loss_first:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,10 +12,10 @@ from numpy.linalg import norm
 
 from .mistake_tape import MistakeTape
 from .mistakes import Mistake, gradient_mistakes, order_mistakes, other_losses
-from .optimiser_mistakes import optimiser_mistakes
+from .optimiser import Optimiser
 from .probe import POINTS, Probe, Reading
-from .report import Comparison
-from .subject import Subject, Values
+from .report import OK, Comparison, Finding, cannot_tell
+from .subject import USUAL_RATE, Subject
 
 # Loose enough for an epsilon inside a logarithm, which backprop by hand rightly ignores.
 TOLERANCE = 1e-4
@@ -23,16 +24,6 @@ TOLERANCE = 1e-4
 class Pair(NamedTuple):
     got: Reading  # from the user's code
     expected: Reading
-
-
-class Finding(NamedTuple):
-    verdict: str
-    reason: str = ""
-    is_named: bool = True  # whether the reason accounts for the user's numbers
-
-
-def cannot_tell(reason: str) -> Finding:
-    return Finding("inconclusive", reason, is_named=False)
 
 
 def _relative_gap(pair: Pair, factor: float) -> float:
@@ -155,7 +146,7 @@ class Judge:
         }
         if any(_fits(pairs, 1) for pairs in seen.values()):
             return 1.0
-        order = self.backward_order(dict.fromkeys(seen, Finding("ok")))
+        order = self.backward_order(dict.fromkeys(seen, OK))
         ratios = [_ratio(seen[name]) for name in order]
         support = {r: sum(_fits(pairs, r) for pairs in seen.values()) for r in ratios if r > 0}
         supported = [ratio for ratio, count in support.items() if count > 0]
@@ -175,23 +166,6 @@ class Judge:
         if len(sizes) and np.mean(np.abs(sizes / np.median(sizes) - 1) < 0.01) > 0.6:
             return "The step moves all weights equally far, so it does not show their gradients."
         return None
-
-    @functools.cached_property
-    def _repeated_steps(self) -> list[Values]:
-        """The gradients that a first, a second and a third step show, all at one point."""
-        probe = self.probes[0]
-        if self.subject.step is None or probe.misshapen:
-            return []
-        rate = probe.rate * 1e-3 if self.subject.follows_rate else probe.rate
-        with contextlib.suppress(Exception):  # a step may not be able to run twice
-            return [probe.implied(rate, repeats=count) for count in (1, 2, 3)]
-        return []
-
-    def _accumulates(self, name: str) -> bool:
-        """Whether the nth step at one point goes n times as far as the first."""
-        steps = [gradients[name] for gradients in self._repeated_steps]
-        gaps = [norm(step - count * steps[0]) for count, step in enumerate(steps, 1)]
-        return bool(steps) and bool(max(gaps) < 1e-3 * norm(steps[0]))
 
     def _misshapen(self, name: str) -> tuple | None:
         return next((p.misshapen[name] for p in self.probes if name in p.misshapen), None)
@@ -306,19 +280,24 @@ class Judge:
                 "makes several updates does that, and so does one that uses a weight after its "
                 "update. The audit needs a step with one update to tell which.",
             )
-        if self._accumulates(name):
-            return Finding(
-                "wrong",
-                "Its gradient is never cleared: a second step at the same weights goes twice as "
-                "far, and a third three times. Set it to zero before each backward pass.",
-            )
-        if name in self._optimiser_mistakes:
-            return Finding("wrong", self._optimiser_mistakes[name])
-        return Finding("ok")
+        return self._judge_optimiser(name)
+
+    def _judge_optimiser(self, name: str) -> Finding:
+        if not self.subject.optimiser_state:
+            return OK
+        for optimiser in self._optimisers:
+            finding = optimiser.judge(name, decays=name in self.decaying)
+            if finding.verdict != "inconclusive":
+                break
+        # The loss is the right one even if the optimiser is unknown, so no other need be tried.
+        return finding._replace(is_named=True)
 
     @functools.cached_property
-    def _optimiser_mistakes(self) -> dict[str, str]:
-        return optimiser_mistakes(self.subject, self.probes)
+    def _optimisers(self) -> list[Optimiser]:
+        """A large step moves the point at which Nesterov looks, and rounding hides a small one."""
+        probe = self.probes[0]
+        rates = [1e-5 * probe.rate, probe.rate] if self.subject.follows_rate else [USUAL_RATE]
+        return [Optimiser(self.subject, probe.point, rate) for rate in rates]
 
     def _unexplained(self, name: str) -> Finding:
         pairs, factor = self.pairs[name], self.factor
@@ -340,7 +319,26 @@ class Judge:
                 "Its update is not along the true gradient. But the step has no rate that could "
                 "be made small, so several right updates in a row would look the same."
             )
+        if self._fits_at_small_errors(name):
+            return cannot_tell(
+                "Its gradient is right only while the error that reaches it is small. "
+                "A clip of each delta does that. Take the clip out, or write it as np.clip."
+            )
         return Finding("wrong", words, is_named=False)
+
+    def _fits_at_small_errors(self, name: str) -> bool:
+        probes = [probe for probe in self._probes_at_small_errors if probe.is_informative(name)]
+        pairs = [Pair(probe.claimed[name], probe.true[name]) for probe in probes]
+        return len(pairs) > 1 and _fits(pairs, self.factor)
+
+    @functools.cached_property
+    def _probes_at_small_errors(self) -> list[Probe]:
+        """With the weights that are right made small, so that little error goes back through."""
+        right = [name for name, pairs in self.pairs.items() if pairs and _fits(pairs, self.factor)]
+        points = (p.point | {n: np.asarray(1e-3 * p.point[n]) for n in right} for p in self.probes)
+        with contextlib.suppress(Exception):  # a weight may have a domain
+            return [Probe(self.subject, point) for point in itertools.islice(points, 2) if right]
+        return []
 
     def _penalty(self, name: str) -> Finding | None:
         """A multiple of the weight, which the gradient or the loss has and the other lacks."""
@@ -352,7 +350,7 @@ class Judge:
             self.decaying.append(name)
             if also := self._also(_ratio(rest)):
                 return Finding("scale", f"Its gradient points the right way.{also}")
-            return Finding("ok")
+            return self._judge_optimiser(name)
         if decay > 0 and self.subject.step:
             return cannot_tell("The step adds weight decay. Add that penalty to the loss.")
         sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")

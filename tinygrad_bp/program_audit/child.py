@@ -37,6 +37,7 @@ class Child:
                 self.watcher.finish(self._failure(error))
         except BaseException as error:
             self.watcher.finish(self._failure(error))
+        self.watcher.is_whole = True
         words = f"It ran to its end, and no loop trained within its first {ITERATIONS} iterations."
         self.watcher.finish(self.watcher.idle_fault() or Outcome("no training loop", words))
 

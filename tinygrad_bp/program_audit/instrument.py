@@ -18,7 +18,7 @@ import copy
 import re
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from ..auditing import naming
 from .recorder import Recorder, Site
@@ -79,9 +79,9 @@ def _called(node: ast.AST) -> str:
 
 
 def _squares(node: ast.AST) -> bool:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+    if _applies(node, ast.Pow):
         return getattr(node.right, "value", None) == 2
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.MatMult):
+    if _applies(node, ast.Mult, ast.MatMult):
         factors = [node.left.right if isinstance(node.left, ast.BinOp) else node.left, node.left]
         return ast.unparse(node.right) in [ast.unparse(f).removesuffix(".T") for f in factors]
     if isinstance(node, ast.Call) and _called(node) in ("pow", "power"):
@@ -98,7 +98,7 @@ def _squares_error(node: ast.AST) -> bool:
 
 def _measures(node: ast.AST) -> Iterator[ast.AST]:
     """The squares, logarithms and sizes in an expression, apart from slopes such as 1 - a**2."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub) and _squares(node.right):
+    if _applies(node, ast.Sub) and _squares(node.right):
         return
     if _squares(node) or _called(node) in (*_LOGARITHMS, "abs", "absolute", "fabs"):
         yield node
@@ -110,8 +110,23 @@ def _is_float(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and type(node.value) is float
 
 
-def _applies(node: ast.AST, *kinds: type) -> bool:
+def _applies(node: ast.AST, *kinds: type) -> TypeGuard[ast.BinOp]:
     return isinstance(node, ast.BinOp) and isinstance(node.op, kinds)
+
+
+def _is_update(node: ast.AST) -> bool:
+    """Whether it is `w -= lr * g` or `w = w - lr * g`, alone or in a tuple."""
+    if isinstance(node, ast.AugAssign):
+        targets, values = [node.target], [ast.BinOp(node.target, node.op, node.value)]
+    elif isinstance(node, ast.Assign):
+        targets, values = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
+    else:
+        return False
+    return any(
+        ast.unparse(value.left) == target and naming.says_update(target, ast.unparse(value.right))
+        for target, value in zip(map(ast.unparse, targets), values, strict=False)
+        if _applies(value, ast.Add, ast.Sub)
+    )
 
 
 class _Values(ast.NodeTransformer):
@@ -120,6 +135,13 @@ class _Values(ast.NodeTransformer):
     def __init__(self, program: Instrumenter, source: Source) -> None:
         self.program, self.source = program, source
         self._function = self._label = ""  # what the code calls the value at hand
+
+    def visit(self, node: Any) -> Any:
+        if not _is_update(node):
+            return super().visit(node)
+        site, node = self._site("update", node), super().visit(node)
+        node.value = ast.copy_location(_hook("update", site, node.value), node.value)
+        return node
 
     def _site(self, kind: Any, node: Any, label: str = "") -> int:
         location = self.source.locate(node.lineno)
@@ -166,11 +188,10 @@ class _Values(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         label, value = ast.unparse(node.targets[0]), node.value
-        if isinstance(value, ast.BinOp) and _applies(value, ast.Add, ast.Sub):
-            is_running = ast.unparse(value.left) == label
-            if is_running:  # as in `total = total + loss`, where the term is what matters
-                value.right = self._seen(value.right, label.split("[")[0], always=True)
-                return node
+        if _applies(value, ast.Add, ast.Sub) and ast.unparse(value.left) == label:
+            # In `total = total + loss`, the term is what matters.
+            value.right = self._seen(value.right, label.split("[")[0], always=True)
+            return node
         seen = self._seen(value, label.split("[")[0], always=True)
         node.value = self._as_rate(value) if _is_float(value) and naming.says_rate(label) else seen
         return node

@@ -55,6 +55,13 @@ class Outcome:
             self.unchecked.append(part)
             self.remark(why)
 
+    def doubted(self, why: str) -> "Outcome":
+        """A copy that says this too, and is not `right`."""
+        status: Status = "inconclusive" if self.status == "right" else self.status
+        doubted = dataclasses.replace(self, status=status, remarks=list(self.remarks))
+        doubted.remark(why)
+        return doubted
+
     def at(self, location: Location) -> "Outcome":
         self.file, self.line, self.cell = location
         return self

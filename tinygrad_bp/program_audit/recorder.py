@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ Record = dict[int, list]
 class Site(NamedTuple):
     """An expression whose value is recorded. A difference gives both of its sides."""
 
-    kind: Literal["value", "number", "loss", "difference", "stated", "items"]
+    kind: Literal["value", "number", "loss", "difference", "stated", "items", "update"]
     location: Location
     text: str
     is_named: bool = False  # whether the code calls it a loss or an error
@@ -42,6 +42,7 @@ class Recorder:
         self.numbers: dict[int, float] = {}  # by site, in place of those written in the code
         self.most_items: dict[int, int] = {}  # by site, after which a `for` loop ends early
         self.reports = False  # whether blocks such as `if epoch % 100 == 0` run regardless
+        self.updates: Counter[int] = Counter()  # by site, how often each has been made
         self._wanted: Container[int] = ()
         self._record: Record = {}
         self._due: dict[int, int] | None = None
@@ -75,6 +76,10 @@ class Recorder:
 
     def number(self, site: int, value: float) -> float:
         return self.see(site, self.numbers.get(site, value))
+
+    def update(self, site: int, value: Any) -> Any:
+        self.updates[site] += 1
+        return value
 
     def items(self, site: int, iterable: Any) -> Any:
         self.see(site, None)

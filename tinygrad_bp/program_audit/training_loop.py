@@ -21,6 +21,7 @@ from .recorder import Record, Recorder
 from .source import Location
 
 MOST_RATES = 40  # lone numbers that are tried as the learning rate
+LEAST_SHARE = 0.3  # of a nudge to a weight, that is left after a step
 
 
 def variables_in(loop: Loop, body: Any, mentioned: set[str]) -> Variables:
@@ -49,7 +50,6 @@ class Snapshot:
         self.numbers = {name: np.array(slot.original) for name, slot in layout.slots.items()}
         arrays = {n: s for n, s in layout.slots.items() if isinstance(s.original, np.ndarray)}
         self.values = layout.copy({n: s.to_user_type(self.numbers[n]) for n, s in arrays.items()})
-        self.samples = {name: _sample(item) for name, item in layout.data_sets.items()}
 
     def has(self, values: Values) -> bool:
         return all(same(self.numbers.get(name), value) for name, value in values.items())
@@ -57,20 +57,6 @@ class Snapshot:
     def changed_by(self, later: "Snapshot") -> set[str]:
         shared = self.numbers.keys() & later.numbers.keys()
         return {name for name in shared if not same(later.numbers[name] * 1.0, self.numbers[name])}
-
-
-def _sample(data_set: Any) -> list[str]:
-    """Enough of a large array or list to tell whether it has changed."""
-    stride = max(1, len(data_set) // 8)
-    with np.printoptions(floatmode="unique"):
-        return [repr(row) for row in data_set[::stride]]
-
-
-def changing_data_sets(loop: Loop, first: Snapshot, last: Snapshot) -> list[str]:
-    """What was taken as data for its size, and yet is carried on and changed, as a weight is."""
-    fresh = set(loop.targets) | (set(loop.writes) - set(loop.reads))
-    shared = (name for name in first.samples if name in last.samples and name not in fresh)
-    return [name for name in shared if first.samples[name] != last.samples[name]]
 
 
 class Rate(NamedTuple):
@@ -114,6 +100,7 @@ class Replay(NamedTuple):
             step=functools.partial(_at_rate, self.recorder, rate.sites, self.body),
             variables=self.variables,
             rates=rate.slots,
+            shares_data=True,
         )
         subject.runs_loss_first = self.looks_ahead
         subject.seed = self.iteration  # so that each iteration may draw another row
@@ -156,9 +143,12 @@ class TrainingLoop:
         self.weights = {
             name
             for name, share in self.kept.items()
-            if share > 0.3 and not naming.says_error(name) and not naming.says_rate(name)
+            if share > LEAST_SHARE and not (naming.says_error(name) or naming.says_rate(name))
             if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
         }
+        # It may go by its weight's name, as `m['W1']` does, and then only its zeros give it away.
+        has_named_weights = any(map(naming.says_weight, self.weights - self.blank))
+        self.state = self.blank if has_named_weights else self.blank - self.weights
 
     def at_iteration(self, replay: Replay) -> "TrainingLoop":
         """The same loop, with the rows of another iteration."""
@@ -190,9 +180,15 @@ class TrainingLoop:
         return kept
 
     @property
+    def size(self) -> int:
+        return sum(self.subject.own[name].size for name in self.kept)
+
+    @property
     def trains(self) -> bool:
         """A state that fades quickly is no weight, unless a large rate is the cause."""
-        is_kept = any(share > 0.3 or naming.says_weight(n) for n, share in self.kept.items())
+        is_kept = any(
+            share > LEAST_SHARE or naming.says_weight(n) for n, share in self.kept.items()
+        )
         return is_kept or (bool(self.kept) and self.rate != Rate())
 
     @property
@@ -200,6 +196,14 @@ class TrainingLoop:
         """The state of a recurrent cell is fed back too, but it starts at zero or fades quickly."""
         is_kept = any(abs(self.kept[name] - 1) < 0.1 for name in self.weights)
         return is_kept or any(map(naming.says_weight, self.weights)) or self.rate != Rate()
+
+    def ends_with_a_pass(self) -> bool:
+        """Whether it computes with the new weights, and does not just apply a stale gradient."""
+        subject = self.replay.subject(self.rate)
+        moved, still = subject.outcome({}), subject.outcome({}, NO_RATE)
+        lasting = {name for name, share in self.kept.items() if share > LEAST_SHARE}
+        results = set(subject.floats) - lasting - set(self.rate.slots)
+        return not all(same(moved[n], still[n]) for n in results & moved.keys() & still.keys())
 
     def accumulates_gradients(self, snapshots: list[Snapshot]) -> bool:
         """Whether some iterations only add to a gradient, which this one then applies."""
@@ -233,7 +237,7 @@ class TrainingLoop:
         best, most = Rate(), 0
         for option in self._possible_rates(still_anyway):
             still = self._stopped_by(option)
-            stopped, moving = still - still_anyway, self.weights - still
+            stopped, moving = still - still_anyway, self.weights - self.state - still
             # Some may go on moving: a running mean looks like a weight here.
             if stopped and len(moving) <= len(stopped) / 2 and len(still) > most:
                 best, most = option, len(still)
@@ -256,7 +260,7 @@ class TrainingLoop:
 
     def _stopped_by(self, rate: Rate) -> set[str]:
         """What no longer moves if the rate is 0, and an optimiser has no state."""
-        point = {name: np.zeros_like(self.subject.own[name]) for name in self.blank - self.weights}
+        point = {name: np.zeros_like(self.subject.own[name]) for name in self.state}
         with contextlib.suppress(Exception):
             after = self.replay.subject(rate).outcome(point, 0.0)
             return {n for n in self.kept if same(after[n] * 1.0, self.subject.value(n, point))}
@@ -331,13 +335,15 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
     for iteration in training([replays[0]._replace(looks_ahead=True)]):
         # Only with a rate can the forward pass be run without the update.
         known = {name for other in iterations for name in other.kept}
-        if iteration.weights - known and iteration.rate != Rate():
+        if iteration.weights - known and iteration.rate != Rate() and iteration.ends_with_a_pass():
             return iteration
-    if not iterations:
+    # A loop over layers has scratch variables that recur, but it feeds back into no weight twice.
+    fed_back = [name for iteration in iterations for name in iteration.kept]
+    if not iterations or (len(iterations) > 1 and len(set(fed_back)) == len(fed_back)):
         return None
-    # A row of zeros hides a weight, and Adam's state may not exist before the second iteration.
-    most = max(len(iteration.kept) for iteration in iterations)
-    iterations = [iteration for iteration in iterations if len(iteration.kept) == most]
+    # A row of zeros hides a weight, and before the second iteration Adam's state may be a plain 0.
+    most = max(iteration.size for iteration in iterations)
+    iterations = [iteration for iteration in iterations if iteration.size == most]
     # The first iteration may also score a test set.
     least = min(cost(iteration.full_record) for iteration in iterations)
     return next(iteration for iteration in iterations if cost(iteration.full_record) <= 5 * least)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..auditing.audit import undisturbed
+from ..auditing.data_sets import trains_a_data_set
 from ..auditing.patching import patched
 from ..auditing.subject import Values
 from .instrument import Instrumenter
@@ -30,7 +31,6 @@ from .training_loop import (
     Replay,
     Snapshot,
     TrainingLoop,
-    changing_data_sets,
     cost,
     training_loop,
     variables_in,
@@ -40,6 +40,7 @@ from .unapplied_updates import unapplied_updates
 ITERATIONS = 4  # of a loop, that are watched
 MOST_SKIPS = 2000  # of a loop's iterations, on the way to its last one
 VISITS = 3  # to a loop, in case it trains only at some
+MOST_MODELS = 12  # that one loop trains, and that are judged
 CHEAP_ITERATION = 10_000  # numbers computed; beyond that, only two iterations of a loop are judged
 GRACE = 1.0  # seconds of CPU for which a loop that could not be judged may run on
 
@@ -59,12 +60,11 @@ class Visit:
         self.replays: list[Replay] = []
         self.passes_seen = 0  # when its latest iteration began
         self.is_cut = False
-        self.pending: tuple[TrainingLoop, Judged] | None = (
-            None  # right, at the iteration judged so far
-        )
+        self.pending: tuple[TrainingLoop, Judged] | None = None  # right so far
         self.skips = 0  # the iterations skipped since it passed, on the way to its last
         if is_watched:
             self.variables = variables_in(self.loop, body, watcher.program.names)
+            self.earlier_updates = watcher.recorder.updates.copy()
             watcher.running.append(self)
 
     def __enter__(self) -> "Visit":
@@ -104,7 +104,7 @@ class Visit:
             if is_last:
                 self.watcher.running.remove(self)
                 last = Snapshot(self.variables)
-                self.pending = self.watcher.consider(self.index, self.replays, last)
+                self.pending = self.watcher.consider(self, last)
                 self.skips = 1 if self.pending else 0
             else:
                 self.replays.append(self._replay())
@@ -126,15 +126,27 @@ class Watcher:
         self.active: list[Visit] = []  # watched or not
         self.passed: list[Passed] = []
         self.idle: dict[int, Replay] = {}  # the outermost loops that train nothing
+        self.judged_updates: set[int] = set()  # the sites of those that a judged loop made
+        self.is_whole = False  # whether the program has run to its end
         self.is_replaying = False
         self.best: Outcome | None = None  # so far
         self.deadline = np.inf
         self.silence = contextlib.ExitStack()  # never closed
 
     def publish(self, outcome: Outcome | None) -> None:
-        outcome = outcome or Outcome("timed out", "")
+        outcome = self._with_unjudged_updates(outcome or Outcome("timed out", ""))
         with self.results.open("a", encoding="utf-8") as file:
             file.write(json.dumps(dataclasses.asdict(outcome)) + "\n")
+
+    def _with_unjudged_updates(self, outcome: Outcome) -> Outcome:
+        """A baseline that is right must not stand for a network that was never judged."""
+        made = self.recorder.updates
+        if outcome.status in ("right", "no training loop"):
+            for index, site in enumerate(self.recorder.sites):
+                may_run = site.kind == "update" and (made[index] or not self.is_whole)
+                if may_run and index not in self.judged_updates:
+                    return outcome.doubted(f"The update at {site.location} was not judged.")
+        return outcome
 
     def finish(self, outcome: Outcome | None = None) -> NoReturn:
         """End at once, so that no `except` or `finally` of the program's goes on training."""
@@ -164,11 +176,11 @@ class Watcher:
         """A loop that has passed is judged again only for a new model, and for a few at most."""
         passes = [passed for passed in self.passed if passed.loop == index]
         is_same_model = any(start.has(passed.weights) for passed in passes)
-        if not is_same_model and len(passes) < VISITS:
+        if not is_same_model and len(passes) < MOST_MODELS:
             return
         if self.best and not is_same_model:
             location = self.program.loops[index].location
-            why = f"The loop at {location} was judged for its first {VISITS} models only."
+            why = f"The loop at {location} was judged for its first {MOST_MODELS} models only."
             self.best.leave_unchecked("later models", why)
         self.running.clear()
         for visit in self.active:
@@ -178,10 +190,9 @@ class Watcher:
         if self.best and not self.running and time.process_time() > self.deadline:
             self.stop("The program was stopped before its end.")
 
-    def consider(
-        self, index: int, replays: list[Replay], last: Snapshot
-    ) -> tuple[TrainingLoop, Judged] | None:
+    def consider(self, visit: Visit, last: Snapshot) -> tuple[TrainingLoop, Judged] | None:
         """Judge a loop by its first iterations. It is returned if it passes."""
+        index, replays = visit.index, visit.replays
         with self._replaying():
             loop = self._as_training_loop(index, replays, last)
             if loop is None:
@@ -193,10 +204,10 @@ class Watcher:
             judged = judged and up_to_first_update(loop, judged)
             outcome = outcome_of(loop, judged, self.request)
 
+        if judged and judged.is_explained:
+            self.judged_updates.update(self.recorder.updates - visit.earlier_updates)
         if judged and outcome.status == "right":
             weights = {n: last.numbers[n] for n in outcome.verdicts if n in last.numbers}
-            for name in changing_data_sets(self.program.loops[index], replays[0].snapshot, last):
-                outcome.leave_unchecked(name, f"{name} changes, but was too large to judge.")
             self._pass(outcome, Passed(index, weights, cost(loop.full_record) < CHEAP_ITERATION))
             return loop, judged
         if judged and self._is_frozen(judged, last):
@@ -221,9 +232,16 @@ class Watcher:
             return None
         if loop.accumulates_gradients([*(replay.snapshot for replay in replays), last]):
             words = f"The loop at {loop.location} updates only now and then, so it is no step."
-            self.give_up_on(loop.location, words)
-            return None
-        return loop
+        elif trains_a_data_set(loop.subject, loop.kept):
+            words = (
+                f"The loop at {loop.location} changes something that was taken as data for its "
+                f"size: {' or '.join(loop.subject.layout.data_sets)}. If that holds weights, make "
+                "it smaller, or keep them in an array with a name such as W1."
+            )
+        else:
+            return loop
+        self.give_up_on(loop.location, words)
+        return None
 
     def _leave_unjudged(self, loop: TrainingLoop, outcome: Outcome, has_loss: bool) -> None:
         if not loop.surely_trains:
@@ -306,6 +324,7 @@ class Watcher:
         """The body runs hundreds of times at random weights, which it must not save or plot."""
         with (
             patched(self, is_replaying=True),
+            patched(self.recorder, updates=Counter()),
             patched(builtins, input=lambda *_: ""),  # the answers are for the program's own run
             undisturbed(),
             without_side_effects(self.results),
