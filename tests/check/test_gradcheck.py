@@ -216,7 +216,29 @@ def test_a_fast_wave_is_not_accused():
     assert tb.gradcheck(lambda x: np.sin(1e4 * x), np.random.default_rng(0).random(50))
 
 
-def test_a_slope_that_rounding_hides_is_not_passed_in_silence():
-    wrong = tb.primitive(lambda x: x + 1e17, lambda g, out, x: 2 * g)
-    with pytest.warns(RuntimeWarning, match="could not check all of input 0"):
-        tb.gradcheck(wrong, [0.5, 2.0])
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (tb.primitive(lambda x: x + 1e17, lambda g, out, x: 2 * g), [0.5, 2.0]),
+        (lambda x: np.sin(x[0]) + np.exp(x[1]), [0.5, 45.0]),
+    ],
+)
+def test_a_slope_that_rounding_hides_does_not_pass(f, x):
+    result = tb.gradcheck(f, x)
+    assert (result.ok, result.kink) == (False, False) and "cannot be checked" in str(result)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_long_step_measures_what_rounding_hides_from_a_short_one(factor):
+    bend = sine(lambda g, out, x: factor * g * np.cos(x))
+    result = tb.gradcheck(lambda x: bend(x.astype(np.float32)) + 1e4, X[0])
+    assert result.ok == (factor == 1)
+
+
+@pytest.mark.parametrize("factor", [1, 2, 0])
+@pytest.mark.parametrize("rest", [lambda x: 1e9 * x, lambda x: x.astype(np.float32)])
+def test_a_random_direction_hides_no_plain_mistake_among_many_elements(rest, factor):
+    bend = sine(lambda g, out, x: factor * g * np.cos(x))
+    x = np.random.default_rng(0).random(5000)
+    result = tb.gradcheck(lambda x: np.concatenate([bend(x[:1]), rest(x[1:])]), x)
+    assert result.ok == (factor == 1), result

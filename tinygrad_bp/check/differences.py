@@ -45,7 +45,7 @@ def measure(change: Callable[[float], Any], step: float, noise: float) -> Slope:
 def measure_carefully(change: Callable[[float], Any], at: float, noise: float) -> Slope:
     """Try steps of every size, for a point near a kink, a pole or the edge of the domain."""
     sizes = {max(abs(at), 1.0), abs(at) or 1.0}
-    steps = sorted(size * 8.0**-power for size in sizes for power in range(2, 14))
+    steps = sorted(size * 8.0**-power for size in sizes for power in range(1, 14))
     slopes = [measure(change, step, noise) for step in steps]
     # A step that spans whole periods of a wave looks precise, so a clear shorter one overrules it.
     clear = [slope.value for slope in slopes if slope.doubt < 1e-3 * abs(slope.value)]

@@ -1,7 +1,7 @@
 """gradcheck: compare the derivatives of both modes with finite differences."""
 
 import contextlib
-import warnings
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -23,7 +23,7 @@ MOST_ELEMENTS = {1: 3000, 2: 100}  # that are checked one by one, at each order
 MOST_KINKS = 8  # in one array, before the search for a wrong rule among them ends
 STEP = 2.0**-12
 PLAIN_GAP = 0.01  # of a slope; rounding excuses more only after a second look
-LEAST_SLOPE = 1e-3  # that is worth a warning if rounding hides it
+LEAST_SLOPE = 1e-3  # that fails the check if rounding hides it
 Function = Callable[..., list[Tensor]]
 
 
@@ -78,13 +78,6 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float =
             failure = _Check(second, point + seeds, all_names, order=2).failure(rtol)
     if failure is not None:
         return failure
-    if check.unmeasured:
-        warnings.warn(
-            f"gradcheck could not check all of {', '.join(check.unmeasured)}: rounding in f is "
-            "larger than the change that a step makes. Check the parts of f by themselves",
-            RuntimeWarning,
-            stacklevel=2,
-        )
     count = sum(x.size for x in point)
     how = "at all" if count <= MOST_ELEMENTS[order] else "along random directions through all"
     what = f"{count} elements of {len(point)} {'array' if len(point) == 1 else 'arrays'}"
@@ -137,10 +130,18 @@ class _Call:
             return self._on_inputs(values[:count])
 
 
-class _Mismatch(NamedTuple):
-    """The greater is the worse. Smoothness comes first, since a kink excuses any gap."""
+class _Cause(enum.IntEnum):
+    """Of a gap between two slopes. Only a wrong rule is sure to be a mistake."""
 
-    is_smooth: bool
+    ROUNDING = 1
+    KINK = 2
+    WRONG_RULE = 3
+
+
+class _Mismatch(NamedTuple):
+    """The greater is the worse."""
+
+    cause: _Cause
     gap: float
     which: int  # of the inputs
     element: int
@@ -164,8 +165,7 @@ class _Check:
             raise ValueError("f gives two results for one input; fix its seed, or call eval()")
         self.noise = self._rounding_noise(self.weights)
         self.gradients = self.analytic(self.weights)
-        self.has_failed = False
-        self.unmeasured: dict[str, None] = {}  # the inputs with a slope that rounding hides
+        self.has_failed = False  # after which no second look is worth its cost
 
     def evaluate(self, point: list[np.ndarray]) -> np.ndarray:
         return _joined(self.function(*map(Tensor, point)))
@@ -221,16 +221,20 @@ class _Check:
         moved[which] = np.asarray(moved[which] + move)
         return self.evaluate(moved) - self.value
 
-    def _hidden_gap(self, which: int, direction: np.ndarray, forward: bool) -> bool:
-        """Look again, at the best step and without the rounding of outputs that do not move."""
-        weights = self.weights * (self._changes(which, STEP * direction) != 0)
+    def _second_look(self, which: int, direction: np.ndarray, forward: bool) -> _Cause | None:
+        """Measure at the best step, and without the rounding of outputs that do not move."""
+        weights = self.weights * (self._changes(which, direction / 64) != 0)
         slope = self.numeric(which, direction, weights, careful=True)
         gap = abs(self.along(which, direction, weights, forward) - slope.value)
-        is_hidden = gap > 2 * slope.doubt + PLAIN_GAP * abs(slope.value)
-        unconfirmed = abs(self.along(which, direction, self.weights, forward) - slope.value)
-        if not is_hidden and unconfirmed > max(abs(slope.value) / 10, LEAST_SLOPE):
-            self.unmeasured[self.names[which]] = None
-        return is_hidden
+        if gap > 2 * slope.doubt + PLAIN_GAP * _per_element(slope, direction):
+            return _Cause.WRONG_RULE
+        # An output may stand still only because it is rounded, so here all of them count.
+        gap = abs(self.along(which, direction, self.weights, forward) - slope.value)
+        # Among many slopes some are shallow, and those may hide if the usual one does not.
+        sizes = np.abs(self.gradients[which])
+        sizes = np.maximum(sizes[direction != 0], min(np.median(sizes), 1))
+        size = max(abs(slope.value), np.linalg.norm(sizes))
+        return _Cause.ROUNDING if gap > max(size / 10, LEAST_SLOPE) else None
 
     def _direction(self, which: int, elements: np.ndarray) -> np.ndarray:
         direction = np.zeros(self.point[which].shape)
@@ -243,37 +247,36 @@ class _Check:
         """Check some elements together. If they disagree, halve them until one is left."""
         direction = self._direction(which, elements)
         analytic = self.along(which, direction, self.weights, forward)
-        is_hidden = False
         for careful in (False, True):
             slope = self.numeric(which, direction, self.weights, careful)
             gap, allowed = abs(analytic - slope.value), rtol * abs(slope.value) + slope.rounding
-            if np.isfinite(allowed) and gap <= allowed:
-                is_plain = gap > max(PLAIN_GAP, rtol) * abs(slope.value) and not self.has_failed
-                is_hidden = is_plain and self._hidden_gap(which, direction, forward)
-                if not is_hidden:
-                    return
+            is_allowed = np.isfinite(allowed) and gap <= allowed
+            if is_allowed or (len(elements) > 1 and slope.is_sure_of(gap)):  # its halves will tell
                 break
-            if len(elements) > 1 and slope.is_sure_of(gap):  # its halves will tell
-                break
-        if len(elements) > 1:
+        cause: _Cause | None = None
+        if not is_allowed and len(elements) == 1:
+            cause = _Cause.KINK if slope.is_kink else _Cause.WRONG_RULE
+        elif is_allowed:
+            is_plain = gap > max(PLAIN_GAP, rtol) * _per_element(slope, direction)
+            if is_plain and not self.has_failed:
+                cause = self._second_look(which, direction, forward)
+        if len(elements) > 1 and (not is_allowed or cause is _Cause.WRONG_RULE):
             for half in np.array_split(elements, 2):
                 yield from self._mismatches(which, half, rtol, forward)
-        if len(elements) == 1 or is_hidden:  # rounding may hide in each half what shows in both
+        if cause:  # even of several, since rounding may hide in each half what shows in both
             steepest = elements[np.abs(self.gradients[which].flat[elements]).argmax()]
-            is_smooth = is_hidden or not slope.is_kink
-            self.has_failed |= is_smooth
-            yield _Mismatch(is_smooth, np.nan_to_num(gap, nan=np.inf), which, steepest)
+            self.has_failed |= cause is _Cause.WRONG_RULE
+            yield _Mismatch(cause, np.nan_to_num(gap, nan=np.inf), which, steepest)
 
     def failure(self, rtol: float, forward: bool = False) -> GradCheck | None:
         one_by_one = not forward and sum(x.size for x in self.point) <= MOST_ELEMENTS[self.order]
         mismatches: list[_Mismatch] = []
-        for which, x in enumerate(self.point):
-            elements = np.arange(x.size)
-            groups = elements[:, None] if one_by_one else [elements] if x.size else []
+        for which, gradient in enumerate(self.gradients):
+            groups = np.arange(gradient.size)[:, None] if one_by_one else _by_size(gradient)
             found = (m for group in groups for m in self._mismatches(which, group, rtol, forward))
             for count, mismatch in enumerate(found):
                 mismatches.append(mismatch)
-                if not one_by_one and (mismatch.is_smooth or count > MOST_KINKS):
+                if not one_by_one and (mismatch.cause is _Cause.WRONG_RULE or count > MOST_KINKS):
                     break
         return self._describe(max(mismatches), forward) if mismatches else None
 
@@ -313,7 +316,13 @@ class _Check:
         mode = "forward mode" if forward else "backward"
         numbers = f"{mode} gives {analytic:.10g} and finite differences give {slope.value:.10g}"
         reason = f"{numbers}, as the slope of {what}"
-        if slope.is_kink:
+        is_kink = slope.is_kink and mismatch.cause is not _Cause.ROUNDING
+        if mismatch.cause is _Cause.ROUNDING:
+            reason = (
+                "its slope cannot be checked, since rounding in f is larger than the change that a "
+                "step makes. Check the parts of f by themselves"
+            )
+        elif is_kink:
             # Adding 0 turns -0.0 into 0.0.
             left, right = (round(slope.value + side * slope.jump, 6) + 0 for side in (-0.5, 0.5))
             reason = (
@@ -327,7 +336,19 @@ class _Check:
             f"{self.point[which][index]:.6g}: {reason}."
         )
         numbers_found = float(analytic), slope.value
-        return GradCheck(False, message, self.order, name, index, *numbers_found, slope.is_kink)
+        return GradCheck(False, message, self.order, name, index, *numbers_found, is_kink)
+
+
+def _by_size(gradient: np.ndarray) -> list[np.ndarray]:
+    """Groups of elements within a factor of 1000, so that no steep one hides a shallow one."""
+    with np.errstate(divide="ignore"):
+        levels = np.nan_to_num(np.floor(np.log10(np.abs(gradient.ravel(), dtype=float)) / 3))
+    return [np.flatnonzero(levels == level) for level in np.unique(levels)[::-1]]
+
+
+def _per_element(slope: Slope, direction: np.ndarray) -> float:
+    """About what each element adds to the slope along a random direction."""
+    return abs(slope.value) / np.sqrt(np.count_nonzero(direction))
 
 
 def _joined(outputs: list[Tensor]) -> np.ndarray:
