@@ -155,6 +155,16 @@ PROGRAMS = {
         "0.9 * v",
         "-0.9 * v",
     ),
+    "a gradient that is made at the first turn": (
+        """
+        w, grads = np.ones((3, 2)), {}
+        for turn in range(50):
+            grads["w"] = 0 + rows.T @ (rows @ w - goals)
+            w -= lr * grads["w"]
+        """,
+        "= 0 +",
+        "= grads.get('w', 0) +",
+    ),
     "a bias of whole numbers": (
         """
         b = np.array([2, -3, 1, 4])

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,6 +131,7 @@ class TrainingLoop:
         moved = [
             n for n in moved if self.after[n].dtype.kind == "f" and not loop.is_loop_variable(n)
         ]
+        self.made_later = [name for name in moved if name not in first.numbers]
         self.kept: dict[str, float] = {}
         drawn = {name: subject.draw(name, positive=True) for name in moved}
         # The gradient of a hinge changes only with a long nudge.
@@ -179,9 +180,18 @@ class TrainingLoop:
                     kept.setdefault(name, retention(nudge, response))
         return kept
 
-    @property
-    def size(self) -> int:
-        return sum(self.subject.own[name].size for name in self.kept)
+    @functools.cached_property
+    def completeness(self) -> tuple[int, bool]:
+        """A row of zeros hides a weight, and the first iteration may yet have to make the state."""
+        size = sum(self.subject.own[name].size for name in self.kept)
+        return size, bool(self.made_later) and self._steer(self.made_later, self.kept)
+
+    def _steer(self, names: list[str], others: Iterable[str]) -> bool:
+        """Whether a nudge to some slots changes what the body makes of the others."""
+        with contextlib.suppress(Exception):  # our values may be to blame
+            after = self.subject.outcome(self.subject.nudged({}, names, 0.1))
+            return not all(same(after[name], self.after[name]) for name in others)
+        return False
 
     @property
     def trains(self) -> bool:
@@ -211,13 +221,8 @@ class TrainingLoop:
         shapes = {own[name].shape for name in self.weights}
         changes = (one.changed_by(next_) for one, next_ in itertools.pairwise(snapshots))
         gathered = set().union(*(names for names in changes if names.isdisjoint(self.weights)))
-        for name in sorted(gathered.intersection(self.subject.arrays)):
-            with contextlib.suppress(Exception):  # our values may be to blame
-                if own[name].shape in shapes:
-                    after = self.subject.outcome(self.subject.nudged({}, [name], 0.1))
-                    if not all(same(after[weight], self.after[weight]) for weight in self.weights):
-                        return True
-        return False
+        sums = [n for n in self.subject.arrays if n in gathered and own[n].shape in shapes]
+        return any(self._steer([name], self.weights) for name in sums)
 
     @functools.cached_property
     def full_record(self) -> Record:
@@ -341,9 +346,8 @@ def training_loop(loop: Loop, replays: list[Replay], last: Snapshot) -> Training
     fed_back = [name for iteration in iterations for name in iteration.kept]
     if not iterations or (len(iterations) > 1 and len(set(fed_back)) == len(fed_back)):
         return None
-    # A row of zeros hides a weight, and before the second iteration Adam's state may be a plain 0.
-    most = max(iteration.size for iteration in iterations)
-    iterations = [iteration for iteration in iterations if iteration.size == most]
+    most = max(iteration.completeness for iteration in iterations)
+    iterations = [iteration for iteration in iterations if iteration.completeness == most]
     # The first iteration may also score a test set.
     least = min(cost(iteration.full_record) for iteration in iterations)
     return next(iteration for iteration in iterations if cost(iteration.full_record) <= 5 * least)
