@@ -119,10 +119,10 @@ class Cloner:
 
 class _Module:
     def __init__(self, module: ModuleType, clone: Cloner) -> None:
-        self._module, self._twin = module, clone
+        self._module, self._clone = module, clone
 
     def __getattr__(self, name: str) -> Any:
-        return self._twin(getattr(self._module, name))
+        return self._clone(getattr(self._module, name))
 
 
 def _names(code: CodeType) -> set[str]:

@@ -167,7 +167,6 @@ class _StepAnalysis:
         subject.follows_rate = not self._moving_at_no_rate()
 
     def _moving_at_no_rate(self) -> list[str]:
-        """What moves even at no rate."""
         still = self._after({}, NO_RATE)
         return [name for name in self.point if not self._stays(name, still)]
 

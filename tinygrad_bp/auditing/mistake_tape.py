@@ -1,7 +1,7 @@
 """The tape of a user's loss, whose backward pass can be run again with mistakes planted in it."""
 
 import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,17 @@ class MistakeTape(TapeStructure):
     def gradients(self, edits: Edits, seeds: Errors | None = None, **walk: Any) -> Values:
         return self._by_weight(self._backward(edits, seeds, **walk))
 
-    def slope_edits(
+    def with_slopes(self, layers: Container[Layer], rules: Mapping[str, SlopeRule]) -> Values:
+        return self.gradients(self._slope_edits(layers, rules))
+
+    def with_dropout(
+        self, layers: Container[Layer], unmasked: bool, late_slopes: Mapping[str, SlopeRule]
+    ) -> Values:
+        """Without these layers' masks, or with their slopes taken after dropout, or both."""
+        edits = self._unmasking_edits(layers) if unmasked else {}
+        return self.gradients(edits | self._slope_edits(layers, late_slopes, dropped=True))
+
+    def _slope_edits(
         self, layers: Container[Layer], rules: Mapping[str, SlopeRule], dropped: bool = False
     ) -> Edits:
         """Another slope for these layers, by kind of activation, perhaps taken after dropout."""
@@ -52,7 +62,7 @@ class MistakeTape(TapeStructure):
                 }
         return edits
 
-    def unmasking_edits(self, layers: Container[Layer]) -> Edits:
+    def _unmasking_edits(self, layers: Container[Layer]) -> Edits:
         """The error passes these layers' dropout masks as if they were ones."""
         edits: Edits = {}
         for activation, (node, _) in self.dropouts.items():
@@ -61,14 +71,14 @@ class MistakeTape(TapeStructure):
                 edits[node] = {"arrays": [1.0 if a is mask else a for a in node.arrays]}
         return edits
 
-    def last_unit_edits(self, layers: Container[Layer]) -> Edits:
+    def from_last_units(self, layers: Container[Layer]) -> Values:
         """Each unit of these layers hears only from the last one that it feeds."""
         edits: Edits = {}
         for node in self.activations:
             if self.layers[node] in layers and not node.shape:
                 users = [user for user in self.consumers[node] if user.op in PRODUCTS]
                 edits |= {user: {"frozen": (node,)} for user in users[:-1]}
-        return edits
+        return self.gradients(edits)
 
     def with_weights(self, changed: Values) -> Values:
         """The gradients if the error were passed back through other values of these weights."""
@@ -86,6 +96,9 @@ class MistakeTape(TapeStructure):
                 elif node.op in PRODUCTS and len({self.owners.get(p) for p in tracked(node)}) > 1:
                     edits[node] = {"arrays": [node.arrays[0], *arguments]}
         return self.gradients(edits)
+
+    def untransposed(self, names: Iterable[str]) -> Values:
+        return self.with_weights({name: self.point[name].T for name in names})
 
     def deltas(self, name: str) -> np.ndarray:
         """What each row adds to the gradient of a bias, as (units, rows)."""
@@ -163,7 +176,7 @@ class MistakeTape(TapeStructure):
         if self.residuals or all(node.op is not ops.log for node in self.nodes):
             raise LookupError("the loss is no cross-entropy")
         last = self.layers[max(self.activations, key=self.depths.__getitem__)]
-        return self.gradients(self.slope_edits([last], {"sigmoid": lambda z, a: (a - a * a) ** 2}))
+        return self.with_slopes([last], {"sigmoid": lambda z, a: (a - a * a) ** 2})
 
     @functools.cached_property
     def _errors(self) -> Errors:

@@ -14,11 +14,13 @@ from .mistake_tape import MOST_STEPS, MistakeTape, SlopeRule
 from .subject import Values
 from .tape_structure import Layer
 
+Gradient = Callable[[Any, str], np.ndarray]  # what a weight would get, at a Probe with a tape
+
 
 class Mistake(NamedTuple):
     verdict: str
     words: str
-    gradient: Callable[[Any, str], np.ndarray]  # what a weight would get, at a Probe with a tape
+    gradient: Gradient
 
 
 def _logistic_slope(a: Any) -> Any:
@@ -88,7 +90,7 @@ def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
     squares = [name for name, weight in tape.point.items() if _is_square_matrix(weight)]
     for names in _subsets(squares):
         words = f"The error goes back through {', '.join(names)} without the transpose. Add it."
-        yield Mistake("wrong", words, _shared(_untransposed, names))
+        yield Mistake("wrong", words, _on_tape(MistakeTape.untransposed, names))
 
     for fault, total in _BIAS_SUMS.items():
         words = (
@@ -103,7 +105,7 @@ def gradient_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
             f"The error at {_listed(layers)} comes from the last unit above it alone, as when a "
             "loop has = in place of +=. Add up what all the units pass back."
         )
-        yield Mistake("wrong", words, _shared(_last_unit, layers))
+        yield Mistake("wrong", words, _on_tape(MistakeTape.from_last_units, layers))
 
     # A weight that recurs just once is more likely tied between two layers.
     term = {0: "row", 2: "use"}.get(tape.duration, "time step")
@@ -123,12 +125,13 @@ def _slope_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
             "activation's derivative, and use that delta both for the layer's own update and for "
             "passing the error back."
         )
-        yield Mistake("missing-derivative", words, _shared(_other_slope, layers, _NO_SLOPE))
+        gradient = _on_tape(MistakeTape.with_slopes, layers, _NO_SLOPE)
+        yield Mistake("missing-derivative", words, gradient)
     for (fault, rules), layers in itertools.product(_WRONG_SLOPES.items(), choices):
         kinds = {a.kind for node, a in tape.activations.items() if tape.layers[node] in layers}
         if kinds <= rules.keys():
             words = f"The slope of {_listed(layers)} {fault}."
-            yield Mistake("wrong", words, _shared(_other_slope, layers, rules))
+            yield Mistake("wrong", words, _on_tape(MistakeTape.with_slopes, layers, rules))
 
 
 def _dropout_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
@@ -141,9 +144,11 @@ def _dropout_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
             f"The slope of {_listed(layers)} is taken after dropout has scaled it. Take it of the "
             "value before dropout."
         )
-        yield Mistake("wrong", unmasked, _shared(_dropout, layers, True, False))
-        yield Mistake("wrong", late, _shared(_dropout, layers, False, True))
-        yield Mistake("wrong", f"{unmasked} {late}", _shared(_dropout, layers, True, True))
+        both = f"{unmasked} {late}"
+        planted = functools.partial(_on_tape, MistakeTape.with_dropout, layers)
+        yield Mistake("wrong", unmasked, planted(unmasked=True, late_slopes={}))
+        yield Mistake("wrong", late, planted(unmasked=False, late_slopes=_TRUE_SLOPES))
+        yield Mistake("wrong", both, planted(unmasked=True, late_slopes=_TRUE_SLOPES))
 
 
 def _time_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
@@ -159,14 +164,13 @@ def _time_mistakes(tape: MistakeTape) -> Iterator[Mistake]:
                     f"Backprop through time is cut short{through}: each error reaches only {reach} "
                     "steps, its own among them. The true gradient goes back to the first."
                 )
-            cut = _shared(lambda probe, *how: probe.tape.cut_in_time(*how), ways, reach)
-            yield Mistake("wrong", words, cut)
+            yield Mistake("wrong", words, _on_tape(MistakeTape.cut_in_time, ways, reach))
 
 
 def other_losses() -> Iterator[Mistake]:
     """Usual losses that the user may have derived the update from. Their `words` name them."""
     for loss, backward in _USUAL_LOSSES.items():
-        yield Mistake("wrong", loss, _shared(lambda probe, run: run(probe.tape), backward))
+        yield Mistake("wrong", loss, _on_tape(backward))
 
 
 def order_mistakes(tape: MistakeTape, updated: Iterable[str]) -> Iterator[Mistake]:
@@ -184,43 +188,28 @@ def order_mistakes(tape: MistakeTape, updated: Iterable[str]) -> Iterator[Mistak
             "the new values. A small learning rate hides this. Compute every delta first, and "
             "update the weights afterwards."
         )
-        yield Mistake("update-order", words, _shared(_updated_early, early))
+        yield Mistake("update-order", words, _shared(functools.partial(_updated_early, early)))
 
 
 def _is_square_matrix(weight: np.ndarray) -> bool:
     return weight.ndim == 2 and weight.shape[0] == weight.shape[1] and weight.size > 1
 
 
-def _shared(backward: Callable[..., Values], *details: Any) -> Callable[[Any, str], np.ndarray]:
+def _shared(backward: Callable[[Any], Values]) -> Gradient:
     """One faulty backward pass serves every weight."""
-    cached = functools.cache(lambda probe: backward(probe, *details))
+    cached = functools.cache(backward)
     return lambda probe, name: cached(probe)[name]
 
 
-def _other_slope(probe: Any, layers: tuple, rules: dict[str, SlopeRule]) -> Values:
-    return probe.tape.gradients(probe.tape.slope_edits(layers, rules))
-
-
-def _dropout(probe: Any, layers: tuple, unmasked: bool, late_slope: bool) -> Values:
-    edits = probe.tape.unmasking_edits(layers) if unmasked else {}
-    if late_slope:
-        edits |= probe.tape.slope_edits(layers, _TRUE_SLOPES, dropped=True)
-    return probe.tape.gradients(edits)
-
-
-def _last_unit(probe: Any, layers: tuple) -> Values:
-    return probe.tape.gradients(probe.tape.last_unit_edits(layers))
+def _on_tape(backward: Callable[..., Values], *details: Any, **options: Any) -> Gradient:
+    return _shared(lambda probe: backward(probe.tape, *details, **options))
 
 
 def _one_term(end: int, axis: int | None, probe: Any, name: str) -> np.ndarray:
     return probe.tape.from_one_term(name, end, axis)
 
 
-def _untransposed(probe: Any, names: tuple) -> Values:
-    return probe.tape.with_weights({name: probe.tape.point[name].T for name in names})
-
-
-def _updated_early(probe: Any, names: list[str]) -> Values:
+def _updated_early(names: list[str], probe: Any) -> Values:
     found = probe.tape.with_weights({name: probe.after[name] for name in names})
     return {name: found[name] - true for name, true in probe.tape.true.items()}
 

@@ -46,7 +46,7 @@ class AuditReport:
     numbers: dict[str, list[Comparison]] = field(default_factory=dict)  # for each fault
     unexplained: list[str] = field(default_factory=list)  # neither ok nor a named mistake
     descends: str | None = None  # the usual loss whose gradient the update is, if not this one's
-    unchecked: list[str] = field(default_factory=list)  # what an `ok` does not vouch for
+    unchecked: list[str] = field(default_factory=list)  # arrays that only their size marks as data
 
     @property
     def ok(self) -> bool:
@@ -85,24 +85,23 @@ class AuditReport:
     def approval(self) -> str:
         """What to say if every weight is ok."""
         if self.unchecked:
-            return f"Every gradient is the true one. Not checked: {', '.join(self.unchecked)}."
+            return (
+                f"Every gradient is the true one. Too large to judge: {', '.join(self.unchecked)}."
+            )
         return "Every weight follows the true gradient."
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        labels = {name: name if name.isprintable() else repr(name) for name in self.verdicts}
+        labels = {name: _escaped(name) for name in self.verdicts}
         width = max(map(len, ["weight", *labels.values()]))
         table = [f"{'weight':{width}}  verdict"]
         for name, verdict in self.verdicts.items():
             mark = "  <- first fault" if name == self.first_fault else ""
             table.append(f"{labels[name]:{width}}  {verdict}{mark}")
 
-        notes = [
-            f"{', '.join(labels[name] for name in names)}: {reason}"
-            for reason, names in self.weights_by_reason().items()
-        ]
+        notes = [f"{', '.join(names)}: {why}" for why, names in self.weights_by_reason().items()]
         lines = [*table, "", *map(_wrapped, notes or [self.approval]), *self._numbers()]
         if formulas := self.formulas:
             lines += [] if lines[-1] == "" else [""]
@@ -119,11 +118,8 @@ class AuditReport:
             label = _escaped(name) + (str(list(place)) if place else "")
             rows.append((label, f"{yours:.6g}", f"{true:.6g}"))
         width = max(len(row[0]) for row in rows)
-        return [
-            "",
-            *(f"{label:{width}}  {yours:>12}  {true:>12}" for label, yours, true in rows),
-            "",
-        ]
+        lines = [f"{label:{width}}  {yours:>12}  {true:>12}" for label, yours, true in rows]
+        return ["", *lines, ""]
 
 
 def _wrapped(note: str) -> str:

@@ -73,7 +73,7 @@ class Subject:
         return self.layout.copy(self.in_user_types(self.start | point), data_sets)
 
     def with_unchanged(self, point: Values) -> Values:
-        return {name: self.start.get(name, self.own[name]) for name in self.unchanged} | point
+        return {name: self.value(name, {}) for name in self.unchanged} | point
 
     def run(self, code: Any, net: Any, *args: Any, clone: Callable[[Any], Any] = _as_it_is) -> Any:
         """Call the user's code so that dropout draws the same mask every time."""

@@ -30,6 +30,13 @@ class Dropout(NamedTuple):
     result: Node  # after any scaling too
 
 
+class _Recurrence(NamedTuple):
+    """A weight that is applied again to its own result."""
+
+    products: set[Node]
+    counts: dict[Node, int]  # of those, up to each node
+
+
 class TapeStructure:
     """A tape of whole arrays or of single numbers. `leaves` has each weight's nodes."""
 
@@ -88,7 +95,7 @@ class TapeStructure:
     @functools.cached_property
     def layers(self) -> dict[Node, Layer]:
         """The layer of each activation. One line of a recurrent cell is one layer, at all steps."""
-        if not self._steps:
+        if not self._recurrences:
             return {node: self.depths[node] for node in self.activations}
         return {node: self._describe(found) for node, found in self.activations.items()}
 
@@ -122,41 +129,39 @@ class TapeStructure:
         return owners
 
     @functools.cached_property
-    def _steps(self) -> list[tuple[set[Node], dict[Node, int]]]:
-        """For each recurrent weight: its products, and how many lie before each node."""
+    def _recurrences(self) -> list[_Recurrence]:
         found = []
         for leaves in self.leaves.values():
             uses = {n for leaf in leaves for n in self.uses(leaf) if n.op in PRODUCTS}
             if len({self._products[node] for node in uses}) > 1:
-                counts: dict[Node, int] = {}
-                for node in self.nodes:
-                    earlier = max((counts[parent] for parent in tracked(node)), default=0)
-                    counts[node] = earlier + 1 if node in uses else earlier
-                if counts[self.nodes[-1]] > 1:
-                    found.append((uses, counts))
+                counts = self._count_up_to_each(uses)
+                if counts[self.loss.node] > 1:
+                    found.append(_Recurrence(uses, counts))
         return found
 
     @functools.cached_property
     def duration(self) -> int:
         """The number of time steps, or 0 if nothing recurs."""
-        return max((counts[self.nodes[-1]] for _, counts in self._steps), default=0)
+        return self._time(self.loss.node)
+
+    def _time(self, node: Node) -> int:
+        return max((recurrence.counts[node] for recurrence in self._recurrences), default=0)
 
     @functools.cached_property
     def edges_in_time(self) -> dict[str, set[Edge]]:
         """The ways from one time step back to the one before: through weights, and past them."""
         hidden = {
             (node, parent)
-            for uses, counts in self._steps
-            for node in uses
+            for products, counts in self._recurrences
+            for node in products
             for parent in tracked(node)
             if parent not in self.weights and (counts[parent] or self.depths[parent])
         }
-        time = {n: max((counts[n] for _, counts in self._steps), default=0) for n in self.nodes}
         gated = {
             (node, parent)
             for node in self.nodes
             for parent in tracked(node)
-            if node.op is ops.multiply and 0 < time[parent] < time[node]
+            if node.op is ops.multiply and 0 < self._time(parent) < self._time(node)
         }
         return {"hidden": hidden, "gated": gated - hidden}
 
@@ -200,7 +205,7 @@ class TapeStructure:
         if not gated and (smooth := self._smooth_activation(before, after)):
             return smooth
         # Any other ends at its kink, or where it is handed on to the next layer.
-        last, members = self._products[self.nodes[-1]], set(chain)
+        last, members = self._products[self.loss.node], set(chain)
         exits = [node for node in after if not members.issuperset(self.consumers[node])]
         # A penalty on a weight is none, and nor are the square and the root in a normalisation.
         if chain[0] in self.weights or all(n.op in (*_LINEAR, ops.power, ops.sqrt) for n in after):
@@ -227,12 +232,15 @@ class TapeStructure:
     @functools.cached_property
     def _products(self) -> dict[Node, int]:
         """How many weights have multiplied the input by the time it reaches each node."""
+        products = (node for node in self.nodes if node.op in PRODUCTS)
+        return self._count_up_to_each({n for n in products if self.weights & set(tracked(n))})
+
+    def _count_up_to_each(self, marked: set[Node]) -> dict[Node, int]:
+        """For each node, the most of these that lie on one path to it."""
         counts: dict[Node, int] = {}
         for node in self.nodes:
-            parents = tracked(node)
-            weighted = node.op in PRODUCTS and not self.weights.isdisjoint(parents)
-            earlier = max((counts[parent] for parent in parents), default=0)
-            counts[node] = earlier + 1 if weighted else earlier
+            earlier = max((counts[parent] for parent in tracked(node)), default=0)
+            counts[node] = earlier + 1 if node in marked else earlier
         return counts
 
     @functools.cached_property

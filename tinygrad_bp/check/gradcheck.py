@@ -233,7 +233,7 @@ class _Check:
         # Among many slopes some are shallow, and those may hide if the usual one does not.
         sizes = np.abs(self.gradients[which])
         sizes = np.maximum(sizes[direction != 0], min(np.median(sizes), 1))
-        size = max(abs(slope.value), np.linalg.norm(sizes))
+        size = max(abs(slope.value), float(np.linalg.norm(sizes)))
         return _Cause.ROUNDING if gap > max(size / 10, LEAST_SLOPE) else None
 
     def _direction(self, which: int, elements: np.ndarray) -> np.ndarray:

@@ -110,6 +110,9 @@ class Replay(NamedTuple):
         numbers = {self.recorder.sites[site].text for site in rate.sites}
         return ", ".join([*rate.slots, *numbers]) or None
 
+    def record_all(self, point: Values, reports: bool = False) -> Record:
+        return self.record(Rate(), point, range(len(self.recorder.sites)), reports)
+
     def record(self, rate: Rate, point: Values, sites: Container[int], reports: bool) -> Record:
         run = functools.partial(self.recorder.record, self.body, sites, None, reports)
         subject = self.subject(rate, run)
@@ -140,16 +143,16 @@ class TrainingLoop:
                 self.kept |= self._fed_back([n for n in moved if n not in self.kept], point, size)
         self.kept = {name: self.kept[name] for name in moved if name in self.kept}
         # An optimiser's state starts at zero. So may a bias, but enough weights do not.
-        self.blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
+        blank = {name for name in self.kept if not np.any(first.numbers.get(name, 0))}
         self.weights = {
             name
             for name, share in self.kept.items()
             if share > LEAST_SHARE and not (naming.says_error(name) or naming.says_rate(name))
-            if naming.says_weight(name) or (name not in self.blank and subject.own[name].shape)
+            if naming.says_weight(name) or (name not in blank and subject.own[name].shape)
         }
-        # It may go by its weight's name, as `m['W1']` does, and then only its zeros give it away.
-        has_named_weights = any(map(naming.says_weight, self.weights - self.blank))
-        self.state = self.blank if has_named_weights else self.blank - self.weights
+        # State may have its weight's name, as `m['W1']` does, so only its zeros give it away.
+        has_named_weights = any(map(naming.says_weight, self.weights - blank))
+        self.state = blank if has_named_weights else blank - self.weights
 
     def at_iteration(self, replay: Replay) -> "TrainingLoop":
         """The same loop, with the rows of another iteration."""
@@ -226,13 +229,13 @@ class TrainingLoop:
 
     @functools.cached_property
     def full_record(self) -> Record:
-        return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), False)
+        return self.replay.record_all({})
 
     @functools.cached_property
     def with_reports(self) -> Record:
         """Likewise, with the blocks that report progress only now and then."""
         with contextlib.suppress(Exception):
-            return self.replay.record(Rate(), {}, range(len(self.replay.recorder.sites)), True)
+            return self.replay.record_all({}, reports=True)
         return self.full_record
 
     @functools.cached_property

@@ -35,7 +35,7 @@ def _works_out_updates(replay: Replay, weights: list[str]) -> bool:
     """Whether it has an error and a rate, and computes an array of each weight's shape."""
     sites, subject = replay.recorder.sites, replay.subject(Rate())
     points = ({name: subject.draw(name) for name in weights} for _ in range(2))
-    one, other = (replay.record(Rate(), point, range(len(sites)), False) for point in points)
+    one, other = map(replay.record_all, points)
     words = (word for site in one for word in naming.words_of(sites[site].text))
     shapes = {
         np.shape(first)
