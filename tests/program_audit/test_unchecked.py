@@ -75,7 +75,7 @@ def test_a_long_history_is_no_weight_and_a_large_array_with_no_name_is_told(tmp_
     [
         "[step() for turn in range(9)]",
         "def steps():\n    while True: yield step()\nlist(zip(range(9), steps()))",
-        "for turn in range(16):\n    if turn % 8 == 7: step()",
+        "for turn in range(48):\n    if turn % 8 == 7: step()",
         "open('missing.csv')\nfor turn in range(9): step()",
     ],
 )
@@ -85,13 +85,14 @@ def test_a_baseline_does_not_stand_for_an_update_that_was_not_judged(training, t
     assert outcome.status == "inconclusive" and "main.py:10 was not judged" in outcome.message
 
 
-def test_an_update_that_is_never_called_and_a_numerical_check_leave_it_right(tmp_path):
+def test_updates_that_are_no_training_leave_it_right(tmp_path):
     text = """
         def unused(w, g):
             w -= lr * g
-        weights = line
-        for i in range(3):
-            weights[i, 0] += 1e-5
+        weights = line - 1
+        weights -= lr * rows.T @ (rows @ weights - goals)
+        for place in np.ndindex(3, 2):
+            weights[place] += 1e-5
     """
     assert audit_text(tmp_path, BASELINE + text).status == "right"
 

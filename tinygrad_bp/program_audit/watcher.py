@@ -143,8 +143,9 @@ class Watcher:
         made = self.recorder.updates
         if outcome.status in ("right", "no training loop"):
             for index, site in enumerate(self.recorder.sites):
-                may_run = site.kind == "update" and (made[index] or not self.is_whole)
-                if may_run and index not in self.judged_updates:
+                # A few updates are no training, but a program that was stopped may have had more.
+                may_train = made[index] > ITERATIONS or not (made[index] or self.is_whole)
+                if site.kind == "update" and may_train and index not in self.judged_updates:
                     return outcome.doubted(f"The update at {site.location} was not judged.")
         return outcome
 
