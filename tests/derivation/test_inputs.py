@@ -320,3 +320,20 @@ def test_an_array_that_a_scan_uses_is_an_input():
     w, mixing = tb.Tensor(np.ones(3), requires_grad=True, name="w"), np.arange(9.0).reshape(3, 3)
     last, _ = tb.scan(lambda h, _: (np.tanh(h @ mixing), None), w, length=1)
     assert str(tb.derive(last.sum())) == str(tb.derive(np.tanh(w @ mixing).sum()))
+
+
+def test_neither_of_two_arrays_of_one_shape_is_called_the_targets():
+    y, p = np.array([1.0, 0, 0]), (rng.normal(size=(3, 2)) @ weight("w", 2)).sigmoid()
+    derivation = tb.derive(-np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)))
+    assert derivation.shapes.keys() == {"x", "w", "c1", "c2"}
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1)])
+def test_a_sigmoid_is_recognised_with_its_sign_on_the_first_factor(shape):
+    x, w = tb.Tensor(rng.normal(size=(3, 2)), name="x"), weight("w", *shape)
+    loss = (1 / (1 + np.exp(-x @ w))).sum()
+    derivation = tb.derive(loss)
+    assert "σ(z1)" in str(derivation) and "exp" not in str(derivation)
+    found = run(derivation, derivation.values)[1]["w"]
+    loss.backward()
+    np.testing.assert_allclose(found, w.grad.numpy(), rtol=1e-12)

@@ -96,6 +96,11 @@ class ForwardPass:
                 return first
             op, params = ops.astype, {"dtype": first.dtype}
         _require_formula(op)
+        # `-x @ w` is `(-x) @ w`, and a sigmoid of it is recognised only with the sign outermost.
+        is_negated = first.op is ops.negative and first.name is None and first.dtype.kind == "f"
+        if is_negated and op in (ops.matmul, ops.reshape, ops.slice_):
+            unsigned = self._call(made, op, params, [first.args[0], *args[1:]], None)
+            op, params, args = ops.negative, {}, [unsigned]
         if op is ops.gather and len(args) == 3 and self._counts_rows(args[1]):
             args[1] = self._constant(self.leaves[args[1]].value)
         var = Var(made.shape, made.dtype, op, tuple(args), params, name=name)

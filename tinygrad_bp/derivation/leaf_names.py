@@ -73,6 +73,7 @@ def _stems(forward: ForwardPass) -> dict[Var, str]:
     others = [var for var, stem in stems.items() if stem == "c" and not forward.leaves[var].remark]
     if others and not products and "x" not in {var.name for var in forward.leaves}:
         stems[others.pop(0)] = "x"
-    if others and others[-1] not in fed:
+    # Of two arrays of one shape, as y and 1 - y are, either could be the targets.
+    if others and others[-1] not in fed and [v.shape for v in others].count(others[-1].shape) == 1:
         stems[others[-1]] = "y"
     return stems
