@@ -263,4 +263,26 @@ def test_the_file_means_what_the_docs_say_and_exports(sales):
     session = onnxruntime.InferenceSession("m.onnx")
     (given,) = session.get_inputs()
     row = last[None].astype(float if "double" in given.type else np.float32)
-    np.testing.assert_allclose(session.run(None, {given.name: row})[0].ravel(), expected, 1e-5)
+    prediction, warning = session.run(None, {given.name: row})
+    np.testing.assert_allclose(prediction.ravel(), expected, 1e-5)
+    assert last[0] > saved["inputs"][0]["high"] and not warning.any()  # as a trend is meant to
+
+
+@pytest.mark.parametrize("known", [[], ["weekday"]])
+def test_the_weekdays_to_come_follow_from_their_dates(known):
+    days = pd.date_range("2024-01-01", periods=74)
+    load = 100 - 40.0 * (days.day_of_week >= 5) + np.resize(NOISE, 74)
+    whole = pd.DataFrame({"date": days, "weekday": days.day_name(), "load": load})
+    past, given = whole[:60], whole.assign(load=whole["load"][:60])
+    predictor = tb.train_table(past, lags=2, known=known, **LINEAR).predictor
+    ahead = predictor.predict(past, steps=14)
+    np.testing.assert_allclose(ahead["prediction"], predictor.predict(given)["prediction"][60:])
+    np.testing.assert_allclose(ahead["prediction"], load[60:], atol=5)
+    assert not ahead["warning"].str.contains("taken as before").any()
+
+
+def test_a_column_that_only_changes_with_the_month_keeps_its_last_value():
+    days = pd.date_range("2024-01-01", periods=60)
+    table = pd.DataFrame({"date": days, "price": 1.5 * days.month, "load": NOISE})
+    ahead = tb.train_table(table, lags=2, **LINEAR).predictor.predict(table[:50], steps=3)
+    assert ahead["warning"][1].startswith("price: taken as before")

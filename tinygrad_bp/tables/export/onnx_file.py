@@ -122,6 +122,8 @@ def _scaled(graph: _OnnxGraph, columns: Sequence[Numeric], predictor: Predictor)
     mean, scale, fill, low, high = np.array(
         [(c.mean, c.scale, c.fill, c.low, c.high) for c in columns], float
     ).T
+    is_unbounded = np.isin([column.name for column in columns], [*predictor.trending_inputs])
+    low[is_unbounded], high[is_unbounded] = -np.inf, np.inf
     values = graph.input("numbers", _DOUBLE, len(columns))
     gap = graph("Not", graph("Equal", values, values))
     marks = [predictor.gap_numbers(column) for column in columns]

@@ -44,14 +44,14 @@ def render(predictor: Predictor, steps: Sequence[Step]) -> bytes:
         )
     book = _with_headings(predictor.task)
     form, encoding, network, decoding, gaps = book.worksheets
-    first = 2
+    first, unbounded = 2, predictor.trending_inputs
     for row, column in enumerate(predictor.inputs, start=2):
         _put(form, row, [column.name])
         _style(form.cell(row, 2), _TYPED)
         form.cell(row, 3).font, form.cell(row, 4).font = _GREY, _RED
         is_gap = _gap_test(gaps, row, column, predictor)
         if isinstance(column, Numeric):
-            _number_input(form, row, encoding, first, column, is_gap)
+            _number_input(form, row, encoding, first, column, is_gap, column.name not in unbounded)
         else:
             _text_input(form, row, encoding, first, column, is_gap)
         first += len(column.units)
@@ -147,13 +147,16 @@ def _gap_test(gaps: Any, row: int, column: Column, predictor: Predictor) -> str:
     return f'OR({_tidied(row)}="",{",".join(found)})'
 
 
-def _number_input(form: Any, row: int, encoding: Any, r: int, column: Numeric, is_gap: str) -> None:
+def _number_input(
+    form: Any, row: int, encoding: Any, r: int, column: Numeric, is_gap: str, is_bounded: bool
+) -> None:
     typed = f"Predict!B{row}"
     value = f"{typed}-DATE(1970,1,1)" if column.date else typed
     read = _Formula(f"IF({is_gap},H{r},IF(ISNUMBER({typed}),{value},NA()))")
     numbers = [column.mean, column.scale, column.fill, column.low, column.high]
     _put(encoding, r, [column.name, _Formula(f"(C{r}-F{r})/G{r}"), read, None, None, *numbers])
     outside = f"OR(Encoding!C{r}<Encoding!I{r},Encoding!C{r}>Encoding!J{r})"
+    outside = outside if is_bounded else "FALSE"
     warning = (
         f'IF({is_gap},"missing",IF(ISNUMBER(B{row}),IF({outside},"outside the training range",""),'
         f'"not a {"date" if column.date else "number"}"))'

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..read.saved import Heading
-from ..text import counted
+from ..text import counted, quoted
 from . import timeline
+from .calendar_columns import value_at_each
 from .lags import Lags
 
 MAX_STEPS = 10_000
@@ -23,15 +24,16 @@ class Forecaster:
     estimates: Callable[[pd.DataFrame], list[pd.DataFrame]]  # from inputs, each target's amounts
     answers: Callable[[pd.DataFrame], pd.DataFrame]  # from inputs, the columns that a user gets
     table: Heading
+    times: pd.Series  # of the table's rows, by their places
 
-    def steps(self, series: pd.DataFrame, times: pd.Series, count: int) -> pd.DataFrame:
-        """The answers for the rows after the last known targets. `times` are by place."""
+    def steps(self, series: pd.DataFrame, count: int) -> pd.DataFrame:
+        """The answers for the rows after the last known targets."""
         if not 1 <= count <= MAX_STEPS:
             raise ValueError(f"--steps must be from 1 to {MAX_STEPS:,}, not {count}")
         size = self._known_rows(series) + count
         result = self.rows(series.reindex(range(size))).tail(count)
         if self.lags.time:
-            times = timeline.times_at(result.index, times, self.lags.spacing).convert_dtypes()
+            times = self._times_at(result.index).convert_dtypes()
             result.insert(0, str(times.name), times, allow_duplicates=True)
             if times.isna().any():
                 self.table.notes.append("Gave no further times: the last show no even spacing.")
@@ -41,6 +43,7 @@ class Forecaster:
     def rows(self, series: pd.DataFrame) -> pd.DataFrame:
         """The answers for each row that has enough rows before it."""
         start = self._known_rows(series)
+        series = self._with_calendar_columns(series, start)
         inputs = self.lags.of(self._filled(series, start).dropna(subset=self.targets))
         if inputs.empty:
             raise ValueError(f"{self.table.source} holds only the next row's lags; give --steps")
@@ -53,6 +56,22 @@ class Forecaster:
                 "with a blank target to the table."
             )
         return result
+
+    def _times_at(self, places: pd.Index) -> pd.Series:
+        return timeline.times_at(places, self.times, self.lags.spacing)
+
+    def _with_calendar_columns(self, series: pd.DataFrame, start: int) -> pd.DataFrame:
+        """From row `start` on, a gap in a column such as the weekday takes its date's value."""
+        gaps = series.drop(columns=self.targets).loc[start:].isna()
+        if not (self.lags.time and gaps.any(axis=None)):
+            return series
+        series, times = series.copy(), self._times_at(series.index)
+        for name in gaps.columns[gaps.any()]:
+            if (values := value_at_each(times, series[name])) is not None:
+                rows = gaps.index[gaps[name]]
+                series.loc[rows, name] = values[rows].to_numpy()
+                self.table.notes.append(f"Took the future {quoted(name)} from the dates.")
+        return series
 
     def _known_rows(self, series: pd.DataFrame) -> int:
         """How many rows there are up to the last that has all its targets."""

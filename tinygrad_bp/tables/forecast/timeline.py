@@ -120,7 +120,8 @@ def _as_dates(numbers: pd.Series) -> pd.Series:
 def in_time_order(frame: pd.DataFrame, times: pd.Series, source: str) -> pd.DataFrame:
     """The rows from the earliest to the latest, without those that have no time and no values."""
     undated = times.isna() & frame.notna().any(axis=1)
-    refuse(source, times[undated].astype(object).fillna(""), "gives no time; fill it in")
+    reason = "gives no time; fill it in, or delete the row if it holds totals"
+    refuse(source, times[undated].astype(object).fillna(""), reason)
     times = times.dropna().sort_values(kind="stable")
     refuse(
         source,

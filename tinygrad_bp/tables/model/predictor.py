@@ -59,6 +59,13 @@ class Predictor:
     def output_labels(self) -> list[str]:
         return units(self.targets)
 
+    @property
+    def trending_inputs(self) -> set[str]:
+        """Those that are meant to leave their training range, and so get no warning for it."""
+        if not isinstance(self.network, Detrended):
+            return set()
+        return set(itertools.compress(self.input_labels, self.network.inputs.weight))
+
     def predict(self, rows: Any, steps: int | None = None, **reading: Any) -> pd.DataFrame:
         """Answer for a DataFrame, an array or a file, with one row for each of its rows.
 
@@ -86,12 +93,12 @@ class Predictor:
         columns = [replace(inputs[lag_name(name, 1)], name=name) for name in lags.columns]
         frame, times = read_series(saved, columns, lags, self.columns, self.missing)
         places = lags.places(times, saved.source)
-        series = spread(frame, places)
+        series, times = spread(frame, places), times.set_axis(places)
         saved.notes += notes_on_skipped(places)
         targets = [target.name for target in self.targets]
-        forecaster = Forecaster(lags, targets, self.estimates, self._answers_to, saved)
+        forecaster = Forecaster(lags, targets, self.estimates, self._answers_to, saved, times)
         if steps is not None:
-            return forecaster.steps(series, times.set_axis(places), steps)
+            return forecaster.steps(series, steps)
         by_place = _with_room_for_gaps(forecaster.rows(series))
         result = by_place.reindex(places).set_axis(frame.index).reindex(saved.rows)
         return result.fillna({"warning": "too few earlier rows"}).reset_index(drop=True)
@@ -146,10 +153,7 @@ class Predictor:
 
     def _warnings(self, frame: pd.DataFrame) -> np.ndarray:
         warnings = np.full(len(frame), "", dtype=object)
-        # A trend is meant to leave the range.
-        unbounded = set()
-        if isinstance(self.network, Detrended):
-            unbounded = set(itertools.compress(self.input_labels, self.network.inputs.weight))
+        unbounded = self.trending_inputs
         for column in (column for column in self.inputs if column.name not in unbounded):
             values = frame[column.name]
             new = "outside the training range" if isinstance(column, Numeric) else "unseen category"
