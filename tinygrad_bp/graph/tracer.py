@@ -25,10 +25,12 @@ from .var import Var, assigned, constant, needed, stop_gradient
 
 T = TypeVar("T")
 
-_READS = "reads a Tensor's value, as `if t > 0`, t.item(), print(t) and x[mask] do"
+_READS = (
+    "reads a Tensor's value, as `if t > 0`, t.item(), print(t), np.array([t, t]) and x[mask] do"
+)
 _READ_ADVICE = (
-    "A graph cannot read values, so use np.where, or return the Tensor and read it outside. To "
-    "index a NumPy array by a Tensor, make that array a Tensor too."
+    "A graph cannot read values, so use np.where and np.stack, or return the Tensor and read it "
+    "outside. To index a NumPy array by a Tensor, make that array a Tensor too."
 )
 SPOILS = (
     "updates in place a reshape or transpose of a Tensor from outside",

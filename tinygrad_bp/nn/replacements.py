@@ -34,6 +34,13 @@ NAMES = {
     "one_hot": "labels[..., None] == np.arange(classes)",
     "normalize": "x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)",
     "pad": "np.pad, which takes a pair of widths for every axis, from the first axis on",
+    **dict.fromkeys(
+        ["Upsample", "interpolate"],
+        "x.repeat(2, -1).repeat(2, -2), for the nearest at twice the size",
+    ),
+    **dict.fromkeys(
+        ["Dropout2d", "dropout2d"], "x * dropout(np.ones((*x.shape[:2], 1, 1))), with an nn.Dropout"
+    ),
     "ParameterList": "a list",
     "ParameterDict": "a dict",
     "TransformerEncoder": "an nn.ModuleList of nn.TransformerEncoderLayer, named `layers`",
