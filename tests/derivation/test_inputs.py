@@ -337,3 +337,10 @@ def test_a_sigmoid_is_recognised_with_its_sign_on_the_first_factor(shape):
     found = run(derivation, derivation.values)[1]["w"]
     loss.backward()
     np.testing.assert_allclose(found, w.grad.numpy(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.float32])  # Windows draws int32 labels
+def test_targets_of_any_dtype_give_the_usual_delta(dtype):
+    y, p = tb.Tensor([1, 0, 1], dtype=dtype, name="y"), weight("z", 3).sigmoid()
+    p.name = "p"
+    assert "∂L/∂z = p − y " in str(tb.derive(-np.sum(y * np.log(p) + (1 - y) * np.log(1 - p))))

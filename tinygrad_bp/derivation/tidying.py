@@ -119,8 +119,8 @@ class Tidier(Rearranger):
         if term.dtype == dtype or term.dtype == bool or not term.factors:
             return term._replace(dtype=dtype)
         x = self.build(term)
-        # So that the 1 − y of integer targets can cancel against y.
-        is_complement = x.op is ops.subtract and x.dtype == np.int64 and x.args[0].is_number
+        # So that the 1 − y of targets of another dtype can cancel against y. Unsigned ones wrap.
+        is_complement = x.op is ops.subtract and x.dtype.kind in "if" and x.args[0].is_number
         if is_complement and not self.is_exact and x not in self._sealed:
             y = self.pointwise(ops.astype, x.args[1:], dtype, dtype=dtype)
             return self.add([scalar(x.args[0].value, dtype), atom(y).scaled(-1)])

@@ -58,7 +58,9 @@ def worker_names(client):
 def test_the_cluster_gives_the_local_ranking_also_when_a_worker_stops(cluster):
     client, processes = cluster
     for process in processes.values():
-        sockets = psutil.Process(process.pid).net_connections()
+        # In a virtual environment on Windows, python.exe only starts the real interpreter.
+        parent = psutil.Process(process.pid)
+        sockets = [s for each in [parent, *parent.children()] for s in each.net_connections()]
         assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     local, address, names = search(), client.scheduler.address, worker_names(client)
 
