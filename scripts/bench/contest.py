@@ -79,8 +79,9 @@ def share_of_peak(operations: float, microseconds: float, dtype: str) -> str:
 def _epochs_for_a_turn(process: Process, turn_seconds: float) -> int:
     epochs = 1
     while True:
-        ask(process, epochs)  # JAX compiles again for each number of epochs
-        taken = ask(process, epochs)
+        # JAX compiles again for each number of epochs. And one stall would leave a turn so short
+        # that it timed a call's fixed costs.
+        taken = min(ask(process, epochs) for _ in range(3))
         if taken >= turn_seconds / 2:
             return epochs
         epochs = max(2 * epochs, int(epochs * min(100, turn_seconds / taken)))
