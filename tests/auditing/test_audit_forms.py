@@ -391,6 +391,32 @@ def test_another_clip_of_each_delta_is_not_accused(slope, verdict):
     assert verdicts(NET, cost, gradients=clipped) == {"W3": "ok", "W1": verdict}
 
 
+@pytest.mark.parametrize("limit", [0.03, 0.1])
+@pytest.mark.parametrize("rows", [1, 6])
+@pytest.mark.parametrize(
+    ("delta", "verdict"),
+    [
+        (lambda error, p, limit: error.clip(-limit, limit) * p * (1 - p), "inconclusive"),
+        (lambda error, p, limit: (error * p * (1 - p)).clip(-limit / 4, limit / 4), "inconclusive"),
+        (lambda error, p, limit: error.clip(-limit, limit) * p * (2 - p * p), "wrong"),
+    ],
+)
+def test_a_clip_of_the_outputs_error_is_not_accused(delta, verdict, rows, limit):
+    x, y = X[:rows], Y[:rows]
+
+    def forward(net):
+        h = np.tanh(x @ net["W1"])
+        return h, 1 / (1 + np.exp(-h @ net["W3"]))
+
+    def clipped(net):
+        h, p = forward(net)
+        last = delta(p - y, p, limit)
+        return x.T @ (last @ net["W3"].T * (1 - h * h)), h.T @ last
+
+    found = verdicts(NET, lambda net: np.mean((forward(net)[1] - y) ** 2), gradients=clipped)
+    assert found == {"W3": verdict, "W1": verdict}
+
+
 def with_memory(kept):
     def descend(net, lr):
         for name, gradient in gradients(weights_of(net)).items():

@@ -111,6 +111,21 @@ class MistakeTape(TapeStructure):
             table = table[0, 0] if is_column else table[0, 0].T
         return table
 
+    def by_clip_limit(self, name: str, at_delta: bool) -> Callable[[float], np.ndarray]:
+        """A weight's gradient, given the limit of a clip on its delta, or else on the residuals."""
+        deltas = [use for leaf in self.leaves[name] for use in self.uses(leaf)]
+        errors = {n: np.asarray(self._errors[n]) for n in (deltas if at_delta else self.residuals)}
+        downstream = set(self.leaves[name])  # the walk need go no further back
+        for node in self.nodes:
+            if not downstream.isdisjoint(node.parents):
+                downstream.add(node)
+
+        def gradient(limit: float) -> np.ndarray:
+            seeds = {node: error.clip(-limit, limit) for node, error in errors.items()}
+            return self.gradients({}, seeds, within=downstream)[name]
+
+        return gradient
+
     def from_one_term(self, name: str, end: int, axis: int | None) -> np.ndarray:
         """A weight's gradient from only its first or last use, or row along an axis of one."""
         seeds: Errors = {}

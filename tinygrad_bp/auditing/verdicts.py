@@ -319,7 +319,7 @@ class Judge:
                 "Its update is not along the true gradient. But the step has no rate that could "
                 "be made small, so several right updates in a row would look the same."
             )
-        if self._fits_at_small_errors(name):
+        if self._fits_at_small_errors(name) or self._clips_output_error:
             return cannot_tell(
                 "Its gradient is right only while the error that reaches it is small. "
                 "A clip of each delta does that. Take the clip out, or write it as np.clip."
@@ -339,6 +339,15 @@ class Judge:
         with contextlib.suppress(Exception):  # a weight may have a domain
             return [Probe(self.subject, point) for point in itertools.islice(points, 2) if right]
         return []
+
+    @functools.cached_property
+    def _clips_output_error(self) -> bool:
+        """Whether some limit on that error, before or after its slope, gives the last gradient."""
+        last = self.backward_order(dict.fromkeys(self.pairs, OK))[0]
+        readings = {probe: got for probe, got in self._claims(last).items() if probe.tape}
+        if len(readings) < 3 or _parallel(self.pairs[last]):
+            return False
+        return any(_fits_some_clip(last, readings, at_delta) for at_delta in (False, True))
 
     def _penalty(self, name: str) -> Finding | None:
         """A multiple of the weight, which the gradient or the loss has and the other lacks."""
@@ -366,3 +375,27 @@ def _without_decay(name: str, probes: list[Probe], pairs: list[Pair]) -> tuple[f
     decay = float(np.linalg.lstsq(np.nan_to_num(terms), claimed)[0][1])
     rest = zip(pairs, sizes, strict=True)
     return decay, [Pair(Reading(got.value - decay * w, got.noise), e) for (got, e), w in rest]
+
+
+def _fits_some_clip(name: str, readings: Mapping[Probe, Reading], at_delta: bool) -> bool:
+    """Whether there is a limit at which that clip gives the user's numbers."""
+    from scipy.optimize import minimize_scalar  # slow to load, and seldom needed
+
+    clipped = {p: p.tape.by_clip_limit(name, at_delta) for p in readings if p.tape}
+
+    def pairs_at(exponent: float) -> list[Pair]:
+        return [
+            Pair(readings[probe], Reading(probe.along(name, gradient(10.0**exponent))))
+            for probe, gradient in clipped.items()
+        ]
+
+    def misfit(exponent: float) -> float:
+        pairs = pairs_at(exponent)
+        ratio = _ratio(pairs)
+        return sum(_relative_gap(pair, ratio) ** 2 for pair in pairs)
+
+    # The misfit is flat where all the errors are clipped, or none, so a scan comes first.
+    nearest = min(np.arange(-5, 2.5, 0.5), key=misfit)
+    best = minimize_scalar(misfit, bounds=(nearest - 0.5, nearest + 0.5), method="bounded")
+    pairs = pairs_at(best.x)
+    return _parallel(pairs) and _ratio(pairs) > 0
