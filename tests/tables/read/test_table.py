@@ -157,6 +157,12 @@ def test_a_guess_at_a_legacy_encoding_shows_its_words(read):
     assert "--encoding" not in read("温度,b\n1,2").attrs["notes"][0]
 
 
+def test_gbk_that_is_also_valid_utf_8_shows_its_words(read):
+    lines = ["age,kind", *(f"{20 + k},{'学小'[k % 2]}" for k in range(30))]
+    note = read("\n".join(lines).encode("gbk")).attrs["notes"][0]
+    assert "such as 'ѧ'" in note and "--encoding" in note
+
+
 def test_a_given_encoding_is_used_and_reported(read):
     frame = read("рост,вес\n1,2\n3,4".encode("cp1251"), encoding="cp1251")
     assert list(frame) == ["рост", "вес"]

@@ -18,8 +18,7 @@ _MARKUP = re.compile(r'(?i)\s*(?:<(?:\?xml|!doctype|html|head|meta|table)\b|\[?\
 
 
 def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
-    guessed = encoding is None
-    encoding = _detect_encoding(data) if encoding is None else encoding
+    encoding, is_in_doubt = _detect_encoding(data) if encoding is None else (encoding, False)
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -34,7 +33,7 @@ def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
         text = text.replace("，", ",")  # as typed with a Chinese keyboard
     lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
     rows = split_lines(lines, separator, f"{encoding.lower().replace('_', '-')},")
-    if guessed and encoding in _LEGACY:
+    if is_in_doubt:
         sample = "\n".join([line for line in lines if not line.isascii()][:20])
         words = [word for word in re.split(r'[\s,;|"]', sample) if not word.isascii()]
         shown = listed(list(dict.fromkeys(words))[:4])
@@ -42,7 +41,8 @@ def read_text(data: bytes, encoding: str | None, separator: str | None) -> Rows:
     return rows
 
 
-def _detect_encoding(data: bytes) -> str:
+def _detect_encoding(data: bytes) -> tuple[str, bool]:
+    """The encoding, and whether it is in doubt, as it is when a legacy one ranks first."""
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_UNICODE + _LEGACY, threshold=_MOST_MESS
     )
@@ -50,7 +50,7 @@ def _detect_encoding(data: bytes) -> str:
     if not ranked:
         raise ValueError("it is neither text nor a workbook; if it is text, give --encoding")
     # The ranking is made for prose, and puts GBK above UTF-8 for short labels such as "да" or "✓".
-    return "utf_8" if "utf_8" in ranked else ranked[0]
+    return "utf_8" if "utf_8" in ranked else ranked[0], ranked[0] in _LEGACY
 
 
 def split_lines(lines: list[str], separator: str | None, form: str) -> Rows:
