@@ -137,6 +137,42 @@ def test_a_root_squared_is_never_silently_flat_at_zero():
     assert slope == 1 or math.isnan(slope)
 
 
+SECOND_DERIVATIVES = [
+    tb.hessian,
+    lambda f: tb.jacfwd(tb.jacfwd(f)),
+    lambda f: tb.jacrev(tb.jacfwd(f)),
+    lambda f: tb.jacfwd(tb.jacrev(f)),
+    lambda f: tb.jit(tb.hessian(f), backend="native"),
+    lambda f: lambda x: tb.hessian(tb.jit(f))(x),
+    lambda f: lambda x: tb.vmap(tb.hessian(f))(x[None])[0],
+]
+
+
+@pytest.mark.parametrize("second", SECOND_DERIVATIVES)
+@pytest.mark.parametrize(
+    ("expression", "smooth"),
+    [
+        ("np.linalg.norm(x[0]) ** 2", "x[0] ** 2"),
+        ("np.linalg.norm(0 * x + x[0], 'fro') ** 2.0", "2 * x[0] ** 2"),
+        ("np.exp(-np.square(np.linalg.norm(x, 2, 1)))", "np.exp(-np.sum(x * x, 1))"),
+        ("np.power(np.hypot(x[:, 0], x[:, 1]), 2)", "x * x"),
+        ("(lambda s: s * s)(x.std(1, keepdims=True))", "x.var(1)"),
+    ],
+)
+def test_a_squared_length_is_smooth_at_zero(expression, smooth, second):
+    point = np.array([[0.0, 0], [0.3, 0.4]])
+    expected = tb.hessian(summed(smooth))(point)
+    assert_allclose(second(summed(expression))(point), expected, atol=1e-14)
+
+
+def test_a_length_that_was_updated_is_squared_as_it_now_is():
+    x = tb.Tensor(np.ones((2, 2)), requires_grad=True)
+    scaled, overwritten = np.linalg.norm(x, axis=1), np.linalg.norm(x, axis=1)
+    scaled *= 0
+    overwritten.data = np.zeros(2)
+    assert (scaled**2).tolist() == (overwritten**2).tolist() == [0, 0]
+
+
 def test_third_derivative_of_powers_at_zero():
     assert tb.grad(tb.grad(tb.grad(lambda x: x**2.0 + x**3.0)))(0.0).item() == 6
 

@@ -184,6 +184,12 @@ def test_the_manual_shows_both_rules_as_they_are(network):
     assert all(by_hand.removeprefix("d3 = ") in source for _, by_hand, _ in rows)
 
 
+def test_a_squared_norm_reads_the_same_at_zero():
+    weights = [tb.Tensor(np.full(3, value), requires_grad=True) for value in (0.0, 1.0)]
+    at_zero, elsewhere = (lines_of(np.linalg.norm(w) ** 2) for w in weights)
+    assert at_zero == elsewhere
+
+
 def test_a_formula_says_when_it_relies_on_the_targets():
     model, y = GradeNetwork(), np.eye(5)[rng.integers(5, size=12)]
     text = str(tb.derive(model.loss(model(rng.random((12, 5))), y)))

@@ -46,7 +46,8 @@ class Attention(nn.Module):
 
     def forward(self, tokens):
         x = self.embed(tokens)
-        x = nn.scaled_dot_product_attention(x, x, x, is_causal=True, dropout_p=0.2)
+        p = 0.2 if self.training else 0.0
+        x = nn.scaled_dot_product_attention(x, x, x, is_causal=True, dropout_p=p)
         return nn.scaled_dot_product_attention(x, x, x, (tokens != 0)[:, None]).mean(1)
 
 

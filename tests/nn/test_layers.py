@@ -41,6 +41,13 @@ def test_the_dropout_function_is_not_left_on_by_accident(wrap):
         assert call().tolist() == [not training] * 2
 
 
+def test_attention_does_not_go_on_dropping_in_eval_mode():
+    model = nn.Sequential(lambda x: nn.scaled_dot_product_attention(x, x, x, dropout_p=1.0))
+    assert model(np.ones((1, 2))).tolist() == [[0, 0]]
+    with pytest.raises(ValueError, match=r"p if self\.training else 0\.0"):
+        model.eval()(np.ones((1, 2)))
+
+
 def test_manual_seed_repeats_weights_and_masks():
     def draw(seed):
         nn.manual_seed(seed)

@@ -25,6 +25,7 @@ _SIGMOIDS = [
     (ops.divide, 1, (ops.add, 1, _EXP_OF_MINUS)),
     (ops.divide, 1, (ops.add, _EXP_OF_MINUS, 1)),
 ]
+_SQUARED_LENGTH = (ops.select, (ops.equal, "x", 0), "squares", (ops.multiply, "x", "x"))
 _SHIFTED = (ops.subtract, "x", (ops.reduce_max, "x"))
 _SOFTMAX = (ops.divide, (ops.exp, _SHIFTED), (ops.reduce_sum, (ops.exp, _SHIFTED)))
 _LOG_SOFTMAX = (ops.subtract, _SHIFTED, (ops.log, (ops.reduce_sum, (ops.exp, _SHIFTED))))
@@ -63,6 +64,7 @@ def _table(is_exact: bool) -> list[tuple[Pattern, Callable[..., Tensor]]]:
         (_pattern_of(lambda x, t: np.logaddexp(x, t)), lambda x, t: (x.exp() + t.exp()).log()),
         (_pattern_of(lambda x, t: kinked_power(x, 0.5)), lambda x: x.sqrt()),
         (_pattern_of(lambda x, t: safe_scale(x)), lambda x: as_tensor(np.ones(x.shape))),
+        (_SQUARED_LENGTH, lambda x, squares: x**2),
     ]
     return table if is_exact else table + unguarded
 

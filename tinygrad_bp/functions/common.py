@@ -9,6 +9,25 @@ from ..core import Array, Tensor, as_tensor
 from ..core import primitives as ops
 
 
+class Marked(Tensor):
+    """A result that has its own way to record the next op on it, and is otherwise a Tensor."""
+
+    __slots__ = ()
+    __module__ = Tensor.__module__  # which marks it as a bare Tensor, with no state of its own
+
+    @classmethod
+    def mark(cls, new: Tensor) -> Tensor:
+        if new.requires_grad:
+            new.__class__ = cls
+        return new
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+    def __reduce__(self) -> tuple:
+        return Tensor, super().__reduce__()[1]
+
+
 def cast(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
@@ -74,4 +93,5 @@ def safe_scale(largest: Tensor) -> Tensor:
     """A power of two, mostly 1, that lets numbers of this size be squared within range."""
     eighth = np.finfo(largest.dtype).maxexp // 8
     limit, factor = 2.0 ** (3 * eighth), largest.dtype.type(2.0 ** (5 * eighth))
-    return ops.select(largest > limit, 1 / factor, ops.select(largest < 1 / limit, factor, 1))
+    is_tiny = (largest < 1 / limit) & (largest > 0)
+    return ops.select(largest > limit, 1 / factor, ops.select(is_tiny, factor, 1))

@@ -9,6 +9,7 @@ from ..core import primitives as ops
 from ..core.primitives import keep, select
 from .common import cast, floating, kinked_power, promote, safe_scale
 from .creation import asarray
+from .lengths import as_root_of
 from .logic import isfinite, isinf, isnan, signbit
 
 
@@ -111,8 +112,9 @@ def sinc(x: Tensor) -> Tensor:
 def hypot(x: Array, y: Array) -> Tensor:
     x, y = map(floating, promote(x, y))
     scale = safe_scale(ops.maximum(abs(x.detach()), abs(y.detach())))
-    length = kinked_power(square(x * scale) + square(y * scale), 0.5) / scale
-    return select(isinf(x) | isinf(y), np.inf, length)
+    squares = square(x * scale) + square(y * scale)
+    length = select(isinf(x) | isinf(y), np.inf, kinked_power(squares, 0.5) / scale)
+    return as_root_of(squares, length)
 
 
 @implements(np.arctan2)

@@ -8,6 +8,7 @@ from ..core import Tensor, implements
 from ..core.primitives import select, where
 from .basics import Axis, axes_of
 from .common import floating, kinked_power, safe_scale
+from .lengths import as_root_of
 from .shapes import expand_dims, moveaxis, squeeze
 from .spectral import svdvals
 
@@ -18,13 +19,19 @@ def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) 
     axes = axes_of(x, axis)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"a norm is taken over one axis or two, not axes {axes} of {x.shape}")
-    if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
-        result = _vector_norm(x, 2, axes)
-    elif len(axes) == 1:
-        result = _vector_norm(x, ord, axes)
-    else:
-        result = _matrix_norm(x, ord, axes)
+    if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
+        return _euclidean_norm(x, axes, keepdims)
+    result = _vector_norm(x, ord, axes) if len(axes) == 1 else _matrix_norm(x, ord, axes)
     return result if keepdims else squeeze(result, axes)
+
+
+def _euclidean_norm(x: Tensor, axes: tuple, keepdims: bool) -> Tensor:
+    if not x.size:
+        return x.sum(axes, keepdims=keepdims)
+    scale = safe_scale(abs(x.detach()).max(axes, keepdims=True))
+    squares = np.square(x * scale).sum(axes, keepdims=True)
+    length = kinked_power(squares, 0.5) / scale
+    return as_root_of(squares, length if keepdims else squeeze(length, axes))
 
 
 def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
@@ -40,9 +47,6 @@ def _vector_norm(x: Tensor, p: Any, axes: tuple) -> Tensor:
     if abs(p) == np.inf:
         return extreme(abs(x), axes, keepdims=True)
     leading = extreme(abs(x.detach()), axes, keepdims=True)
-    if p == 2:
-        scale = safe_scale(leading)
-        return kinked_power(np.square(x * scale).sum(axes, keepdims=True), 0.5) / scale
     # Dividing by the leading element keeps the powers in range.
     regular = (leading > 0) & (leading < np.inf)
     scale = select(regular, leading, 1)

@@ -10,6 +10,7 @@ from ..core import primitives as ops
 from .basics import Axis, axes_of, broadcast_to, concatenate, size
 from .common import at, cast, cut, floating, kinked_power, one_axis, promote, resized
 from .creation import ones_like
+from .lengths import as_root_of
 from .shapes import expand_dims, moveaxis
 
 
@@ -107,7 +108,8 @@ def var(
 
 @implements(np.std)
 def std(a: Tensor, axis: Axis = None, dtype: Any = None, **options: Any) -> Tensor:
-    return kinked_power(var(a, axis, dtype, **options), 0.5)
+    variance = var(a, axis, dtype, **options)
+    return as_root_of(variance, kinked_power(variance, 0.5))
 
 
 @implements(np.ptp)

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import Array, Op, Tensor
 from ..core import primitives as ops
 from .basics import concatenate
+from .common import Marked
 
 _PICKS = (ops.slice_, ops.gather)
 _MOVES = (*_PICKS, ops.transpose, ops.reshape)
@@ -30,11 +31,11 @@ undefined_slope = Op(
 )
 
 
-class _Separable(Tensor):
+class _Separable(Marked):
     """Indexing it starts a mask, so that the elements left out send nothing back."""
 
     __slots__ = ()
-    __module__ = Tensor.__module__  # which marks it as a bare Tensor, with no state of its own
+    __module__ = Marked.__module__
 
     @staticmethod
     def record(op: Op, args: tuple, params: dict) -> Tensor:
@@ -43,18 +44,10 @@ class _Separable(Tensor):
             result = ops.where(np.True_, result, 0)
         return separable(result) if op in _MOVES else result
 
-    def __repr__(self) -> str:
-        return repr(self.copy())
-
-    def __reduce__(self) -> tuple:
-        return Tensor, super().__reduce__()[1]
-
 
 def separable(x: Tensor) -> Tensor:
     """Let the parts of a new Tensor be used without the undefined slopes of its other parts."""
-    if x.requires_grad:
-        x.__class__ = _Separable
-    return x
+    return _Separable.mark(x)
 
 
 def completed(basis: Tensor, square: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from . import init
 from .activations import softmax
 from .dense import Linear, linear
 from .module import Parameter, require_positive
-from .randomness import Dropout, Seed, dropout, generator_for
+from .randomness import Dropout, Seed, dropout, generator_for, refuse_in_eval_mode
 from .sequences import SequenceLayer
 
 
@@ -41,6 +41,11 @@ def scaled_dot_product_attention(
         or shapes[1][-2] != shapes[2][-2]
     ):
         raise ValueError(f"attention takes (..., L, E), (..., S, E) and (..., S, V), not {shapes}")
+    if dropout_p:
+        refuse_in_eval_mode(
+            f"scaled_dot_product_attention with dropout_p={dropout_p}",
+            "Pass `p if self.training else 0.0`, or leave that Module in training mode.",
+        )
     masks = [] if attn_mask is None else [_as_mask("attn_mask", attn_mask)]
     weights = _attention_weights(query, key, masks, is_causal, scale)
     return dropout(weights, dropout_p, training=True) @ value

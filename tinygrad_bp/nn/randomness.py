@@ -42,14 +42,11 @@ def _probability(p: float) -> float:
     return float(p)
 
 
-def _training_by_default() -> bool:
+def refuse_in_eval_mode(call: str, advice: str) -> None:
+    """A function cannot follow the mode, and to drop elements there is seldom what was meant."""
     module = running_module()
     if module is not None and not module.training:
-        raise ValueError(
-            f"nn.dropout was called by a {type(module).__name__} in eval mode. Pass "
-            "training=self.training to follow the mode, or training=True to drop elements even so."
-        )
-    return True
+        raise ValueError(f"{call} was called by a {type(module).__name__} in eval mode. {advice}")
 
 
 @composite
@@ -61,8 +58,14 @@ def dropout(
     `training` defaults to True, except within a Module in eval mode, where it must be given.
     """
     x, p = as_tensor(x), _probability(p)
-    if p == 0 or not (_training_by_default() if training is None else training):
+    if p == 0 or not (training is None or training):
         return x
+    if training is None:
+        refuse_in_eval_mode(
+            "nn.dropout",
+            "Pass training=self.training to follow the mode, or training=True to drop elements "
+            "even so.",
+        )
     kept = rng.random(x.shape, np.float32) >= p
     return keep(kept, x * (1 / (1 - p) if p < 1 else 0.0))
 
