@@ -9,7 +9,7 @@ import numpy as np
 from ..core import Op
 from ..core import primitives as ops
 from ..core.backward import backpropagate
-from ..core.tape import Node
+from ..core.tape import Node, descendants
 from .subject import Values
 from .tape_structure import PRODUCTS, Layer, TapeStructure, constant, tracked
 
@@ -115,10 +115,7 @@ class MistakeTape(TapeStructure):
         """A weight's gradient, given the limit of a clip on its delta, or else on the residuals."""
         deltas = [use for leaf in self.leaves[name] for use in self.uses(leaf)]
         errors = {n: np.asarray(self._errors[n]) for n in (deltas if at_delta else self.residuals)}
-        downstream = set(self.leaves[name])  # the walk need go no further back
-        for node in self.nodes:
-            if not downstream.isdisjoint(node.parents):
-                downstream.add(node)
+        downstream = descendants(self.leaves[name], self.nodes)  # the walk need go no further back
 
         def gradient(limit: float) -> np.ndarray:
             seeds = {node: error.clip(-limit, limit) for node, error in errors.items()}

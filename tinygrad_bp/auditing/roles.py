@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..core import primitives as ops
-from ..core.tape import Node
+from ..core.tape import Node, descendants
 from . import naming
 from .capture import candidates, whole_tapes
 from .subject import Subject
@@ -54,22 +54,13 @@ def _wiring(subject: Subject) -> "_Wiring | None":
     return None
 
 
-def _downstream(tape: TapeStructure, sources: set[Node]) -> set[Node]:
-    """These nodes, and all that depend on them."""
-    found = set(sources)
-    for node in tape.nodes:
-        if not found.isdisjoint(tracked(node)):
-            found.add(node)
-    return found
-
-
 class _Wiring:
     """Tells a slot's role from what it meets on the tape."""
 
     def __init__(self, subject: Subject, tape: TapeStructure) -> None:
         self.subject, self.tape = subject, tape
         weights = {leaf for name in subject.updated for leaf in tape.leaves[name]}
-        self.trained = _downstream(tape, weights)
+        self.trained = descendants(weights, tape.nodes)
         self.bare = self._bare_weights()
         self.inner = self._before_a_layer()
         measures = {
@@ -77,7 +68,7 @@ class _Wiring:
             for node in tape.nodes
             if node not in self.inner and (is_square(node) or node.op in (ops.log, ops.absolute))
         }
-        self.in_loss = _downstream(tape, measures)
+        self.in_loss = descendants(measures, tape.nodes)
 
     def _bare_weights(self) -> set[Node]:
         """The trained weights, and the matrices that only mask or scale one."""

@@ -1,7 +1,7 @@
 """The tape: a node for each value, which records what it was computed from."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,3 +91,12 @@ def ancestors(*roots: Node, since: int = 0) -> list[Node]:
                 seen.add(parent)
                 stack.append(parent)
     return sorted(seen, key=lambda node: node.time)
+
+
+def descendants(sources: Iterable[Node], among: Iterable[Node]) -> set[Node]:
+    """The sources and all that came from them, among nodes that are given parents first."""
+    found = set(sources)
+    for node in among:
+        if not found.isdisjoint(node.parents):
+            found.add(node)
+    return found

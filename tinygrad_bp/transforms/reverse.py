@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import primitives as ops
 from ..core.modes import GRAD, enable_grad, no_grad
-from ..core.tape import CLOCK, Node, ancestors
+from ..core.tape import CLOCK, Node, ancestors, descendants
 from ..core.tensor import Tensor, as_constant, as_tensor, gradients, passed_by_value
 from ..core.trees import leaves, matching_leaves, tree_map
 from .bodies import map_present, present, refill
@@ -40,10 +40,7 @@ class Linearization:
     def _survey(self, roots: list[Node]) -> None:
         """Find the nodes that depend on the inputs, and whether an outer derivative needs them."""
         seen = ancestors(*roots, since=self.began)  # older history cannot hold an input
-        self.between = {x.node for x in self.inputs}
-        for node in seen:
-            if not self.between.isdisjoint(node.parents):
-                self.between.add(node)
+        self.between = descendants([x.node for x in self.inputs], seen)
         # Results keep their graph only if an enclosing derivative may pass through them.
         self.nested = GRAD.get() and any(
             node.requires_grad and (node.time < self.began or node.op is None) and not node.is_spent
