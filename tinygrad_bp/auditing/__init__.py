@@ -8,7 +8,8 @@ In reading order:
     discovery       finds the weights, with `gradient_matching`, and with `roles` and `naming` for
                     what never changes
     probe           measures the true gradient and the user's at one point
-    verdicts        compares the two, tries the `mistakes`, and checks the `optimiser`
+    agreement       compares the two
+    verdicts        judges each weight by that, tries the `mistakes`, and checks the `optimiser`
     mistake_tape    plants a mistake in the backward pass of a tape
     tape_structure  finds the layers on that tape
     capture         gets the tape; if Tensors cannot pass, by `cloning` the code to run on `scalars`

@@ -4,54 +4,26 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.linalg import norm
 
+from .agreement import (
+    Pair,
+    are_parallel,
+    best_ratio,
+    fits,
+    fits_some_clip,
+    relative_gap,
+    without_decay,
+)
 from .mistake_tape import MistakeTape
 from .mistakes import Mistake, gradient_mistakes, order_mistakes, other_losses
 from .optimiser import Optimiser
 from .probe import POINTS, Probe, Reading
 from .report import OK, Comparison, Finding, cannot_tell
 from .subject import USUAL_RATE, Subject
-
-# Loose enough for an epsilon inside a logarithm, which backprop by hand rightly ignores.
-TOLERANCE = 1e-4
-
-
-class Pair(NamedTuple):
-    got: Reading  # from the user's code
-    expected: Reading
-
-
-def _relative_gap(pair: Pair, factor: float) -> float:
-    """The gap as a multiple of what is allowed."""
-    got, expected = pair
-    if got.is_rescaled and expected.value.any():
-        factor = float(np.sign(factor) * norm(got.value) / norm(expected.value))
-    allowed = TOLERANCE * norm(got.value) + got.noise + abs(factor) * expected.noise
-    gap = norm(got.value - factor * expected.value)
-    return float(np.nan_to_num(gap / allowed, nan=np.inf)) if gap else 0.0
-
-
-def _fits(pairs: Sequence[Pair], factor: float) -> bool:
-    return all(_relative_gap(pair, factor) <= 1 for pair in pairs)
-
-
-def _ratio(pairs: Sequence[Pair]) -> float:
-    """The factor from expected to got, at the point that measures it best."""
-
-    def clarity(pair: Pair) -> float:
-        return min(float(norm(side.value) / (side.noise + 1e-300)) for side in pair)
-
-    got, expected = max(pairs, key=lambda pair: (not pair.got.is_rescaled, clarity(pair)))
-    return float(got.value @ expected.value / (expected.value @ expected.value))
-
-
-def _parallel(pairs: Sequence[Pair]) -> bool:
-    return bool(pairs) and _fits(pairs, _ratio(pairs))
 
 
 class Judge:
@@ -74,7 +46,7 @@ class Judge:
         if obstacle := self._obstacle():
             return dict.fromkeys(self.pairs, cannot_tell(obstacle))
         findings = {name: self._judge(name) for name in self.pairs}
-        if not any(map(_parallel, self.pairs.values())):
+        if not any(map(are_parallel, self.pairs.values())):
             findings = self._with_other_loss(findings)
         is_any_ok = any(finding.verdict == "ok" for finding in findings.values())
         if is_any_ok and self.factor != 1 and self.shows_size:
@@ -108,7 +80,7 @@ class Judge:
         if not self.informative.get(name) or self._misshapen(name):
             return []
         probe = self.informative[name][0]
-        if _fits(self.pairs[name], self.factor) and name not in probe.drift:
+        if fits(self.pairs[name], self.factor) and name not in probe.drift:
             return []  # the fault lies in what is done with the gradient
         factor = 1 if self.shows_size else self.factor
         yours, tape = probe.full[name] / factor, probe.tape
@@ -144,11 +116,11 @@ class Judge:
             if len(pairs) > 1 and not self._misshapen(name)
             if not all(pair.got.is_rescaled for pair in pairs)
         }
-        if any(_fits(pairs, 1) for pairs in seen.values()):
+        if any(fits(pairs, 1) for pairs in seen.values()):
             return 1.0
         order = self.backward_order(dict.fromkeys(seen, OK))
-        ratios = [_ratio(seen[name]) for name in order]
-        support = {r: sum(_fits(pairs, r) for pairs in seen.values()) for r in ratios if r > 0}
+        ratios = [best_ratio(seen[name]) for name in order]
+        support = {r: sum(fits(pairs, r) for pairs in seen.values()) for r in ratios if r > 0}
         supported = [ratio for ratio, count in support.items() if count > 0]
         return max(supported, key=lambda ratio: support[ratio], default=1.0)
 
@@ -158,7 +130,7 @@ class Judge:
             return "The loss is not finite at any point that was tried."
         if self.subject.step is None or any(map(self._misshapen, self.pairs)):
             return None
-        if any(map(_parallel, self.pairs.values())):
+        if any(map(are_parallel, self.pairs.values())):
             return None
         sizes = np.abs([g for p in self.probes for full in p.full.values() for g in full.flat])
         sizes = sizes[sizes > 0]
@@ -180,18 +152,18 @@ class Judge:
             return cannot_tell("Its gradient is too near zero, or too often clipped, to measure.")
         if not all(np.isfinite(got.value).all() for got, _ in pairs):
             return Finding("wrong", "Its gradient is NaN or infinite.")
-        if _fits(pairs, self.factor):
+        if fits(pairs, self.factor):
             return self._judge_right_gradient(name)
-        ratio = _ratio(pairs)
+        ratio = best_ratio(pairs)
         if all(norm(got.value) <= got.noise for got, _ in pairs):
             return Finding("zero", "Its gradient is zero, although the loss depends on it.")
-        if _fits(pairs, ratio) and ratio < 0:
+        if fits(pairs, ratio) and ratio < 0:
             words = (
                 "Its gradient has the wrong sign, so the step goes uphill. Subtract a gradient "
                 "made from output - target, or add one made from target - output."
             )
             return Finding("sign", words + self._also(-ratio))
-        if _fits(pairs, ratio):
+        if fits(pairs, ratio):
             return Finding(
                 "scale",
                 f"Its gradient points the right way, but is {ratio / self.factor:.4g} times the "
@@ -206,7 +178,7 @@ class Judge:
         if ratio < 0:
             return " Its sign is wrong as well."
         # Unless some weight is right, there is no convention for this one to differ from.
-        compared = any(pairs and _fits(pairs, self.factor) for pairs in self.pairs.values())
+        compared = any(pairs and fits(pairs, self.factor) for pairs in self.pairs.values())
         if compared and abs(ratio - 1) > 1e-3:
             return f" It is also scaled by {ratio:.4g}."
         return ""
@@ -247,11 +219,11 @@ class Judge:
                 return 0
             probes.append(probe)
             pairs.append(Pair(readings[probe], Reading(expected)))
-            rest = _without_decay(name, probes, pairs)[1] if decays else pairs
-            if not _parallel(rest):
+            rest = without_decay(name, probes, pairs)[1] if decays else pairs
+            if not are_parallel(rest):
                 return 0
         points_needed = min(len(readings), 3 if decays else 2)  # one more than the unknowns
-        return _ratio(rest) if pairs and len(pairs) >= points_needed else 0
+        return best_ratio(rest) if pairs and len(pairs) >= points_needed else 0
 
     def _early_update(self, name: str) -> Finding | None:
         if drifts := self._drifts(name):
@@ -303,7 +275,7 @@ class Judge:
         pairs, factor = self.pairs[name], self.factor
         if not any(expected.value.any() for _, expected in pairs):
             return cannot_tell("The loss changes in jumps, so it has no gradient to compare with.")
-        gaps = sorted(_relative_gap(pair, factor) for pair in pairs)
+        gaps = sorted(relative_gap(pair, factor) for pair in pairs)
         if gaps[-1] < 10 or (len(pairs) > 2 and gaps[-2] <= 1):
             return cannot_tell(
                 "Its gradient is very nearly right, or right at all points but one. A clip, a "
@@ -314,7 +286,7 @@ class Judge:
             f"Its gradient is off by about {np.median(errors):.1%}, in a way that matches no "
             "single known mistake."
         )
-        if not self.subject.follows_rate and not any(map(_parallel, self.pairs.values())):
+        if not self.subject.follows_rate and not any(map(are_parallel, self.pairs.values())):
             return cannot_tell(
                 "Its update is not along the true gradient. But the step has no rate that could "
                 "be made small, so several right updates in a row would look the same."
@@ -329,12 +301,12 @@ class Judge:
     def _fits_at_small_errors(self, name: str) -> bool:
         probes = [probe for probe in self._probes_at_small_errors if probe.is_informative(name)]
         pairs = [Pair(probe.claimed[name], probe.true[name]) for probe in probes]
-        return len(pairs) > 1 and _fits(pairs, self.factor)
+        return len(pairs) > 1 and fits(pairs, self.factor)
 
     @functools.cached_property
     def _probes_at_small_errors(self) -> list[Probe]:
         """With the weights that are right made small, so that little error goes back through."""
-        right = [name for name, pairs in self.pairs.items() if pairs and _fits(pairs, self.factor)]
+        right = [name for name, pairs in self.pairs.items() if pairs and fits(pairs, self.factor)]
         points = (p.point | {n: np.asarray(1e-3 * p.point[n]) for n in right} for p in self.probes)
         with contextlib.suppress(Exception):  # a weight may have a domain
             return [Probe(self.subject, point) for point in itertools.islice(points, 2) if right]
@@ -345,19 +317,19 @@ class Judge:
         """Whether some limit on that error, before or after its slope, gives the last gradient."""
         last = self.backward_order(dict.fromkeys(self.pairs, OK))[0]
         readings = {probe: got for probe, got in self._claims(last).items() if probe.tape}
-        if len(readings) < 3 or _parallel(self.pairs[last]):
+        if len(readings) < 3 or are_parallel(self.pairs[last]):
             return False
-        return any(_fits_some_clip(last, readings, at_delta) for at_delta in (False, True))
+        return any(fits_some_clip(last, readings, at_delta) for at_delta in (False, True))
 
     def _penalty(self, name: str) -> Finding | None:
         """A multiple of the weight, which the gradient or the loss has and the other lacks."""
-        decay, rest = _without_decay(name, self.informative[name], self.pairs[name])
+        decay, rest = without_decay(name, self.informative[name], self.pairs[name])
         is_tested = sum(got.value.size for got, _ in rest) > 3  # two unknowns fit any two numbers
-        if not (is_tested and _parallel(rest) and _ratio(rest) > 0):
+        if not (is_tested and are_parallel(rest) and best_ratio(rest) > 0):
             return None
         if decay > 0 and self.subject.accepts_decay:
             self.decaying.append(name)
-            if also := self._also(_ratio(rest)):
+            if also := self._also(best_ratio(rest)):
                 return Finding("scale", f"Its gradient points the right way.{also}")
             return self._judge_optimiser(name)
         if decay > 0 and self.subject.step:
@@ -365,37 +337,3 @@ class Judge:
         sides = ("gradient", "loss") if decay > 0 else ("loss", "gradient")
         words = "The {} has a penalty on this weight's size that the {} lacks.".format(*sides)
         return Finding("wrong", words)
-
-
-def _without_decay(name: str, probes: list[Probe], pairs: list[Pair]) -> tuple[float, list[Pair]]:
-    """The multiple of the weight that best closes the gaps, and the pairs with it taken away."""
-    sizes = [probe.along(name, probe.point[name]) for probe in probes]
-    terms = np.stack([np.concatenate([e.value for _, e in pairs]), np.concatenate(sizes)], 1)
-    claimed = np.concatenate([got.value for got, _ in pairs])
-    decay = float(np.linalg.lstsq(np.nan_to_num(terms), claimed)[0][1])
-    rest = zip(pairs, sizes, strict=True)
-    return decay, [Pair(Reading(got.value - decay * w, got.noise), e) for (got, e), w in rest]
-
-
-def _fits_some_clip(name: str, readings: Mapping[Probe, Reading], at_delta: bool) -> bool:
-    """Whether there is a limit at which that clip gives the user's numbers."""
-    from scipy.optimize import minimize_scalar  # slow to load, and seldom needed
-
-    clipped = {p: p.tape.by_clip_limit(name, at_delta) for p in readings if p.tape}
-
-    def pairs_at(exponent: float) -> list[Pair]:
-        return [
-            Pair(readings[probe], Reading(probe.along(name, gradient(10.0**exponent))))
-            for probe, gradient in clipped.items()
-        ]
-
-    def misfit(exponent: float) -> float:
-        pairs = pairs_at(exponent)
-        ratio = _ratio(pairs)
-        return sum(_relative_gap(pair, ratio) ** 2 for pair in pairs)
-
-    # The misfit is flat where all the errors are clipped, or none, so a scan comes first.
-    nearest = min(np.arange(-5, 2.5, 0.5), key=misfit)
-    best = minimize_scalar(misfit, bounds=(nearest - 0.5, nearest + 0.5), method="bounded")
-    pairs = pairs_at(best.x)
-    return _parallel(pairs) and _ratio(pairs) > 0
